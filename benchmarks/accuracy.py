@@ -18,7 +18,7 @@ import numpy as np
 
 import cputune as ct
 from benchmarks.steady import Program, rates
-from cputune.engine.stats import process_cost
+from cputune.analysis.stats import process_cost
 
 SWEEPS = 20
 EIGHT = {"ARM": list("abcdefgh")}

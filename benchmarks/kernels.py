@@ -26,7 +26,7 @@ import psutil
 import cputune as ct
 from cputune.kernels.backends import BACKENDS
 from cputune.settings.variables import THREAD_VARIABLES
-from cputune.workloads.layer import Layer
+from cputune.workloads.layers.dense import Layer
 
 SLICE_S = 0.008
 OVERHEAD_S, OVERHEAD_PAIRS = 0.3, 40

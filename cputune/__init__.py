@@ -7,18 +7,20 @@ numerical library is imported.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# Not on first use: importing the package of that name would hide the function.
+from cputune.doctor import doctor as doctor
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from cputune.api.cluster import sweep_cluster as sweep_cluster
     from cputune.api.compare import Comparison as Comparison
     from cputune.api.compare import compare as compare
-    from cputune.api.doctor import doctor as doctor
     from cputune.api.pictures import machine_chart as machine_chart
     from cputune.api.pictures import show as show
     from cputune.api.result import Result as Result
     from cputune.api.result import load as load
     from cputune.api.sweep import sweep as sweep
+    from cputune.cluster.sweep import sweep_cluster as sweep_cluster
     from cputune.errors import BaselineError as BaselineError
     from cputune.errors import CputuneError as CputuneError
     from cputune.errors import InputError as InputError
@@ -29,12 +31,12 @@ if TYPE_CHECKING:
     from cputune.widgets.dashboard import dashboard as dashboard
     from cputune.workloads.command import command as command
     from cputune.workloads.function import function as function
-    from cputune.workloads.layer import fc as fc
-    from cputune.workloads.layer import gemm as gemm
-    from cputune.workloads.onnx_model import onnx_model as onnx_model
-    from cputune.workloads.rnn import rnn as rnn
-    from cputune.workloads.shapes import shapes as shapes
-    from cputune.workloads.torch_module import torch_module as torch_module
+    from cputune.workloads.layers.dense import fc as fc
+    from cputune.workloads.layers.dense import gemm as gemm
+    from cputune.workloads.layers.rnn import rnn as rnn
+    from cputune.workloads.layers.shapes import shapes as shapes
+    from cputune.workloads.onnx.model import onnx_model as onnx_model
+    from cputune.workloads.torch.module import torch_module as torch_module
 
 _HOMES = {
     "BaselineError": "errors",
@@ -47,21 +49,21 @@ _HOMES = {
     "command": "workloads.command",
     "compare": "api.compare",
     "dashboard": "widgets.dashboard",
-    "doctor": "api.doctor",
-    "fc": "workloads.layer",
+    "doctor": "doctor",
+    "fc": "workloads.layers.dense",
     "function": "workloads.function",
-    "gemm": "workloads.layer",
+    "gemm": "workloads.layers.dense",
     "linear": "kernels.linear",
     "load": "api.result",
     "machine": "hardware.detect",
     "machine_chart": "api.pictures",
-    "onnx_model": "workloads.onnx_model",
-    "rnn": "workloads.rnn",
-    "shapes": "workloads.shapes",
+    "onnx_model": "workloads.onnx.model",
+    "rnn": "workloads.layers.rnn",
+    "shapes": "workloads.layers.shapes",
     "show": "api.pictures",
     "sweep": "api.sweep",
-    "sweep_cluster": "api.cluster",
-    "torch_module": "workloads.torch_module",
+    "sweep_cluster": "cluster.sweep",
+    "torch_module": "workloads.torch.module",
 }
 __all__ = list(_HOMES)
 

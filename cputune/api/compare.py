@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from cputune.api.result import Result, load
+from cputune.disk import AnyPath
 from cputune.errors import InputError
-from cputune.records.disk import AnyPath
 
 if TYPE_CHECKING:
     import altair as alt
@@ -63,7 +63,7 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         from cputune.charts.render import image
-        from cputune.export import fragments
+        from cputune.present import fragments
 
         views = ["speedup"]
         if len({result.machine for result in self}) > 1:

@@ -6,20 +6,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
-from cputune.api import table
-from cputune.engine.summarise import summarise
+from cputune import disk
+from cputune.analysis.summarise import summarise
+from cputune.analysis.why import explain
+from cputune.disk import AnyPath
+from cputune.envfile import parse as envfile
 from cputune.errors import InputError
 from cputune.export import snippet
 from cputune.export.choice import Choice
 from cputune.export.env import env_block, merged_into
-from cputune.export.why import explain
 from cputune.hardware.machine import Machine
-from cputune.records import disk, file
-from cputune.records.disk import AnyPath
+from cputune.present import table
+from cputune.records import file
 from cputune.records.run import Run
 from cputune.records.summary import Effect, Summary
 from cputune.records.verdict import Verdict
-from cputune.settings import envfile
 from cputune.settings.axes import Value
 
 if TYPE_CHECKING:
@@ -177,7 +178,7 @@ class Result:
 
     def _repr_html_(self) -> str:
         from cputune.charts.render import image
-        from cputune.export import fragments
+        from cputune.present import fragments
 
         return fragments.styled(fragments.verdict(self.summary), image(self.chart()))
 

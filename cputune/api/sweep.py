@@ -7,14 +7,14 @@ from threading import Event
 from typing import overload
 
 from cputune.api.compare import Comparison, compare
-from cputune.api.request import DEFAULT_BUDGET_S, Baseline, check_request
 from cputune.api.result import Result
-from cputune.api.session import Session, Update
-from cputune.api.status import StatusLine
+from cputune.disk import AnyPath, replaceable
+from cputune.engine.request import DEFAULT_BUDGET_S, Baseline, check_request
+from cputune.engine.session import Session, Update
 from cputune.errors import InputError
 from cputune.hardware.detect import machine
+from cputune.present.status import StatusLine
 from cputune.records import file
-from cputune.records.disk import AnyPath, replaceable
 from cputune.records.header import Objective
 from cputune.workloads.base import Workload
 

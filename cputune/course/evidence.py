@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from statistics import median
 
+from cputune.analysis.why import NOTICEABLE
 from cputune.api.result import Result
-from cputune.export.why import NOTICEABLE
 from cputune.records.summary import Row
 from cputune.settings.axes import Value
 

@@ -10,7 +10,7 @@ from cputune.api.result import Result
 from cputune.charts.render import image
 from cputune.charts.style import BLUE, ORANGE
 from cputune.course.recorded import Recorded
-from cputune.export import fragments
+from cputune.present import fragments
 
 NOTHING = "Too little was measured to say anything; a larger budget= may help."
 # Inline, because JupyterLab drops style sheets from a notebook that it does not trust.

@@ -21,8 +21,8 @@ from cputune.kernels.linear import linear
 from cputune.kernels.spec import Array
 from cputune.units import duration, size
 from cputune.worker.timing import back_to_back
-from cputune.workloads.layer import FullyConnected
-from cputune.workloads.weighted import Apply, checked_size, noise
+from cputune.workloads.layers.dense import FullyConnected
+from cputune.workloads.layers.weighted import Apply, checked_size, noise
 
 FLOAT_BYTES = 4
 SHALLOW_INPUTS = 64

@@ -5,9 +5,9 @@ from threading import Event
 from typing import Any
 
 from cputune.api.result import Result
-from cputune.api.session import Update
 from cputune.api.sweep import sweep
 from cputune.course.recorded import Recorded
+from cputune.engine.session import Update
 from cputune.hardware import detect
 from cputune.hardware.machine import Machine
 from cputune.kernels.backends import BACKENDS

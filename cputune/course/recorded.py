@@ -5,7 +5,7 @@ import altair as alt
 from cputune.api.result import Result
 from cputune.bundled import bundled
 from cputune.errors import InputError
-from cputune.export import fragments
+from cputune.present import fragments
 from cputune.records import file
 
 

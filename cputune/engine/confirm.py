@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from cputune.engine import stats
+from cputune.analysis import stats
 from cputune.engine.bench import Bench
 from cputune.engine.race import CLOSE, LARGE_GAIN
 from cputune.records.entries import Slice, Stage

@@ -3,7 +3,7 @@
 import math
 from statistics import fmean
 
-from cputune.engine import stats
+from cputune.analysis import stats
 from cputune.engine.bench import Bench
 from cputune.engine.contract import Worker
 from cputune.engine.search import Search

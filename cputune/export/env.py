@@ -2,9 +2,9 @@
 
 import warnings
 
+from cputune.envfile.merge import BEGIN, COMMENT, end_line, has_settings, merge
 from cputune.errors import InputError
 from cputune.export.choice import Choice, one_line
-from cputune.export.env_merge import BEGIN, COMMENT, end_line, has_settings, merge
 from cputune.hardware.cpulist import format_cpus
 from cputune.settings.variables import is_portable
 

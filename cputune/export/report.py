@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from cputune.charts.render import svg
 from cputune.charts.views import VIEWS, informative
-from cputune.export import fragments
-from cputune.export.fragments import joined
+from cputune.present import fragments
+from cputune.present.fragments import joined
 from cputune.records.header import BASELINE
 from cputune.records.summary import Summary
 from cputune.settings.axes import label

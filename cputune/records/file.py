@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
+from cputune.disk import AnyPath, read_bytes
 from cputune.errors import CputuneError, InputError
-from cputune.records.disk import AnyPath, read_bytes
 from cputune.records.entries import Failure, HeatEnded, Note, Readback, Resumed, Slice
 from cputune.records.header import Header
 from cputune.records.run import Entry, Run

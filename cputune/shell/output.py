@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from cputune.api import table
 from cputune.api.result import Result
-from cputune.api.session import Update
+from cputune.engine.session import Update
+from cputune.present import table
 
 SHOWN_ROWS = 40
 

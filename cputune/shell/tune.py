@@ -67,8 +67,8 @@ def tune(
     """Sweep a workload: gemm:MxNxK, fc:BATCHxINxOUT, rnn:BATCHxHIDDENxSTEPS, model.onnx,
     file.py:function, or a command after --.
     """
+    from cputune import disk
     from cputune.export import snippet
-    from cputune.records import disk
     from cputune.shell import output
 
     given = {axis: context.params[axis] for axis in AXES if context.params.get(axis)}

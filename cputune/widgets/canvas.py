@@ -11,7 +11,7 @@ import anywidget
 import traitlets
 
 from cputune.charts.render import svg
-from cputune.export import fragments
+from cputune.present import fragments
 
 HERE = Path(__file__).parent
 # A page that was closed never answers.

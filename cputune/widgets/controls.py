@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as w
 from markupsafe import Markup
 
-from cputune.api.request import DEFAULT_BUDGET_S, check_request
+from cputune.engine.request import DEFAULT_BUDGET_S, check_request
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.machine import Machine
 from cputune.settings.axes import AXES, Value
@@ -18,7 +18,7 @@ from cputune.widgets.axis_row import AxisRow
 from cputune.widgets.layer_form import LayerForm
 from cputune.widgets.machine_panel import MachinePanel
 from cputune.workloads.base import Workload
-from cputune.workloads.weighted import Weighted
+from cputune.workloads.layers.weighted import Weighted
 
 MAIN_AXES = ("backend", "threads", "affinity", "packed", "fused")
 OBJECTIVES = {

@@ -10,11 +10,11 @@ from IPython.display import display
 from markupsafe import Markup
 
 from cputune.api.result import Result, load
-from cputune.api.session import Update
+from cputune.disk import AnyPath
+from cputune.engine.session import Update
 from cputune.errors import CputuneError, InputError
-from cputune.export import fragments
 from cputune.hardware.detect import machine
-from cputune.records.disk import AnyPath
+from cputune.present import fragments
 from cputune.widgets import history, parts
 from cputune.widgets.controls import Controls
 from cputune.widgets.result_panel import ResultPanel

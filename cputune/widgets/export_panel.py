@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from cputune.api.result import Result
 from cputune.errors import CputuneError, OverwriteError
-from cputune.export import fragments
+from cputune.present import fragments
 from cputune.widgets import parts
 
 

@@ -8,8 +8,8 @@ from cputune.errors import InputError
 from cputune.kernels.spec import ACTIVATIONS
 from cputune.widgets import parts
 from cputune.workloads.base import Workload
-from cputune.workloads.layer import fc, gemm
-from cputune.workloads.rnn import rnn
+from cputune.workloads.layers.dense import fc, gemm
+from cputune.workloads.layers.rnn import rnn
 
 # For each kind: its label, its sizes with their first values, and what one call is.
 _KINDS = {

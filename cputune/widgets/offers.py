@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from cputune.api import plan
-from cputune.api.request import Request
+from cputune.engine import plan
 from cputune.engine.crew import MAX_WIDTH
 from cputune.engine.pace import CONFIRM_ROUNDS, Pace
+from cputune.engine.request import Request
 from cputune.errors import UnsupportedError
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import MODES

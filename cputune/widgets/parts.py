@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets as w
 from markupsafe import Markup
 
-from cputune.export import fragments
+from cputune.present import fragments
 
 
 def classed(widget: Any, *names: str) -> Any:

@@ -8,7 +8,7 @@ import ipywidgets as w
 from cputune.api.result import Result
 from cputune.charts.style import short
 from cputune.charts.views import VIEWS, placement
-from cputune.export import fragments
+from cputune.present import fragments
 from cputune.records.summary import Row, Summary
 from cputune.widgets import parts
 from cputune.widgets.canvas import Canvas

@@ -6,13 +6,13 @@ from cputune.errors import InputError
 from cputune.workloads.base import Workload
 
 _MODULES = {
-    "gemm": "layer",
-    "fc": "layer",
-    "rnn": "rnn",
+    "gemm": "layers.dense",
+    "fc": "layers.dense",
+    "rnn": "layers.rnn",
     "function": "function",
     "command": "command",
-    "onnx_model": "onnx_model",
-    "torch_module": "torch_module",
+    "onnx_model": "onnx.model",
+    "torch_module": "torch.module",
 }
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 import cputune as ct
+from cputune.analysis.why import LESSONS
 from cputune.bundled import bundled
 from cputune.course import affinity, fusion, race, threads
 from cputune.course.evidence import Evidence
 from cputune.course.recorded import Recorded
-from cputune.export.why import LESSONS
 from cputune.hardware import detect
 from cputune.kernels.backends import BACKENDS
 from tests.simulation import fake_machine

@@ -4,8 +4,8 @@ from html.parser import HTMLParser
 import pytest
 
 import cputune as ct
-from cputune.export import fragments
-from cputune.export.why import explain
+from cputune.analysis.why import explain
+from cputune.present import fragments
 from cputune.records.run import Run
 from tests.charts.support import GRID, HOSTILE, hostile, known
 from tests.simulation import simulate, simulated_header

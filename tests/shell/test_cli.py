@@ -11,7 +11,7 @@ from dotenv import dotenv_values
 import cputune as ct
 from cputune.shell.arguments import axis_values
 
-COMMAND = [sys.executable, "-m", "cputune.cli"]
+COMMAND = [sys.executable, "-m", "cputune.shell.cli"]
 
 
 @pytest.fixture

@@ -133,7 +133,7 @@ def _address(home):
 def open_lab(home: Path, height=1000):
     """The tuner notebook, open at 1280 px with an idle kernel."""
     folder = home / "notebooks"
-    command = [sys.executable, "-m", "cputune.cli", "lab", str(folder)]
+    command = [sys.executable, "-m", "cputune.shell.cli", "lab", str(folder)]
     with (home / "server.log").open("w") as log:
         server = subprocess.Popen(command, env=_environment(home), stdout=log, stderr=log)
     try:

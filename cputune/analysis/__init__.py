@@ -1,0 +1,1 @@
+"""Statistics, standings, effects and explanations: pure functions of records."""

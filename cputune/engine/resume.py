@@ -1,0 +1,41 @@
+"""`save=`: a run that is written as it goes, and taken up again where it stopped."""
+
+from pathlib import Path
+
+from cputune.disk import write_atomically
+from cputune.engine.plan import now
+from cputune.errors import OverwriteError
+from cputune.records import file
+from cputune.records.entries import Resumed
+from cputune.records.header import Header
+from cputune.records.run import Run
+
+
+def _identity(header: Header) -> dict[str, object]:
+    """What must be equal for measurements to belong together. The budget may differ."""
+    return {
+        "code or data": (header.workload.digest, header.versions.get("your modules")),
+        "baseline": header.baseline_variables,
+        "library versions": {k: v for k, v in header.versions.items() if k != "your modules"},
+        "machine": header.machine,
+        "configurations": [candidate.configuration for candidate in header.candidates],
+        "objective": (header.objective, header.arguments.get("gap")),
+        "tolerance": header.arguments.get("tolerance"),
+    }
+
+
+def saved_run(header: Header, path: Path, overwrite: bool) -> Run:
+    """The run in `path` if it is this same sweep, or a new one if there is none."""
+    run = Run(header)
+    if not overwrite and path.exists() and path.stat().st_size:
+        run = file.read(path)
+        earlier, current = _identity(run.header), _identity(header)
+        if changed := [name for name in current if earlier[name] != current[name]]:
+            raise OverwriteError(
+                f"{path.name} holds a sweep that differs in {', '.join(changed)}; choose "
+                "another name, or pass overwrite=True (--overwrite in the shell)."
+            )
+        run.add(Resumed(now()))
+    write_atomically(path, file.encode(run))
+    run.listener = file.Journal(path).append
+    return run

@@ -1,0 +1,1 @@
+"""Reading env files, and merging cputune's block into them."""

@@ -1,0 +1,158 @@
+"""Pieces of HTML that the notebook, the dashboard and the report share.
+
+Every value goes in through Markup.format, which escapes it.
+"""
+
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from urllib.parse import quote
+
+from markupsafe import Markup
+
+from cputune.analysis.why import LESSONS, explain
+from cputune.bundled import bundled
+from cputune.hardware.cpulist import format_cpus
+from cputune.records.summary import Row, Summary
+from cputune.settings.axes import label
+from cputune.units import duration, size
+
+CSS = files("cputune.present").joinpath("fragments.css").read_text(encoding="utf-8")
+# MathJax would take the text between two dollar signs for a formula.
+CLASSES = "cputune tex2jax_ignore mathjax_ignore"
+
+
+def joined(parts: Iterable[Markup]) -> Markup:
+    return Markup("").join(parts)
+
+
+def styled(*parts: Markup) -> str:
+    """A notebook output that brings its own style."""
+    block = Markup('<style>{}</style><div class="{}">{}</div>')
+    return str(block.format(Markup(CSS), CLASSES, joined(parts)))
+
+
+def note(text: str, kind: str = "note") -> Markup:
+    return Markup('<div class="ct-{}">{}</div>').format(kind, text) if text else Markup()
+
+
+def _lesson(number: int, linked: bool) -> Markup:
+    name = f"Lesson {number}: {LESSONS[number]}"
+    for notebook in bundled("notebooks").glob(f"{number:02}-*.ipynb") if linked else ():
+        if Path(notebook.name).is_file():
+            return Markup('<a href="{}" target="_blank">{}</a>').format(quote(notebook.name), name)
+    return Markup("See {} (<code>cputune lab</code>).").format(name)
+
+
+def verdict(summary: Summary, *, linked: bool = True) -> Markup:
+    """The verdict and the reasons for it. With `linked`, a lesson in this folder is a link."""
+    found, header, why = summary.verdict, summary.header, explain(summary)
+    figure = f"{found.speedup:.2f}x" if found.improved else ""
+    return Markup(
+        '<div class="ct-verdict ct-{outcome}">'
+        '<div class="ct-badge"><b>{figure}</b> <span>{outcome}</span></div><div>'
+        '<div class="ct-note">{workload} on {machine}. Baseline: {program}.</div>'
+        '<div class="ct-sentence">{sentence}</div>'
+        '<div class="ct-why"><b>Why.</b> {why} {lesson}</div>{remarks}</div></div>'
+    ).format(
+        outcome=found.outcome,
+        figure=figure,
+        workload=header.workload.name,
+        machine=str(header.machine),
+        program=header.workload.program,
+        sentence=str(found),
+        why=str(why),
+        lesson=_lesson(why.lesson, linked),
+        remarks=joined(map(note, summary.remarks)),
+    )
+
+
+def facts(pairs: Mapping[str, object]) -> Markup:
+    """Names and values; those with no value are left out."""
+    item = Markup("<dt>{}</dt><dd>{}</dd>")
+    items = joined(item.format(name, value) for name, value in pairs.items() if value)
+    return Markup('<dl class="ct-facts">{}</dl>').format(items)
+
+
+def _interval(row: Row) -> str:
+    return "" if row.low is None or row.baseline else f"{row.low:.2f}-{row.high:.2f}"
+
+
+def _measurements(row: Row) -> dict[str, object]:
+    if not row.seconds:
+        return {}
+    interval = _interval(row) and f" (95% interval {_interval(row)})"
+    basis = "confirmed in fresh processes" if row.confirmed else "in one process, not confirmed"
+    return {
+        "Speedup": f"{row.speedup:.2f}x{interval}, {basis}",
+        "Time per call": duration(row.seconds)
+        + (f", {row.gflops:,.1f} GFLOP/s" if row.gflops else ""),
+        "99th percentile": row.p99_seconds and duration(row.p99_seconds),
+        "Calls per second": row.throughput and f"{row.throughput:,.1f}",
+        "CPU time per call": row.cpu_seconds and duration(row.cpu_seconds),
+        "Per call": f"{row.switches or 0:,.2f} context switches, "
+        f"{row.faults or 0:,.2f} page faults",
+        "Throttled": row.throttled and f"{row.throttled:.2f} s in each second",
+    }
+
+
+def _readback(row: Row) -> dict[str, object]:
+    if not (seen := row.readback):
+        return {}
+    payoff = f", repaid after {row.payoff_calls:,} calls" if row.payoff_calls else ""
+    return {
+        "Thread pools": ", ".join(f"{name}: {count}" for name, count in seen.threads.items()),
+        "CPU masks": "; ".join(
+            f"{count} thread{'s' * (count > 1)} on {mask}" for mask, count in seen.masks.items()
+        ),
+        "Runtimes": ", ".join(seen.runtimes),
+        "Allocator": seen.allocator,
+        **{name[:1].upper() + name[1:]: value for name, value in seen.facts.items()},
+        "First call": seen.first_call_s and duration(seen.first_call_s),
+        "Packing": seen.pack_s and duration(seen.pack_s) + payoff,
+        "Peak memory": seen.peak_bytes and size(seen.peak_bytes),
+    }
+
+
+def details(summary: Summary, row: Row) -> Markup:
+    """What a row's worker was given and really ran with, or why it failed."""
+    variables = {**summary.header.baseline_variables}
+    variables |= row.launches[0].variables if row.launches else {}
+    given = {
+        "Variables": label(variables) or ("none set" if row.launches else ""),
+        "Pinned to": " | ".join(format_cpus(one.cpus) for one in row.launches if one.cpus),
+    }
+    sections = {
+        "Measured": _measurements(row),
+        "What the worker ran with" if row.readback else "Asked for": given | _readback(row),
+    }
+    failed = row.status != "ok"
+    remark = note(f"{row.status}: {row.reason}", "error") if failed else note(row.reason)
+    section = Markup('<div><div class="ct-heading">{}</div>{}</div>')
+    return Markup('<div class="ct-details">{}<div class="ct-columns">{}</div></div>').format(
+        remark,
+        joined(section.format(n, facts(f)) for n, f in sections.items() if any(f.values())),
+    )
+
+
+def table(rows: Iterable[Row]) -> Markup:
+    def line(row: Row) -> Markup:
+        basis = "confirmed" if row.confirmed else "one process"
+        return Markup("<tr>{}</tr>").format(
+            joined(
+                Markup("<td>{}</td>").format(cell)
+                for cell in (
+                    row.index,
+                    row.label,
+                    duration(row.seconds) if row.seconds else "",
+                    f"{row.speedup:.2f}x" if row.speedup else "",
+                    _interval(row),
+                    basis if row.status == "ok" else f"{row.status}: {row.reason}",
+                )
+            )
+        )
+
+    names = ("Row", "Configuration", "Time", "Speedup", "95% interval", "Basis")
+    head = joined(Markup("<th>{}</th>").format(name) for name in names)
+    whole = Markup('<table class="ct-table"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>')
+    return whole.format(head, joined(map(line, rows)))
