@@ -28,9 +28,12 @@ if TYPE_CHECKING:
     from cputune.errors import UnsupportedError as UnsupportedError
     from cputune.hardware.detect import machine as machine
     from cputune.kernels.linear import linear as linear
+    from cputune.settings.axis import Axis as Axis
     from cputune.widgets.dashboard import dashboard as dashboard
+    from cputune.workloads.base import Workload as Workload
     from cputune.workloads.command import command as command
     from cputune.workloads.function import function as function
+    from cputune.workloads.job import Job as Job
     from cputune.workloads.layers.dense import fc as fc
     from cputune.workloads.layers.dense import gemm as gemm
     from cputune.workloads.layers.rnn import rnn as rnn
@@ -39,13 +42,16 @@ if TYPE_CHECKING:
     from cputune.workloads.torch.module import torch_module as torch_module
 
 _HOMES = {
+    "Axis": "settings.axis",
     "BaselineError": "errors",
     "Comparison": "api.compare",
     "CputuneError": "errors",
     "InputError": "errors",
+    "Job": "workloads.job",
     "OverwriteError": "errors",
     "Result": "api.result",
     "UnsupportedError": "errors",
+    "Workload": "workloads.base",
     "command": "workloads.command",
     "compare": "api.compare",
     "dashboard": "widgets.dashboard",

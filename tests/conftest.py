@@ -6,15 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from cputune.engine.lock import LOCK_VARIABLE
 from cputune.settings.variables import TUNING_VARIABLES
 
 
 @pytest.fixture(autouse=True, scope="session")
-def untuned_environment():
+def untuned_environment(tmp_path_factory):
     """Tests start from the libraries' defaults, whatever the developer's shell exports."""
     with pytest.MonkeyPatch.context() as patch:
         for name in TUNING_VARIABLES:
             patch.delenv(name, raising=False)
+        patch.setenv(LOCK_VARIABLE, str(tmp_path_factory.mktemp("lock") / "lock"))
         yield
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 
 import cputune as ct
-from cputune.workloads.base import SCRATCH_VARIABLE
+from cputune.workloads.job import SCRATCH_VARIABLE
 
 
 def cell(source):

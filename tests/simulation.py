@@ -17,6 +17,7 @@ from cputune.records.run import Run
 from cputune.settings.launch import Launch, resolve
 from cputune.settings.runtimes import GNU_OPENMP
 from cputune.settings.space import configurations
+from cputune.workloads.layers.weighted import Weighted
 
 
 def fake_machine(cores=4, siblings=None, sockets=1, **limits):
@@ -139,7 +140,12 @@ def simulated_header(grid, machine=None, objective="latency"):
     for configuration in configurations([grid]):
         launchable = {axis: v for axis, v in configuration.items() if axis != "allocator"}
         launches = resolve(
-            launchable, [GNU_OPENMP], lambda *_, c=configuration: options(c, ()), machine, {}
+            launchable,
+            [GNU_OPENMP],
+            lambda *_, c=configuration: options(c, ()),
+            machine,
+            {},
+            Weighted.axes,
         )
         candidates.append(Candidate(configuration, launches, (GNU_OPENMP.name,)))
     workload = WorkloadRecord("function", "simulated", "a simulation", "simulated()", "0")

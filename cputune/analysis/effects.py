@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 
 from cputune.records.summary import Effect, Row
-from cputune.settings.axes import Value
+from cputune.settings.axis import Value
 
 
 def effects(rows: Sequence[Row]) -> tuple[Effect, ...]:

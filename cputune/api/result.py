@@ -21,7 +21,7 @@ from cputune.records import file
 from cputune.records.run import Run
 from cputune.records.summary import Effect, Summary
 from cputune.records.verdict import Verdict
-from cputune.settings.axes import Value
+from cputune.settings.axis import Value
 
 if TYPE_CHECKING:
     import altair as alt

@@ -6,7 +6,7 @@ import altair as alt
 
 from cputune.charts import style
 from cputune.records.summary import Row, Summary
-from cputune.settings.axes import Value
+from cputune.settings.axis import Value
 
 PAIRS = (("threads", "affinity"), ("omp_threads", "blas_threads"))
 MAX_WIDTH, MAX_CELL_WIDTH, MIN_TEXT_WIDTH, CELL_HEIGHT = 700, 110, 32, 40

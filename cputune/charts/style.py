@@ -10,7 +10,7 @@ from typing import Any, cast
 import altair as alt
 
 from cputune.records.summary import Effect, Row, Summary
-from cputune.settings.axes import Configuration, Value
+from cputune.settings.axis import Configuration, Value
 from cputune.units import duration
 
 # Okabe and Ito's colour-blind safe hues, with a blue that also stands out on black.

@@ -6,7 +6,7 @@ from statistics import median
 from cputune.analysis.why import NOTICEABLE
 from cputune.api.result import Result
 from cputune.records.summary import Row
-from cputune.settings.axes import Value
+from cputune.settings.axis import Value
 
 CLEAR_SHARE, FEWEST_ROUNDS = 0.8, 3
 # A ratio this large needs less support; the race may drop such a loser after two rounds.

@@ -20,10 +20,12 @@ from cputune.hardware.load import outside_load
 from cputune.hardware.machine import Machine
 from cputune.records.entries import Readback, Timing
 from cputune.records.header import BASELINE
+from cputune.settings.telemetry import OPT_OUTS
 from cputune.worker import watchdog
 from cputune.worker.timing import Turn
 from cputune.workloads import pickling
-from cputune.workloads.base import SCRATCH_VARIABLE, Workload
+from cputune.workloads.base import Workload
+from cputune.workloads.job import SCRATCH_VARIABLE
 from cputune.workloads.values import Leaf
 
 # Past this, starting workers side by side is limited by the disk rather than the CPUs.
@@ -146,7 +148,7 @@ class ProcessCrew:
         for launch in order.launches:
             scratch = {SCRATCH_VARIABLE: str(self._scratch)}
             try:
-                process = Process({**self._environment, **launch.variables, **scratch})
+                process = Process({**OPT_OUTS, **self._environment, **launch.variables, **scratch})
             except OSError as error:
                 worker.refusal = f"the worker could not be started: {error.strerror}"
                 break

@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 # Not under TMPDIR, which differs between users and between batch jobs on one machine.
-LOCK_FILE = "/tmp/cputune.lock"
+DEFAULT_LOCK = "/tmp/cputune.lock"
+LOCK_VARIABLE = "CPUTUNE_LOCK"
 POLL_S = 0.1
 
 
 @contextmanager
 def machine_lock(while_waiting: Callable[[], None]) -> Iterator[None]:
     """`while_waiting` is called at each failed try, and may raise to give up."""
+    path = os.environ.get(LOCK_VARIABLE) or DEFAULT_LOCK
     with suppress(FileExistsError):
-        created = os.open(LOCK_FILE, os.O_CREAT | os.O_EXCL)
+        created = os.open(path, os.O_CREAT | os.O_EXCL)
         os.fchmod(created, 0o444)  # other users must be able to lock it too
         os.close(created)
-    with open(LOCK_FILE, "rb") as file:
+    with open(path, "rb") as file:
         while True:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -48,7 +48,12 @@ def candidates(request: Request, loaded: Collection[str]) -> tuple[Candidate, ..
         try:
             runtimes = workload.runtimes(configuration, loaded)
             launches = resolve(
-                configuration, runtimes, workload.options, machine, request.baseline_variables
+                configuration,
+                runtimes,
+                workload.options,
+                machine,
+                request.baseline_variables,
+                workload.axes,
             )
         except UnsupportedError as error:
             found.append(Candidate(configuration, unsupported=str(error)))

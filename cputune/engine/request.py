@@ -14,7 +14,6 @@ from cputune.errors import InputError
 from cputune.hardware.machine import Machine
 from cputune.records.header import Objective
 from cputune.settings import syntax
-from cputune.settings.axes import AXES
 from cputune.settings.space import Grid, named_grid
 from cputune.settings.variables import TUNING_VARIABLES
 from cputune.workloads.base import Workload
@@ -118,7 +117,8 @@ def check_request(
     if not isinstance(seed, Integral):
         raise InputError(f"seed={seed!r} is not valid; use a whole number.")
     grid = named_grid(axes, workload.axes, machine)
-    swept = {name: list(values) for name, values in grid.items() if name not in AXES}
+    declared = {axis.name for axis in workload.axes}
+    swept = {name: list(values) for name, values in grid.items() if name not in declared}
     wanted = TUNING_VARIABLES | swept.keys()
     environment, source = read_baseline(baseline, frozenset(wanted))
     variables = {name: environment[name] for name in sorted(wanted & environment.keys())}
@@ -135,7 +135,7 @@ def check_request(
         "timeout": (timeout_s, None),
         "seed": (int(seed), 0),
     }
-    arguments: dict[str, Any] = {name: list(v) for name, v in grid.items() if name in AXES}
+    arguments: dict[str, Any] = {name: list(v) for name, v in grid.items() if name in declared}
     arguments |= {name: value for name, (value, default) in options.items() if value != default}
     return Request(
         workload.for_objective(objective),

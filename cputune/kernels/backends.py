@@ -12,7 +12,7 @@ from cputune.errors import UnsupportedError
 from cputune.kernels import libraries
 from cputune.kernels.spec import ACTIVATIONS, Kernel
 from cputune.settings import runtimes as known
-from cputune.settings.axes import Configuration
+from cputune.settings.axis import Axis, Configuration
 from cputune.settings.runtimes import Runtime
 from cputune.settings.space import Grid
 
@@ -178,5 +178,6 @@ BACKENDS = {
         ),
     )
 }
+BACKEND = Axis("backend", tuple(BACKENDS), "The library that computes the layer.", lesson=6)
 DEFAULT_BACKEND = "onnxruntime"
 BASELINE_BACKEND = "numpy"

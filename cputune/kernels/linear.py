@@ -11,7 +11,7 @@ from numpy import empty, ndarray
 
 from cputune.errors import InputError
 from cputune.hardware.cpulist import MAX_CPUS
-from cputune.kernels.backends import BACKENDS, DEFAULT_BACKEND
+from cputune.kernels.backends import BACKEND, BACKENDS, DEFAULT_BACKEND
 from cputune.kernels.memory import DATA, WORD, aligned_copy
 from cputune.kernels.spec import (
     MAX_SIZE,
@@ -23,7 +23,7 @@ from cputune.kernels.spec import (
     Spec,
     checked_activation,
 )
-from cputune.settings.axes import checked_setting
+from cputune.settings.axes import AXES
 
 FLOAT32 = np.dtype(np.float32)
 # Plans hold native objects and scratch space, so a server's stray batch sizes must not pile up.
@@ -169,7 +169,7 @@ def linear(
         if b.shape != w.shape[1:]:
             raise InputError(f"b has shape {b.shape}; this weight needs {w.shape[1:]}.")
     activation = checked_activation(activation)
-    library = BACKENDS[str(checked_setting("backend", backend))]
+    library = BACKENDS[str(BACKEND.checked(backend))]
     given = {
         "packed": packed,
         "fused": fused,
@@ -179,7 +179,7 @@ def linear(
         "isa": isa,
         "dynamic": dynamic,
     }
-    asked: dict[str, Any] = {k: checked_setting(k, v) for k, v in given.items() if v is not None}
+    asked: dict[str, Any] = {k: AXES[k].checked(v) for k, v in given.items() if v is not None}
     if cpus is not None:
         asked["cpus"] = _checked_cpus(cpus)
         asked.setdefault("threads", len(asked["cpus"]))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from cputune.hardware.machine import Machine
-from cputune.settings.axes import Value
+from cputune.settings.axis import Value
 from cputune.settings.launch import Launch
 
 Objective = Literal["latency", "p99", "throughput", "cpu"]

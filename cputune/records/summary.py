@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from cputune.records.entries import Readback, Status
 from cputune.records.header import BASELINE, Header
 from cputune.records.verdict import Verdict
-from cputune.settings.axes import Value, label
+from cputune.settings.axes import label
+from cputune.settings.axis import Value
 from cputune.settings.launch import Launch
 
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from cputune.records.header import Objective
-from cputune.settings.axes import Value, label
+from cputune.settings.axes import label
+from cputune.settings.axis import Value
 
 Outcome = Literal["improved", "keep", "inconclusive", "unconfirmed"]
 

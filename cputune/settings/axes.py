@@ -1,83 +1,123 @@
-"""The axes that a sweep can vary, and the values that each accepts."""
+"""The axes that several kinds of workload share."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
 
-from cputune.errors import InputError
-from cputune.hardware.cpulist import MAX_CPUS
-from cputune.hardware.machine import Machine
 from cputune.settings.allocators import ALLOCATORS
+from cputune.settings.axis import Axis, Configuration, Value
 from cputune.settings.rules import RULES
+from cputune.settings.runtimes import Runtime, Variables
 
-Value = bool | int | float | str
-Configuration = Mapping[str, Value]
-"""Axis to value. A key that is not in AXES is an environment variable."""
-
-
-@dataclass(frozen=True, slots=True)
-class Axis:
-    kind: Literal["count", "flag", "choice", "affinity"]
-    help: str
-    choices: tuple[str, ...] = ()
+FLAG = (False, True)
 
 
-AXES = {
-    "backend": Axis(
-        "choice", "The library that computes the layer.", ("numpy", "onnxruntime", "mkl", "onednn")
-    ),
-    "threads": Axis("count", "How many threads share one call."),
-    "blas_threads": Axis("count", "Threads in the BLAS pool alone."),
-    "omp_threads": Axis("count", "Threads in the OpenMP pool alone."),
-    "affinity": Axis("affinity", "Which CPUs the threads are pinned to."),
-    "packed": Axis("flag", "Rearrange the weight once, not in every call."),
-    "fused": Axis("flag", "Run neighbouring operations as one."),
-    "runtime": Axis("choice", "MKL's threading layer.", ("intel", "gnu", "tbb", "sequential")),
-    "isa": Axis(
-        "choice",
-        "The newest instruction set that the library may use.",
-        ("sse41", "avx", "avx2", "avx512"),
-    ),
-    "wait": Axis("choice", "Whether idle threads spin or sleep.", ("spin", "sleep")),
-    "dynamic": Axis("flag", "Let the runtime use fewer threads than asked."),
-    "allocator": Axis("choice", "The memory allocator.", ("system", *ALLOCATORS)),
-    "precision": Axis("choice", "The number format of the arithmetic.", ("float32", "bfloat16")),
-    "instances": Axis("count", "Processes run side by side on disjoint CPUs."),
-    "rule": Axis("choice", "A popular rule of thumb, to see how it does.", tuple(RULES)),
-}
+def thread_variable(runtime: Runtime, count: Value) -> Variables:
+    return dict.fromkeys(runtime.thread_variables[:1], str(count))
 
 
-def checked_setting(name: str, value: object) -> Value:
-    """`value` as a plain Python value, if the axis `name` accepts it on some machine."""
-    axis = AXES[name]
-    if hasattr(value, "dtype") and hasattr(value, "item"):
-        value = value.item()
-    if axis.kind == "count":
-        if type(value) is int and 1 <= value <= MAX_CPUS:
-            return value
-        accepted = f"a whole number from 1 to {MAX_CPUS}"
-    elif axis.kind == "flag":
-        if isinstance(value, bool):
-            return value
-        accepted = "True or False"
-    elif axis.kind == "affinity":
-        if isinstance(value, str):
-            return value
-        accepted = 'a mode such as "cores", or a CPU list in quotes such as "0-3,8"'
-    else:
-        if isinstance(value, str) and value in axis.choices:
-            return value
-        accepted = f"one of {', '.join(axis.choices)}"
-    raise InputError(f"{name}={value!r} is not valid; use {accepted}.")
+def _family(family: str) -> Callable[[Runtime, Value], Variables]:
+    return lambda runtime, n: thread_variable(runtime, n) if runtime.family == family else {}
 
 
-def checked_value(name: str, value: object, machine: Machine) -> Value:
-    """`value` as a plain Python value, if the axis `name` accepts it on `machine`."""
-    checked = checked_setting(name, value)
-    if AXES[name].kind == "affinity" and checked != "none":
-        machine.order(str(checked))
-    return checked
+def _variable(name: str | None, value: str) -> Variables:
+    return {name: value} if name else {}
+
+
+def _isa(runtime: Runtime, cap: Value) -> Variables:
+    spelling = {
+        ("ONEDNN_MAX_CPU_ISA", "avx512"): "AVX512_CORE",
+        ("MKL_ENABLE_INSTRUCTIONS", "sse41"): "SSE4_2",
+    }
+    name = runtime.isa_variable
+    return _variable(name, spelling.get((str(name), str(cap)), str(cap).upper()))
+
+
+THREADS = Axis(
+    "threads",
+    (),
+    "How many threads share one call.",
+    kind="count",
+    lesson=2,
+    effect=thread_variable,
+)
+OMP_THREADS = Axis(
+    "omp_threads",
+    help="Threads in the OpenMP pool alone.",
+    kind="count",
+    lesson=2,
+    effect=_family("omp"),
+)
+BLAS_THREADS = Axis(
+    "blas_threads",
+    help="Threads in the BLAS pool alone.",
+    kind="count",
+    lesson=2,
+    effect=_family("blas"),
+)
+AFFINITY = Axis("affinity", (), "Which CPUs the threads run on.", kind="affinity", lesson=3)
+BIND = Axis(
+    "bind",
+    FLAG,
+    "With an affinity: pin each thread to one CPU, or only confine the process.",
+    label="Pinning each thread",
+    words=("mask alone", "pinned"),
+    lesson=3,
+)
+PACKED = Axis(
+    "packed",
+    FLAG,
+    "Rearrange the weight once, not in every call.",
+    label="Packing the weights",
+    words=("unpacked", "packed"),
+    lesson=4,
+)
+FUSED = Axis(
+    "fused",
+    FLAG,
+    "Run neighbouring operations as one.",
+    label="Fusing operations",
+    words=("unfused", "fused"),
+    lesson=5,
+)
+RUNTIME = Axis(
+    "runtime",
+    ("intel", "gnu", "tbb", "sequential"),
+    "MKL's threading layer.",
+    lesson=6,
+    effect=lambda runtime, layer: _variable(runtime.layer_variable, str(layer).upper()),
+)
+ISA = Axis(
+    "isa",
+    ("sse41", "avx", "avx2", "avx512"),
+    "The newest instruction set that the library may use.",
+    lesson=6,
+    effect=_isa,
+)
+WAIT = Axis(
+    "wait",
+    ("spin", "sleep"),
+    "Whether idle threads spin or sleep.",
+    lesson=6,
+    effect=lambda runtime, mode: runtime.wait.get(str(mode), {}),
+)
+DYNAMIC = Axis(
+    "dynamic",
+    FLAG,
+    "Let the runtime use fewer threads than asked.",
+    lesson=2,
+    effect=lambda runtime, on: _variable(runtime.dynamic_variable, str(on).lower()),
+)
+ALLOCATOR = Axis("allocator", ("system", *ALLOCATORS), "The memory allocator.", lesson=6)
+INSTANCES = Axis("instances", (), "Processes run side by side on disjoint CPUs.", kind="count")
+RULE = Axis("rule", tuple(RULES), "A popular rule of thumb, to see how it does.", lesson=3)
+
+PROCESS_AXES = (THREADS, AFFINITY, BIND, WAIT, ALLOCATOR, INSTANCES)
+"""They apply to every workload."""
+POOL_AXES = (OMP_THREADS, BLAS_THREADS, DYNAMIC, RUNTIME, ISA, RULE)
+"""They reach whichever thread pools a program loads."""
+LAUNCH_AXES = {axis.name: axis for axis in (*PROCESS_AXES, *POOL_AXES)}
+"""Those that cputune applies by itself. Of two that set one variable, the later wins."""
+AXES = LAUNCH_AXES | {axis.name: axis for axis in (PACKED, FUSED)}
 
 
 def label(configuration: Configuration) -> str:

@@ -4,7 +4,7 @@ Workers and both exports start from the launches made here, so an export applies
 mechanism that was measured.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any
@@ -12,12 +12,13 @@ from typing import Any
 from cputune.errors import UnsupportedError
 from cputune.hardware.machine import Machine
 from cputune.settings.allocators import preload
-from cputune.settings.axes import AXES, Configuration, Value
+from cputune.settings.axes import AXES, LAUNCH_AXES, thread_variable
+from cputune.settings.axis import Axis, Configuration
 from cputune.settings.rules import RULES
 from cputune.settings.runtimes import Runtime, Variables
 from cputune.settings.variables import BINDING_VARIABLES, is_portable, prevail
 
-Options = dict[str, Any]
+Options = Mapping[str, Any]
 """What the workload's own library is told, as JSON values."""
 
 
@@ -28,44 +29,11 @@ class Launch:
     variables: dict[str, str] = field(default_factory=dict)
     cpus: tuple[int, ...] = ()
     """The process mask, in thread order; empty leaves it alone."""
-    options: Options = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
 
     def variables_alone(self) -> "Launch":
         """The part that an env file can carry."""
         return Launch({name: v for name, v in self.variables.items() if is_portable(v)})
-
-
-def _threads(runtime: Runtime, count: Value) -> Variables:
-    return dict.fromkeys(runtime.thread_variables[:1], str(count))
-
-
-def _family(family: str) -> Callable[[Runtime, Value], Variables]:
-    return lambda runtime, count: _threads(runtime, count) if runtime.family == family else {}
-
-
-def _variable(name: str | None, value: str) -> Variables:
-    return {name: value} if name else {}
-
-
-def _isa(runtime: Runtime, cap: Value) -> Variables:
-    spelling = {
-        ("ONEDNN_MAX_CPU_ISA", "avx512"): "AVX512_CORE",
-        ("MKL_ENABLE_INSTRUCTIONS", "sse41"): "SSE4_2",
-    }
-    name = runtime.isa_variable
-    return _variable(name, spelling.get((str(name), str(cap)), str(cap).upper()))
-
-
-# How each axis that goes through variables reaches one runtime. Later entries win.
-_THROUGH_VARIABLES: dict[str, Callable[[Runtime, Value], Variables]] = {
-    "threads": _threads,
-    "omp_threads": _family("omp"),
-    "blas_threads": _family("blas"),
-    "wait": lambda runtime, mode: runtime.wait.get(str(mode), {}),
-    "dynamic": lambda runtime, on: _variable(runtime.dynamic_variable, str(on).lower()),
-    "runtime": lambda runtime, layer: _variable(runtime.layer_variable, str(layer).upper()),
-    "isa": _isa,
-}
 
 
 def _hold_blas(
@@ -76,7 +44,7 @@ def _hold_blas(
     for runtime in runtimes:
         if runtime.family == "blas":
             counts = (inherited[name] for name in runtime.thread_variables if name in inherited)
-            held |= _threads(runtime, next(counts, len(machine.cpus)))
+            held |= thread_variable(runtime, next(counts, len(machine.cpus)))
     return held
 
 
@@ -118,30 +86,34 @@ def resolve(
     options: Callable[[Configuration, tuple[int, ...]], Options],
     machine: Machine,
     inherited: Variables,
+    axes: Collection[Axis] = tuple(AXES.values()),
 ) -> tuple[Launch, ...]:
     """One launch per instance. Raises UnsupportedError if nothing would obey an axis."""
+    declared = LAUNCH_AXES | {axis.name: axis for axis in axes}
 
     def launch(cpus: tuple[int, ...]) -> Launch:
-        told = options(configuration, cpus)
+        pinned = cpus if configuration.get("bind", True) else ()
+        told = dict(options(configuration, pinned))
         variables: dict[str, str] = {}
-        for axis, convert in _THROUGH_VARIABLES.items():
-            if axis in configuration:
-                parts = [convert(runtime, configuration[axis]) for runtime in runtimes]
-                if not any(parts) and axis not in told:
+        for name, axis in declared.items():
+            if axis.effect and name in configuration:
+                parts = [axis.effect(runtime, configuration[name]) for runtime in runtimes]
+                if not any(parts) and name not in told:
                     names = ", ".join(runtime.name for runtime in runtimes) or "this workload"
-                    raise UnsupportedError(f"{axis} has no effect on {names}.")
+                    raise UnsupportedError(f"{name} has no effect on {names}.")
                 variables.update(item for part in parts for item in part.items())
         if "omp_threads" in configuration:
             variables = _hold_blas(runtimes, machine, inherited) | variables
         affinity = configuration.get("affinity")
+        bound = bool(BINDING_VARIABLES & inherited.keys())
         for runtime in runtimes:
-            if affinity == "none" and BINDING_VARIABLES & inherited.keys():
+            if pinned and runtime.bind and (affinity or bound):
+                variables |= runtime.bind(pinned)
+            elif bound and (affinity == "none" or cpus):
                 variables |= runtime.unbind
-            elif cpus and runtime.bind and (affinity or BINDING_VARIABLES & inherited.keys()):
-                variables |= runtime.bind(cpus)
         if "allocator" in configuration:
             variables |= preload(str(configuration["allocator"]), inherited)
-        variables |= {name: str(v) for name, v in configuration.items() if name not in AXES}
+        variables |= {name: str(v) for name, v in configuration.items() if name not in declared}
         variables = prevail(variables, inherited)
         if "rule" in configuration:  # applied as its authors would, overridden or not
             variables = {**RULES[str(configuration["rule"])](machine, inherited), **variables}

@@ -7,7 +7,8 @@ from itertools import islice, product
 
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
-from cputune.settings.axes import AXES, Configuration, Value, checked_value
+from cputune.settings.axes import AXES
+from cputune.settings.axis import Axis, Configuration, Value
 from cputune.settings.variables import is_name
 
 # Each configuration is resolved and becomes a row, even if a search never starts it.
@@ -34,23 +35,21 @@ def _variable_value(name: str, value: object) -> Value:
     raise InputError(f"env {name}={value!r} is not valid; use text or a number.")
 
 
-def named_grid(named: Mapping[str, object], applicable: Collection[str], machine: Machine) -> Grid:
+def named_grid(named: Mapping[str, object], declared: Collection[Axis], machine: Machine) -> Grid:
     """Check the axes given to a sweep. Each variable under `env` becomes an axis of its own."""
     axes = {name: given for name, given in named.items() if given is not None}
     variables = axes.pop("env", {})
+    applicable = {axis.name: axis for axis in declared}
     for name in axes:
-        if name not in AXES:
-            close = get_close_matches(name, AXES, n=1)
-            hint = f"did you mean {close[0]}? " if close else ""
-            raise InputError(f"{name} is not an axis; {hint}use {', '.join(applicable)} or env.")
         if name not in applicable:
-            raise InputError(
-                f"{name} does not apply to this workload; use {', '.join(applicable)} or env."
-            )
+            close = get_close_matches(name, applicable, n=1)
+            hint = f"did you mean {close[0]}? " if close and name not in AXES else ""
+            fault = "does not apply to this workload" if name in AXES else "is not an axis"
+            raise InputError(f"{name} {fault}; {hint}use {', '.join(applicable)} or env.")
     if not isinstance(variables, Mapping):
         raise InputError(f'env={variables!r} is not valid; write env={{"NAME": ["a", "b"]}}.')
     for name in variables:
-        if not is_name(name) or name in AXES:
+        if not is_name(name) or name in AXES or name in applicable:
             raise InputError(
                 f"env {name!r} cannot be swept; use a name of letters, digits and _ "
                 "that is not also an axis."
@@ -65,7 +64,9 @@ def named_grid(named: Mapping[str, object], applicable: Collection[str], machine
     def checked(name: str, value: object) -> Value | None:
         if value is None:
             return None
-        return checked_value(name, value, machine) if name in AXES else _variable_value(name, value)
+        if name in applicable:
+            return applicable[name].checked(value, machine)
+        return _variable_value(name, value)
 
     return {
         name: list(dict.fromkeys(checked(name, value) for value in values))

@@ -10,29 +10,15 @@ from typing import Any
 
 import cputune as ct
 from cputune.errors import BaselineError, InputError
-from cputune.settings.axes import AXES
 from cputune.workloads.base import Workload
 
 _LAYERS = {"gemm": "MxNxK", "fc": "BATCHxINPUTSxOUTPUTS", "rnn": "BATCHxHIDDENxSTEPS"}
-_FLAGS = {"true": True, "on": True, "yes": True, "1": True}
-_FLAGS |= {"false": False, "off": False, "no": False, "0": False}
 _FORMS = "gemm:4x1024x1024, fc:4x1024x1024, model.onnx, file.py:function, or -- and a command"
 
 
 def _whole(text: str) -> int | str:
     """Text that is not a number stays text, for the library to refuse by name."""
     return int(text) if re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else text
-
-
-def axis_values(axis: str, given: Sequence[str]) -> list[object]:
-    """Values from an option that may be repeated, and that takes a comma-separated list."""
-    kind = AXES[axis].kind
-    # Within one affinity option, neighbouring numbers are one CPU list: "none,0-3,8".
-    between = r"(?<![0-9]),|,(?![0-9])" if kind == "affinity" else ","
-    words = [word.strip() for text in given for word in re.split(between, text) if word.strip()]
-    if kind == "count":
-        return [_whole(word) for word in words]
-    return [_FLAGS.get(word.lower(), word) if kind == "flag" else word for word in words]
 
 
 def assignments(option: str, given: Sequence[str]) -> list[tuple[str, str]]:

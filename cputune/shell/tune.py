@@ -7,19 +7,22 @@ from typing import Annotated, Any
 import typer
 
 import cputune as ct
-from cputune.settings.axes import AXES
 from cputune.settings.variables import split_values
 from cputune.shell import arguments
+from cputune.workloads.kinds import all_axes
 
 INTERRUPTED = 130
+AXES = all_axes()
 
 Values = list[str] | None
 
 
 def _axis(name: str) -> Any:
     axis = AXES[name]
-    examples = {"count": "1,2", "flag": "false,true", "affinity": "none,cores,0-3"}
-    return typer.Option(help=axis.help, metavar=examples.get(axis.kind, ",".join(axis.choices)))
+    examples = {"count": "1,2", "affinity": "none,cores,0-3"}
+    return typer.Option(
+        help=axis.help, metavar=examples.get(axis.kind, ",".join(map(str, axis.values)))
+    )
 
 
 def _option(text: str, *names: str) -> Any:
@@ -72,7 +75,9 @@ def tune(
     from cputune.shell import output
 
     given = {axis: context.params[axis] for axis in AXES if context.params.get(axis)}
-    axes: dict[str, object] = {axis: arguments.axis_values(axis, v) for axis, v in given.items()}
+    axes: dict[str, object] = {
+        axis: [x for t in v for x in AXES[axis].parsed(t)] for axis, v in given.items()
+    }
     variables: dict[str, list[str]] = {}
     for name, values in arguments.assignments("--env", env or []):
         variables.setdefault(name, []).extend(split_values(name, values))

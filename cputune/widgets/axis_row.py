@@ -7,7 +7,7 @@ import ipywidgets as w
 from cputune.charts.style import setting
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
-from cputune.settings.axes import AXES, Value, checked_value
+from cputune.settings.axis import Axis, Value
 from cputune.widgets import parts
 from cputune.widgets.offers import offered
 
@@ -22,19 +22,19 @@ def _word(axis: str, value: Value) -> str:
 
 
 class AxisRow:
-    def __init__(self, axis: str, machine: Machine, changed: Callable[[], None]) -> None:
-        self.axis, self._machine, self._kind = axis, machine, AXES[axis].kind
+    def __init__(self, axis: Axis, machine: Machine, changed: Callable[[], None]) -> None:
+        self.axis, self._machine, self._kind = axis, machine, axis.kind
         self.boxes = {
             value: parts.classed(
-                w.Checkbox(description=_word(axis, value), indent=False), "ct-chip"
+                w.Checkbox(description=_word(axis.name, value), indent=False), "ct-chip"
             )
             for value in offered(axis, machine)
         }
         self.others = w.Text(placeholder=_EXAMPLES.get(self._kind, ""), layout={"width": "92px"})
         self.remark = parts.html()
         controls = [*self.boxes.values(), *[self.others] * (self._kind in _EXAMPLES)]
-        self.widget = parts.field(axis, parts.line(*controls), self.remark)
-        self.widget.add_class(f"ct-axis-{axis}")
+        self.widget = parts.field(axis.name, parts.line(*controls), self.remark)
+        self.widget.add_class(f"ct-axis-{axis.name}")
         self._refusals: Mapping[Value, str] = {}
         parts.watch(controls, changed)
 
@@ -64,10 +64,10 @@ class AxisRow:
     def read(self) -> list[Value] | None:
         """The values to sweep, or None if one is wrong. The remark says which."""
         try:
-            typed = [checked_value(self.axis, value, self._machine) for value in self._typed()]
+            typed = [self.axis.checked(value, self._machine) for value in self._typed()]
         except InputError as error:
             parts.say(self.remark, str(error), error=True)
             return None
         reasons = " ".join(dict.fromkeys(self._refusals.values()))
-        parts.say(self.remark, AXES[self.axis].help + (reasons and f" Struck out: {reasons}"))
+        parts.say(self.remark, self.axis.help + (reasons and f" Struck out: {reasons}"))
         return list(dict.fromkeys([*self.ticked(), *typed]))

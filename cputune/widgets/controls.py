@@ -10,7 +10,7 @@ from markupsafe import Markup
 from cputune.engine.request import DEFAULT_BUDGET_S, check_request
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.machine import Machine
-from cputune.settings.axes import AXES, Value
+from cputune.settings.axis import Value
 from cputune.settings.space import named_grid, thread_counts
 from cputune.settings.variables import split_values
 from cputune.widgets import offers, parts
@@ -58,7 +58,7 @@ class Controls:
 
         self.layer = None if workload else LayerForm(self.refresh)
         applicable = workload.axes if workload else Weighted.axes
-        self.rows = {a: AxisRow(a, machine, self.refresh) for a in AXES if a in applicable}
+        self.rows = {a.name: AxisRow(a, machine, self.refresh) for a in applicable}
         self.automatic = w.Checkbox(description="Let cputune choose", indent=False)
         self.variables = w.Text(placeholder="NAME=a,b OTHER=1,2", layout={"width": "260px"})
         self.objective = w.Dropdown(options=list(OBJECTIVES), layout={"width": "110px"})

@@ -11,7 +11,7 @@ from cputune.errors import UnsupportedError
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import MODES
 from cputune.records.entries import Stage
-from cputune.settings.axes import AXES, Value
+from cputune.settings.axis import Axis, Value
 from cputune.settings.launch import resolve
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.space import thread_counts
@@ -23,14 +23,13 @@ TYPICAL_START_S, TYPICAL_ROUNDS, TYPICAL_PAIRS = 0.6, 12, 6
 MAX_RESOLVED = 1000
 
 
-def offered(axis: str, machine: Machine) -> Sequence[Value]:
+def offered(axis: Axis, machine: Machine) -> Sequence[Value]:
     by_kind: dict[str, Sequence[Value]] = {
-        "count": thread_counts(machine),
-        "flag": (False, True),
+        "count": axis.values or thread_counts(machine),
         "affinity": ("none", *sorted(MODES, key=lambda mode: mode != "cores")),
-        "choice": AXES[axis].choices,
+        "choice": axis.values,
     }
-    return by_kind[AXES[axis].kind]
+    return by_kind[axis.kind]
 
 
 def refusal(
@@ -49,7 +48,7 @@ def refusal(
         configuration = workload.complete({**context, axis: value})
         try:
             runtimes = workload.runtimes(configuration, RUNTIMES)
-            resolve(configuration, runtimes, workload.options, machine, {})
+            resolve(configuration, runtimes, workload.options, machine, {}, workload.axes)
         except UnsupportedError as error:
             reasons.append(str(error))
         else:

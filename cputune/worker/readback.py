@@ -15,7 +15,7 @@ from cputune.hardware.sysfs import read
 from cputune.settings import runtimes
 from cputune.settings.allocators import allocator_in
 from cputune.worker.usage import descendants, peak_bytes
-from cputune.workloads.base import Job
+from cputune.workloads.job import Job
 
 
 def _pools() -> dict[str, int]:

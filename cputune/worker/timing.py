@@ -6,7 +6,7 @@ from operator import sub
 from typing import Any, NamedTuple
 
 from cputune.worker.usage import Usage
-from cputune.workloads.base import Job
+from cputune.workloads.job import Job
 
 # With five calls beyond it, a 99th percentile is an estimate rather than a maximum.
 P99_CALLS = 500

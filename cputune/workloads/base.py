@@ -1,106 +1,80 @@
 """What the engine needs from any workload."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from cputune.errors import InputError
 from cputune.hardware.machine import Machine
-from cputune.settings.axes import Configuration
+from cputune.settings.axes import LAUNCH_AXES
+from cputune.settings.axis import Axis, Configuration
+from cputune.settings.defaults import program_runtimes, program_space
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import Runtime
 from cputune.settings.space import Grid
-
-PROCESS_AXES = ("threads", "affinity", "wait", "allocator", "instances")
-"""Axes that apply to every workload."""
-SCRATCH_VARIABLE = "CPUTUNE_SCRATCH"
-"""Names a sweep's temporary folder to its workers, and marks their descendants as its own."""
-
-
-@dataclass(slots=True)
-class Inspection:
-    """What a job learns about itself by asking its library, never by echoing its options."""
-
-    threads: dict[str, int] = field(default_factory=dict)
-    """Pool sizes by Runtime.name. They replace what threadpoolctl reports for that runtime."""
-    facts: dict[str, str] = field(default_factory=dict)
-    """Shown with the row. "implementation" and "fusions" are also columns of the frame."""
-    pack_s: float | None = None
-    """The time that packing the weights took."""
-    libraries: set[str] = field(default_factory=set)
-    """File names of shared libraries seen in processes that have ended."""
-    unseen_processes: bool = False
-    """Work was done in processes whose libraries are unknown, and which may have thread pools."""
-    notes: list[str] = field(default_factory=list)
-    """Clauses about the workload that the verdict must carry."""
-
-
-class Job:
-    """A workload set up in a worker. `call` is what gets timed, so keep it bare."""
-
-    before: Callable[[], None] | None = None
-    """Runs untimed before each call."""
-    self_timed = False
-    """Whether `call` returns the seconds to count, in place of the clock's."""
-
-    def __init__(self, call: Callable[[], Any]) -> None:
-        self.call = call
-
-    def rehearse(self) -> None:
-        """Runs untimed before the first call."""
-
-    def first(self) -> object:
-        """Make the first call and return its output, for the output check."""
-        return self.call()
-
-    def settle(self, output: object) -> object:
-        """Runs untimed after the first call, and returns what the output check compares."""
-        return output
-
-    def inspect(self) -> Inspection:
-        """Runs once after `first`, with every other worker suspended.
-
-        Raises UnsupportedError if the library did not apply what was asked for.
-        """
-        return Inspection()
+from cputune.workloads.job import Job
 
 
 class Workload(ABC):
-    """Something to time. It is pickled to each worker, where `prepare` runs."""
+    """Something to time. It is pickled to each worker, where `prepare` runs.
 
-    kind: ClassVar[str]
-    """The name of its constructor, and of its entry in workloads/kinds.py."""
-    axes: ClassVar[tuple[str, ...]]
+    A subclass needs `prepare` and nothing else. Its own axes go after the usual ones, as in
+    `axes = (*Workload.axes, Axis("block", (32, 64)))`.
+    """
+
+    kind: ClassVar[str] = "workload"
+    """The name that it is registered under. By default, the class's own in lower case."""
+    axes: tuple[Axis, ...] = tuple(LAUNCH_AXES.values())
     warms_up: ClassVar[bool] = True
     """False where each call is a new process, so that no call is worth dropping."""
 
-    name: str
+    name = ""
     """A short name, such as "fc 4x1024x1024 relu"."""
-    program: str
+    program = "the workload as it is"
     """What the baseline runs, to finish the phrase "applies to ..."."""
-    code: str
+    code = "workload"
     """A Python expression that makes this workload again, such as "ct.gemm(4, 8, 8)"."""
     flops: float | None = None
     """Floating-point operations in one call, where known."""
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = vars(cls).get("kind", cls.__name__.lower())
+        cls.name = vars(cls).get("name", cls.kind)
 
     @abstractmethod
     def prepare(self, options: Options) -> Job:
         """Set up in the worker, whose variables and mask are in place. The baseline gets {}."""
 
-    @abstractmethod
+    @classmethod
+    def from_text(cls, text: str) -> "Workload":
+        """The workload that `KIND:TEXT` names in the shell."""
+        if text:
+            raise InputError(f"{cls.kind} takes nothing after its name; write {cls.kind} alone.")
+        return cls()
+
     def digest(self) -> str:
         """Changes when the code or the data does, and not between processes."""
+        from cputune.workloads.pickling import digest_of
 
-    @abstractmethod
+        return digest_of(self)
+
     def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
         """The pools that do the work. `loaded` names those seen in the baseline's worker."""
+        return program_runtimes(loaded)
 
-    @abstractmethod
+    def own_axes(self) -> list[Axis]:
+        """The axes that only the workload itself can apply."""
+        return [axis for axis in self.axes if axis.name not in LAUNCH_AXES and not axis.effect]
+
     def default_space(
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
-        """What to sweep when the user names no axis."""
+        """What to sweep when the user names no axis, with what most often pays first."""
+        own: list[Grid] = [{a.name: a.values} for a in self.axes if a.name not in LAUNCH_AXES]
+        declared = {axis.name for axis in self.axes}
+        usual = program_space(loaded, machine, objective)
+        return own + [grid for grid in usual if grid.keys() <= declared]
 
     def complete(self, configuration: Configuration) -> Configuration:
         """The configuration as its row shows it. The baseline's is `complete({})`."""
@@ -109,12 +83,13 @@ class Workload(ABC):
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
         """What `prepare` is told. Equal options must mean equal work, as they are run once.
 
-        Runs in the parent, so it must not load a native library. Raises UnsupportedError.
+        `cpus` has a CPU for each thread, if threads are to be pinned. It runs in the parent, so
+        it must not load a native library. Raises UnsupportedError.
         """
-        return {}
+        return {a.name: configuration[a.name] for a in self.own_axes() if a.name in configuration}
 
     def reference(self) -> object | None:
-        """The right output where it is known, worked out in the parent; else the baseline's."""
+        """The right output where it is known; else the baseline's counts."""
         return None
 
     def missing(self) -> list[str]:
@@ -147,4 +122,4 @@ class Workload(ABC):
         return ""
 
     def __repr__(self) -> str:
-        return self.code
+        return self.name if self.code == Workload.code else self.code

@@ -14,9 +14,9 @@ from threading import Event, Thread
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.sysfs import read
 from cputune.settings.launch import Options
-from cputune.workloads.base import Inspection, Job
+from cputune.workloads.base import Workload
+from cputune.workloads.job import Inspection, Job
 from cputune.workloads.metric import last_number
-from cputune.workloads.program import Program
 from cputune.workloads.redaction import parts_of, redact
 
 # The metric is looked for in this much of the end of the output.
@@ -93,7 +93,7 @@ class _CommandJob(Job):
         return Inspection(libraries=self._libraries, unseen_processes=not self._libraries)
 
 
-class Command(Program):
+class Command(Workload):
     kind = "command"
     warms_up = False
     prints_rate = False

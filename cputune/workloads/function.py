@@ -7,8 +7,8 @@ from typing import Any
 
 from cputune.errors import InputError
 from cputune.settings.launch import Options
-from cputune.workloads.base import Inspection, Job
-from cputune.workloads.program import Program
+from cputune.workloads.base import Workload
+from cputune.workloads.job import Inspection, Job
 from cputune.workloads.watched import WatchedJob
 
 
@@ -33,7 +33,7 @@ def _name(fn: object) -> str:
     return str(getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__))
 
 
-class Function(Program):
+class Function(Workload):
     kind = "function"
 
     def __init__(

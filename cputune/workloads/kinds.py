@@ -1,23 +1,44 @@
-"""The class behind each kind of workload, for results that outlive their workload object."""
+"""Every kind of workload by name: cputune's own, and those that other packages register."""
 
 from importlib import import_module
 
-from cputune.errors import InputError
+from cputune import plugins
+from cputune.errors import CputuneError
+from cputune.settings.axis import Axis
 from cputune.workloads.base import Workload
 
-_MODULES = {
-    "gemm": "layers.dense",
-    "fc": "layers.dense",
-    "rnn": "layers.rnn",
-    "function": "function",
-    "command": "command",
-    "onnx_model": "onnx.model",
-    "torch_module": "torch.module",
+_BUILT_IN = {
+    "gemm": "layers.dense:Gemm",
+    "fc": "layers.dense:FullyConnected",
+    "rnn": "layers.rnn:Recurrent",
+    "function": "function:Function",
+    "command": "command:Command",
+    "onnx_model": "onnx.model:OnnxModel",
+    "torch_module": "torch.module:TorchModule",
 }
 
 
+def kinds() -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN, *plugins.names("workloads")]))
+
+
+def all_axes() -> dict[str, Axis]:
+    """Every kind's axes by name. Where kinds differ on one, the first speaks for it."""
+    found: dict[str, Axis] = {}
+    for kind in kinds():
+        for axis in workload_class(kind).axes:
+            found.setdefault(axis.name, axis)
+    return found
+
+
 def workload_class(kind: str) -> type[Workload]:
-    if kind not in _MODULES:
-        raise InputError(f"this cputune has no workload of kind {kind!r}; upgrade cputune.")
-    members = vars(import_module(f"cputune.workloads.{_MODULES[kind]}")).values()
-    return next(m for m in members if isinstance(m, type) and vars(m).get("kind") == kind)
+    """The plain Workload stands in for a kind that nothing here registers."""
+    found: object = Workload
+    if kind in _BUILT_IN:
+        module, _, name = _BUILT_IN[kind].partition(":")
+        found = getattr(import_module(f"cputune.workloads.{module}"), name)
+    elif kind in plugins.names("workloads"):
+        found = plugins.load("workloads", kind)
+    if not (isinstance(found, type) and issubclass(found, Workload)):
+        raise CputuneError(f"the entry point {kind} is no subclass of ct.Workload; make it one.")
+    return found

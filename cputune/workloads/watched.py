@@ -8,7 +8,7 @@ from typing import Any
 
 from cputune.errors import InputError
 from cputune.workloads.arguments import fresh, identical
-from cputune.workloads.base import Job
+from cputune.workloads.job import Job
 
 CHANGES_ARGUMENTS = "the function changes its arguments, so each call got a fresh copy, untimed"
 UNWATCHED = "its arguments cannot be copied, so changes to them would go unnoticed"

@@ -6,7 +6,7 @@ import pytest
 
 from cputune.worker.timing import Turn, take_turn
 from cputune.worker.usage import Usage
-from cputune.workloads.base import Job
+from cputune.workloads.job import Job
 
 
 @pytest.fixture

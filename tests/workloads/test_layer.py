@@ -26,7 +26,7 @@ from tests.kernels.support import (
 def launch(workload, configuration, loaded=("OpenBLAS",)):
     configuration = workload.complete(configuration)
     runtimes = workload.runtimes(configuration, loaded)
-    return resolve(configuration, runtimes, workload.options, ct.machine(), {})[0]
+    return resolve(configuration, runtimes, workload.options, ct.machine(), {}, workload.axes)[0]
 
 
 @pytest.fixture

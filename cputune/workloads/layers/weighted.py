@@ -13,13 +13,15 @@ from cputune import units
 from cputune.errors import InputError, UnsupportedError
 from cputune.hardware import detect
 from cputune.hardware.machine import Machine
-from cputune.kernels.backends import BACKENDS, BASELINE_BACKEND, DEFAULT_BACKEND, Backend
+from cputune.kernels.backends import BACKEND, BACKENDS, BASELINE_BACKEND, DEFAULT_BACKEND, Backend
 from cputune.kernels.spec import MAX_SIZE, Array
-from cputune.settings.axes import Configuration
+from cputune.settings.axes import DYNAMIC, FUSED, ISA, PACKED, PROCESS_AXES, RUNTIME
+from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import Runtime
 from cputune.settings.space import Grid, affinity_modes, instance_grids, thread_counts
-from cputune.workloads.base import PROCESS_AXES, Inspection, Job, Workload
+from cputune.workloads.base import Workload
+from cputune.workloads.job import Inspection, Job
 
 Apply = Callable[[Array, Array], Array]
 """A layer: it takes x and out, and returns out."""
@@ -78,7 +80,7 @@ class _LayerJob(Job):
 class Weighted(Workload):
     """A computation around one constant weight, which any backend can hold."""
 
-    axes = ("backend", *PROCESS_AXES, "packed", "fused", "runtime", "isa", "dynamic")
+    axes = (BACKEND, *PROCESS_AXES, PACKED, FUSED, RUNTIME, ISA, DYNAMIC)
     program = "plain NumPy"
 
     def __init__(
@@ -171,7 +173,9 @@ class Weighted(Workload):
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
         backend = self._backend(configuration)
         axes = ("packed", "fused") if backend.through_variables else KERNEL_AXES
-        asked: Options = {axis: configuration[axis] for axis in axes if axis in configuration}
+        asked: dict[str, Any] = {
+            axis: configuration[axis] for axis in axes if axis in configuration
+        }
         if cpus and not backend.through_variables:
             asked = {"threads": len(cpus), **asked, "cpus": list(cpus)}
         settings = backend.resolve(asked, self.activation, self.has_bias)

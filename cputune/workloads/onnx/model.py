@@ -11,13 +11,15 @@ from typing import Any
 
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
-from cputune.settings.axes import Configuration
+from cputune.settings.axes import FUSED, PACKED, PROCESS_AXES, RULE
+from cputune.settings.axis import Configuration
+from cputune.settings.defaults import variations
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import ONNX_RUNTIME, Runtime
 from cputune.settings.space import Grid, thread_counts
-from cputune.workloads.base import PROCESS_AXES, SCRATCH_VARIABLE, Inspection, Job, Workload
+from cputune.workloads.base import Workload
+from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
 from cputune.workloads.onnx.session import _session_options
-from cputune.workloads.program import variations
 
 PROVIDERS = ["CPUExecutionProvider"]
 
@@ -90,7 +92,7 @@ class _SessionJob(Job):
 
 class OnnxModel(Workload):
     kind = "onnx_model"
-    axes = (*PROCESS_AXES, "packed", "fused", "rule")
+    axes = (*PROCESS_AXES, PACKED, FUSED, RULE)
 
     def __init__(self, path: Path, given: Mapping[str, Any], dims: Mapping[str, int]) -> None:
         from cputune.workloads.onnx import inputs as onnx_inputs

@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def _session_options(chosen: "dict[str, Any]") -> "Any":
+def _session_options(chosen: "Any") -> "Any":
     import onnxruntime as ort
 
     made = ort.SessionOptions()

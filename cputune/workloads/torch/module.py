@@ -10,16 +10,19 @@ from typing import Any
 from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
 from cputune.settings.allocators import installed_allocators
-from cputune.settings.axes import Configuration
+from cputune.settings.axes import DYNAMIC, FUSED, PACKED, PROCESS_AXES, RULE
+from cputune.settings.axis import Axis, Configuration
+from cputune.settings.defaults import variations
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import GNU_OPENMP, INTEL_OPENMP, PYTORCH, Runtime
 from cputune.settings.space import Grid, affinity_modes, thread_counts
-from cputune.workloads.base import PROCESS_AXES, Inspection, Job, Workload
-from cputune.workloads.program import variations
+from cputune.workloads.base import Workload
+from cputune.workloads.job import Inspection, Job
 from cputune.workloads.torch.rewrite import _rewrite
 from cputune.workloads.values import is_a
 from cputune.workloads.watched import WatchedJob
 
+PRECISION = Axis("precision", ("float32", "bfloat16"), "The number format of the arithmetic.")
 PRIVATE_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 
 _SNIPPET = '''
@@ -93,7 +96,7 @@ class _ModuleJob(WatchedJob):
 
 class TorchModule(Workload):
     kind = "torch_module"
-    axes = (*PROCESS_AXES, "packed", "fused", "precision", "dynamic", "rule")
+    axes = (*PROCESS_AXES, PACKED, FUSED, PRECISION, DYNAMIC, RULE)
 
     def __init__(self, module: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.module, self.inputs, self.keywords = module, inputs, keywords

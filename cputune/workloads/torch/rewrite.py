@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def _rewrite(module: "Any", chosen: "dict[str, Any]") -> "list[Any]":
+def _rewrite(module: "Any", chosen: "Any") -> "list[Any]":
     """Replace float32 linear layers in place, and return the new ones."""
     import torch
     from torch import nn

@@ -1,0 +1,60 @@
+"""A workload once it is set up in a worker."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+SCRATCH_VARIABLE = "CPUTUNE_SCRATCH"
+"""Names a sweep's temporary folder to its workers, and marks their descendants as its own."""
+
+
+@dataclass(slots=True)
+class Inspection:
+    """What a job learns about itself by asking its library, never by echoing its options."""
+
+    threads: dict[str, int] = field(default_factory=dict)
+    """Pool sizes by Runtime.name. They replace what threadpoolctl reports for that runtime."""
+    facts: dict[str, str] = field(default_factory=dict)
+    """Shown with the row. "implementation" and "fusions" are also columns of the frame."""
+    pack_s: float | None = None
+    """The time that packing the weights took."""
+    libraries: set[str] = field(default_factory=set)
+    """File names of shared libraries seen in processes that have ended."""
+    unseen_processes: bool = False
+    """Work was done in processes whose libraries are unknown, and which may have thread pools."""
+    notes: list[str] = field(default_factory=list)
+    """Clauses about the workload that the verdict must carry."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """What did the work besides the worker's own imports. A change ends a resumed sweep."""
+
+
+class Job:
+    """`call` is what gets timed, so keep it bare. `teardown` runs before the worker ends."""
+
+    before: Callable[[], None] | None = None
+    """Runs untimed before each call."""
+    self_timed = False
+    """Whether `call` returns the seconds to count, in place of the clock's."""
+
+    def __init__(
+        self, call: Callable[[], Any], teardown: Callable[[], object] | None = None
+    ) -> None:
+        self.call, self.teardown = call, teardown
+
+    def rehearse(self) -> None:
+        """Runs untimed before the first call."""
+
+    def first(self) -> object:
+        """Make the first call and return its output, for the output check."""
+        return self.call()
+
+    def settle(self, output: object) -> object:
+        """Runs untimed after the first call, and returns what the output check compares."""
+        return output
+
+    def inspect(self) -> Inspection:
+        """Runs once after `first`, with every other worker suspended.
+
+        Raises UnsupportedError if the library did not apply what was asked for.
+        """
+        return Inspection()
