@@ -15,3 +15,8 @@ def size(count: float) -> str:
         if count >= scale:
             return f"{count / scale:,.1f} {unit}"
     return f"{count:.0f} bytes"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Such as "1 thread" or "2 threads"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
