@@ -10,7 +10,7 @@ from functools import cached_property
 
 from cputune.errors import UnsupportedError
 from cputune.settings.runtimes import GNU_OPENMP, INTEL_OPENMP
-from cputune.settings.variables import prevail
+from cputune.settings.variables import with_agreeing
 
 INFINITE_BLOCKTIME = 2**31 - 1
 ACTIVE_SPIN_COUNT = 30_000_000_000  # what OMP_WAIT_POLICY=ACTIVE means to GNU OpenMP
@@ -87,7 +87,7 @@ def serving(library: ctypes.CDLL | None = None) -> OpenMP | None:
 @contextmanager
 def starting_with(wait: str | None) -> Iterator[None]:
     """A runtime that starts in this block waits as asked. The environment is then put back."""
-    wanted = prevail(INTEL_OPENMP.wait[wait], os.environ) if wait else {}
+    wanted = with_agreeing(INTEL_OPENMP.wait[wait], os.environ) if wait else {}
     before = {name: os.environ.get(name) for name in wanted}
     os.environ.update(wanted)
     try:

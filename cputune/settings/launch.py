@@ -16,7 +16,7 @@ from cputune.settings.axes import AXES, LAUNCH_AXES, thread_variable
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.rules import RULES
 from cputune.settings.runtimes import Runtime, Variables
-from cputune.settings.variables import BINDING_VARIABLES, is_portable, prevail
+from cputune.settings.variables import BINDING_VARIABLES, is_portable, with_agreeing
 
 Options = Mapping[str, Any]
 """What the workload's own library is told, as JSON values."""
@@ -114,7 +114,7 @@ def resolve(
         if "allocator" in configuration:
             variables |= preload(str(configuration["allocator"]), inherited)
         variables |= {name: str(v) for name, v in configuration.items() if name not in declared}
-        variables = prevail(variables, inherited)
+        variables = with_agreeing(variables, inherited)
         if "rule" in configuration:  # applied as its authors would, overridden or not
             variables = {**RULES[str(configuration["rule"])](machine, inherited), **variables}
         changed = {name: v for name, v in sorted(variables.items()) if inherited.get(name) != v}

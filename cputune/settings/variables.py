@@ -75,7 +75,7 @@ OVERRIDDEN_BY: dict[str, dict[str, Callable[[str], str]]] = {
 }
 
 
-def prevail(swept: Variables, inherited: Variables) -> dict[str, str]:
+def with_agreeing(swept: Variables, inherited: Variables) -> dict[str, str]:
     """`swept`, plus an agreeing value for each inherited variable that would beat one of them.
 
     They are set rather than removed because an env file cannot remove a variable.
