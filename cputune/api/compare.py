@@ -1,12 +1,13 @@
 """ct.compare: several results side by side."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from cputune.api.result import Result, load
 from cputune.disk import AnyPath
-from cputune.errors import InputError
+from cputune.errors import CputuneError, InputError
+from cputune.present.errors import error_text
 
 if TYPE_CHECKING:
     import altair as alt
@@ -21,10 +22,16 @@ NOT_PAIRED = (
 class Comparison:
     """Results in order. Index it by position or by name."""
 
-    def __init__(self, results: Mapping[str, Result]) -> None:
+    def __init__(
+        self, results: Mapping[str, Result], failures: Mapping[str, CputuneError] | None = None
+    ) -> None:
         self.results = dict(results)
+        self.failures: Mapping[str, CputuneError] = dict(failures or {})
+        """Why a workload has no result, by its name."""
 
     def __getitem__(self, key: int | str) -> Result:
+        if isinstance(key, str) and key not in self.results and key in self.failures:
+            raise self.failures[key]
         return self.results[key] if isinstance(key, str) else list(self)[key]
 
     def __iter__(self) -> Iterator[Result]:
@@ -43,13 +50,13 @@ class Comparison:
             frames.append(result.frame)
             frames[-1].insert(0, "workload", result.run.header.workload.name, True)
             frames[-1].insert(0, "run", name, True)
-        return pd.concat(frames, ignore_index=True)
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
     def chart(self, view: str = "speedup") -> "alt.LayerChart":
         """An Altair chart across the runs.
 
         "speedup" has each verdict, "time" the time per call before and after, and "effects"
-        what the changes did in each run. An axis, such as "packed", gives its effect alone.
+        what the changes did in each run. The name of an axis gives its effect alone.
         """
         from cputune.charts import across  # Altair takes seconds to import
         from cputune.charts.render import offline
@@ -65,7 +72,7 @@ class Comparison:
         from cputune.charts.render import image
         from cputune.present import fragments
 
-        views = ["speedup"]
+        views = ["speedup"] if self.results else []
         if len({result.machine for result in self}) > 1:
             views.append("time")
         if sum(bool(result.effects) for result in self) > 1:
@@ -74,12 +81,16 @@ class Comparison:
         return fragments.styled(
             *(image(self.chart(view)) for view in views),
             fragments.facts(verdicts),
+            *(fragments.note(line, "error") for line in self._failed()),
             fragments.note(NOT_PAIRED),
         )
 
     def __repr__(self) -> str:
         lines = [f"{name}: {result.verdict}" for name, result in self.results.items()]
-        return "\n".join([*lines, "", NOT_PAIRED])
+        return "\n".join([*lines, *self._failed(), "", NOT_PAIRED])
+
+    def _failed(self) -> list[str]:
+        return [f"{name} failed: {error_text(error)}" for name, error in self.failures.items()]
 
 
 def _result(given: object) -> Result:
@@ -99,13 +110,24 @@ def compare(*results: Result | AnyPath | Mapping[str, Result | AnyPath]) -> Comp
     ]
     if not given:
         raise InputError("there is nothing to compare; give at least one result.")
+    return _comparison(given, {})
+
+
+def named(results: Iterable[Result], failures: Mapping[str, CputuneError]) -> Comparison:
+    """Results under their workloads' names, beside the errors of workloads that gave none."""
+    return _comparison([("", result) for result in results], failures)
+
+
+def _comparison(
+    given: list[tuple[str, Result]], failures: Mapping[str, CputuneError]
+) -> Comparison:
     machines = {str(result.machine) for _, result in given}
-    named: dict[str, Result] = {}
+    results: dict[str, Result] = {}
     for name, result in given:
         where = f" on {result.machine}" if len(machines) > 1 else ""
         stem = name = str(name) or f"{result.run.header.workload.name}{where}"
         copies = 1
-        while name in named:
+        while name in results:
             name = f"{stem} ({(copies := copies + 1)})"
-        named[name] = result
-    return Comparison(named)
+        results[name] = result
+    return Comparison(results, failures)
