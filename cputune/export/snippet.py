@@ -1,18 +1,18 @@
 """The Python snippet: a module that applies a configuration the way its worker did."""
 
-import hashlib
 from pathlib import Path
 from pprint import pformat
 from shlex import quote
 from string import Template
 from textwrap import wrap
 
+from cputune.export import seal
 from cputune.export.choice import Choice, one_line
 from cputune.settings.runtimes import RUNTIMES, Runtime
 from cputune.settings.variables import BINDING_VARIABLES, TUNING_VARIABLES
 from cputune.workloads.kinds import workload_class
 
-_SEAL = b"# Checksum, by which cputune knows that this file was not edited: "
+_COMMENT = ("#", "")
 
 _MODULE = Template('''\
 """CPU settings found by cputune. Call apply() before importing any numerical library."""
@@ -157,14 +157,8 @@ def python_module(choice: Choice) -> str:
     builder = workload_class(header.workload.kind)
     if functions := builder.snippet(header.workload.parameters, choice.launches[0].options):
         text += f"{_OPTIONS}{functions.strip()}\n"
-    body = f"{text}\n\n".encode()
-    return (body + _seal(body)).decode()
-
-
-def _seal(body: bytes) -> bytes:
-    return b"%s%s\n" % (_SEAL, hashlib.sha256(body).hexdigest()[:16].encode())
+    return seal.sealed(f"{text}\n\n", _COMMENT)
 
 
 def untouched(path: Path) -> bool:
-    body, seal, checksum = path.read_bytes().rpartition(_SEAL)
-    return seal + checksum == _seal(body)
+    return seal.untouched(path, _COMMENT)
