@@ -3,6 +3,7 @@ import pytest
 
 import cputune as ct
 from cputune.kernels.linear import Linear
+from cputune.workloads.kinds import workload_class
 from tests.kernels.support import EVERY_BACKEND, assert_close
 
 
@@ -44,3 +45,16 @@ def test_cold_state_matches_the_reference():
 def test_bad_size_is_named(sizes, message):
     with pytest.raises(ct.InputError, match=message):
         ct.rnn(*sizes)
+
+
+def test_the_shell_names_a_layer_by_its_sizes():
+    rnn, fc, gemm = map(workload_class, ("rnn", "fc", "gemm"))
+    assert rnn.from_text("4x64x8", cold=False, activation=None).code == "ct.rnn(4, 64, 8)"
+    assert fc.from_text("1X2x3", activation="gelu").code == 'ct.fc(1, 2, 3, activation="gelu")'
+    for kind in (rnn, gemm):
+        with pytest.raises(ct.InputError, match="--activation does not apply"):
+            kind.from_text("4x64x8", activation="relu")
+    with pytest.raises(ct.InputError, match="write gemm:MxNxK"):
+        gemm.from_text("4x64")
+    with pytest.raises(ct.InputError, match="k='big' is not valid"):
+        gemm.from_text("4x64xbig")

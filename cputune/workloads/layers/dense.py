@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from cputune.kernels.spec import Array, checked_activation
 from cputune.workloads.layers.weighted import Apply, Weighted, checked_size, noise
@@ -11,8 +12,10 @@ class Layer(Weighted):
     """One call of one layer."""
 
     def _describe(self, sizes: tuple[int, ...], shown: str, keywords: str, cold: bool) -> None:
-        self.name = f"{self.kind} {'x'.join(map(str, sizes))}{shown}{' cold' * cold}"
-        self.code = f"ct.{self.kind}({', '.join(map(str, sizes))}{keywords}{', cold=True' * cold})"
+        if cold:
+            shown, keywords = f"{shown} cold", f"{keywords}, cold=True"
+        self.name = f"{self.kind} {'x'.join(map(str, sizes))}{shown}"
+        self.code = f"ct.{self.kind}({', '.join(map(str, sizes))}{keywords})"
         self.flops = 2.0 * self.batch * self.inputs * self.outputs
         self._check_memory(self.batch * (self.inputs + self.outputs))
 
@@ -40,6 +43,11 @@ class Gemm(Layer):
         super().__init__(m, k, n, "none", False, cold)
         self._describe((m, n, k), "", "", cold)
 
+    @classmethod
+    def from_text(cls, text: str, **extras: Any) -> "Gemm":
+        sizes, given = cls._typed(text, "MxNxK", extras, "cold")
+        return gemm(*sizes, **given)
+
 
 class FullyConnected(Layer):
     kind = "fc"
@@ -48,6 +56,11 @@ class FullyConnected(Layer):
         super().__init__(batch, inputs, outputs, activation, True, cold)
         sizes = (batch, inputs, outputs)
         self._describe(sizes, f" {activation}", f', activation="{activation}"', cold)
+
+    @classmethod
+    def from_text(cls, text: str, **extras: Any) -> "FullyConnected":
+        sizes, given = cls._typed(text, "BATCHxINPUTSxOUTPUTS", extras, "cold", "activation")
+        return fc(*sizes, **given)
 
 
 def gemm(m: int, n: int, k: int, *, cold: bool = False) -> Gemm:

@@ -15,10 +15,16 @@ class Recurrent(Weighted):
     def __init__(self, batch: int, hidden: int, steps: int, cold: bool) -> None:
         super().__init__(batch, hidden, hidden, "tanh", True, cold)
         self.steps = steps
-        self.name = f"rnn {batch}x{hidden}x{steps}{' cold' * cold}"
-        self.code = f"ct.rnn({batch}, {hidden}, {steps}{', cold=True' * cold})"
+        shown, keywords = (" cold", ", cold=True") if cold else ("", "")
+        self.name = f"rnn {batch}x{hidden}x{steps}{shown}"
+        self.code = f"ct.rnn({batch}, {hidden}, {steps}{keywords})"
         self.flops = 2.0 * batch * hidden * hidden * steps
         self._check_memory(batch * hidden * (steps + 2))
+
+    @classmethod
+    def from_text(cls, text: str, **extras: Any) -> "Recurrent":
+        sizes, given = cls._typed(text, "BATCHxHIDDENxSTEPS", extras, "cold")
+        return rnn(*sizes, **given)
 
     def weights(self) -> "tuple[Array, Array | None]":
         # The spectral radius is about 0.6, so rounding errors fade from step to step.

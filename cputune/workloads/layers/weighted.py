@@ -3,8 +3,9 @@
 import hashlib
 import math
 import os
+import re
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import cycle
 from numbers import Integral
 from typing import Any
@@ -47,6 +48,11 @@ def checked_size(name: str, value: object) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= MAX_SIZE:
         return int(value)
     raise InputError(f"{name}={value!r} is not valid; use a whole number from 1 to {MAX_SIZE}.")
+
+
+def _whole(text: str) -> int | str:
+    """Text that is not a number stays text, for `checked_size` to refuse by name."""
+    return int(text) if re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else text
 
 
 def noise(seed: int, *shape: int, scale: float = 1.0) -> Array:
@@ -92,6 +98,19 @@ class Weighted(Workload):
         self.activation, self.has_bias, self.cold = activation, has_bias, cold
         self.copies = self._cold_copies() if cold else 1
         """How many layers the calls cycle through."""
+
+    @classmethod
+    def _typed(
+        cls, text: str, form: str, extras: Mapping[str, Any], *accepted: str
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The sizes in `text`, which is written as `form`, and the extras that were given."""
+        sizes = [_whole(size) for size in text.lower().split("x")]
+        if len(sizes) != 3:
+            raise InputError(f'"{cls.kind}:{text}" needs three sizes; write {cls.kind}:{form}.')
+        given = {name: value for name, value in extras.items() if value}
+        if stray := given.keys() - set(accepted):
+            raise InputError(f"--{min(stray)} does not apply to {cls.kind}:{text}; leave it out.")
+        return sizes, given
 
     def _cold_copies(self) -> int:
         cycle_bytes = COLD_CACHE_MULTIPLE * (detect.machine().l3_bytes or ASSUMED_CACHE_BYTES)
