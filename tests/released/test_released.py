@@ -1,0 +1,113 @@
+"""Files that a release wrote (see record.py) still open, export, draw and count as cputune's."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from dotenv import dotenv_values
+
+import cputune as ct
+from cputune.records.entries import Resumed, Slice
+from tests.charts.support import texts
+
+FOLDER = Path(__file__).parent / "0.1.0"
+NAMES = ["command", "faults", "fc", "improved", "keep", "onnx", "resumed", "stopped", "torch"]
+each_result = pytest.mark.parametrize("name", NAMES)
+
+
+def opened(name):
+    return ct.load(FOLDER / f"{name}.jsonl")
+
+
+def said(name):
+    """What the release itself made of the file."""
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+def copied(name, folder):
+    return Path(shutil.copy(FOLDER / name, folder))
+
+
+@each_result
+def test_a_result_opens_whole_with_the_verdict_that_it_had(name):
+    result, expected = opened(name), said(name)
+    verdict, rows = result.verdict, result.summary.rows
+    assert result.run.header.workload.kind == expected["kind"]
+    assert str(verdict) == expected["verdict"]
+    assert (verdict.outcome, result.best) == (expected["outcome"], expected["best"])
+    assert [verdict.speedup, verdict.low, verdict.high] == expected["estimate"]
+    alone = verdict.variables_alone
+    assert (alone and alone.speedup) == expected["variables_alone"]
+    assert [row.label for row in rows] == expected["labels"]
+    assert [row.status for row in rows] == expected["statuses"]
+    assert [row.same_as for row in rows] == expected["same_as"]
+    assert [row.confirmed for row in rows] == expected["confirmed"]
+    written = (FOLDER / f"{name}.jsonl").read_text()
+    assert len(result.run.all(Slice)) == written.count('"type":"slice"') > 0
+    assert len(result.run.all(Resumed)) == written.count('"type":"resumed"')
+
+
+@each_result
+def test_the_winners_row_has_the_verdicts_figure(name):
+    result, expected = opened(name), said(name)
+    assert list(result.frame.status) == expected["statuses"]
+    if expected["outcome"] == "improved":
+        row = result.frame.loc[result.summary.winner.index]
+        assert [row.speedup, row.low, row.high] == pytest.approx(expected["estimate"])
+
+
+@each_result
+def test_a_result_exports_the_variables_that_it_did_and_a_snippet_that_compiles(name):
+    result = opened(name)
+    variables = dotenv_values(stream=io.StringIO(result.to_env()))
+    assert [f"{k}={v}" for k, v in variables.items()] == said(name)["variables"]
+    assert "apply" in compile(result.to_python(), "tuned.py", "exec").co_names
+    assert "sweep" in compile(result.to_code(), "repeat.py", "eval").co_names
+
+
+@each_result
+def test_a_result_saved_again_says_the_same(name, tmp_path):
+    result = opened(name)
+    assert ct.load(result.save(tmp_path / "again.jsonl")).summary == result.summary
+
+
+@pytest.mark.slow
+@each_result
+def test_a_result_draws_its_ranking_and_its_report(name):
+    result, expected = opened(name), said(name)
+    assert f"{expected['estimate'][0]:.2f}x" in texts(result.chart())
+    page = result.to_html()
+    assert page.count("<svg") >= 2
+    assert f"{expected['estimate'][0]:.2f}x" in page
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("improved.jsonl", "save"),
+        ("snippet.txt", "to_python"),
+        pytest.param("report.html", "to_html", marks=pytest.mark.slow),
+    ],
+)
+def test_a_released_file_is_replaced_as_cputunes_own_unless_it_was_edited(name, write, tmp_path):
+    path, export = copied(name, tmp_path), getattr(opened("improved"), write)
+    released = path.read_bytes()
+    path.write_bytes(edited := released.replace(b"nap", b"nip", 1))
+    with pytest.raises(ct.OverwriteError):
+        export(path)
+    assert path.read_bytes() == edited
+    path.write_bytes(released)
+    before = path.stat().st_ino
+    assert export(path).stat().st_ino != before  # a new file took its place
+
+
+def test_a_released_env_block_is_replaced_and_the_users_lines_stay(tmp_path):
+    path = copied("merged.env", tmp_path)
+    tuned = {"APP": "prod", "LOG_LEVEL": "info", "MODE": "fast", "OMP_NUM_THREADS": "1"}
+    assert dotenv_values(path) == tuned
+    opened("improved").to_env(path)
+    assert dotenv_values(path) == tuned
+    assert path.read_text().count("# >>> cputune") == 1
+    assert "# superseded by cputune: OMP_NUM_THREADS=8\n" in path.read_text()
