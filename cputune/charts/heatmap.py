@@ -28,7 +28,7 @@ def heatmap(summary: Summary) -> alt.LayerChart:
         if across in row.configuration:
             cell = int(row.configuration[across]), row.configuration.get(down, "unset")
             best.setdefault(cell, row)
-    gains = {cell: row.race_speedup or 1 for cell, row in best.items()}
+    gains = {cell: row.speedup or 1 for cell, row in best.items()}
     strongest = max(math.log(FULL_COLOUR), *(abs(math.log(gain)) for gain in gains.values()))
     columns = len({count for count, _ in best})
     swept = dict.fromkeys(row.configuration.get(down, "unset") for row in summary.rows)

@@ -29,7 +29,7 @@ def pairs(summary: Summary, axis: str) -> alt.LayerChart:
     for before, after in shown:
         others = style.brief(after.configuration, differing)
         name = f"{others}  [{before.index}, {after.index}]"
-        start, end = before.race_speedup or 1, after.race_speedup or 1
+        start, end = before.speedup or 1, after.speedup or 1
         calls = after.payoff_calls if axis == "packed" else None
         payoff = f"pays off in {calls:,} call{'s' * (calls > 1)}" if calls else ""
         ratio = f"{end / start:.2f}x"

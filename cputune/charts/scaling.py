@@ -34,7 +34,7 @@ def scaling(summary: Summary) -> alt.LayerChart:
     names = [style.brief(rows[0].configuration, differing) or "measured" for rows in shown]
     names = [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
     points = [
-        (name, int(row.configuration[axis]), row.race_speedup or 1, row)
+        (name, int(row.configuration[axis]), row.speedup or 1, row)
         for name, rows in zip(names, shown, strict=True)
         for row in rows
     ]

@@ -90,8 +90,8 @@ def describe(row: Row) -> str:
 
 def raced(summary: Summary) -> list[Row]:
     """The challengers that have a figure from the race, best first."""
-    rows = [row for row in summary.rows[1:] if row.status == "ok" and row.race_speedup]
-    return sorted(rows, key=lambda row: -(row.race_speedup or 0))
+    rows = [row for row in summary.rows[1:] if row.status == "ok" and row.speedup]
+    return sorted(rows, key=lambda row: -(row.speedup or 0))
 
 
 def time_unit(seconds: float) -> tuple[float, str]:
