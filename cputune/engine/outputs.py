@@ -1,6 +1,8 @@
 """The output check: does a configuration compute the same answer as the baseline?"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -19,7 +21,19 @@ TOLERANCES = {
 }
 
 
-def _compare(expected: Leaf, got: Leaf, tolerance: float | None) -> str:
+@dataclass(frozen=True, slots=True)
+class Difference:
+    reason: str
+    """Safe to store: it counts the output's parts, whose names may be the user's data."""
+    detail: str
+    """The same with the part's keys and column names, to be shown live only."""
+
+
+def _part(index: int, output: Sequence[Leaf]) -> str:
+    return f"output (part {index + 1} of {len(output)})" if len(output) > 1 else "output"
+
+
+def _problem(expected: Leaf, got: Leaf, tolerance: float | None) -> str:
     if expected.shape != got.shape:
         return f"has shape {got.shape}, not {expected.shape}"
     if {expected.kind, got.kind} <= {"exact", "opaque"}:
@@ -44,22 +58,31 @@ def _compare(expected: Leaf, got: Leaf, tolerance: float | None) -> str:
     return f"differs by {error:.2g} (tolerance {allowed:g})" if error > allowed else ""
 
 
+def compare(
+    expected: Sequence[Leaf], got: Sequence[Leaf], tolerance: float | None
+) -> Difference | None:
+    """The first difference beyond the tolerance."""
+    for want, have in zip_longest((x.path for x in expected), (x.path for x in got)):
+        if want != have:
+            reason = "output has another structure"
+            return Difference(reason, f"{reason}: {have or 'nothing'} for {want or 'nothing'}")
+    for index, (right, leaf) in enumerate(zip(expected, got, strict=True)):
+        if problem := _problem(right, leaf, tolerance):
+            return Difference(f"{_part(index, expected)} {problem}", f"{leaf.path} {problem}")
+    return None
+
+
 def difference(expected: Sequence[Leaf], got: Sequence[Leaf], tolerance: float | None) -> str:
-    """The first difference beyond the tolerance, in words; empty if there is none."""
-    if [leaf.path for leaf in expected] != [leaf.path for leaf in got]:
-        return "output has another structure"
-    for want, have in zip(expected, got, strict=True):
-        if problem := _compare(want, have, tolerance):
-            return f"{want.path} {problem}"
-    return ""
+    found = compare(expected, got, tolerance)
+    return found.reason if found else ""
 
 
 def unchecked(output: Sequence[Leaf]) -> str:
-    """A clause for the verdict if some of `output` cannot be compared."""
+    """A clause for the verdict if some of `output` cannot be compared. It is safe to store."""
     if all(leaf.data is None for leaf in output):
         return "output not checked, as the workload returns none"
-    opaque = [leaf for leaf in output if leaf.kind == "opaque"]
+    opaque = [index for index, leaf in enumerate(output) if leaf.kind == "opaque"]
     if not opaque:
         return ""
-    where = f" at {opaque[0].path}" if len(opaque) < len(output) else ""
-    return f"output not checked{where}, as a {opaque[0].data} cannot be compared"
+    where = f" in part {opaque[0] + 1} of {len(output)}" if len(opaque) < len(output) else ""
+    return f"output not checked{where}, as a {output[opaque[0]].data} cannot be compared"

@@ -52,6 +52,18 @@ def _array(path: str, array: Any, kind: str, limit: int | None) -> Iterator[Leaf
         yield Leaf(path, kind, array.shape, array.reshape(-1)[::step])
 
 
+def _masked(path: str, array: Any, limit: int | None) -> Iterator[Leaf]:
+    """The mask counts, and what lies under it does not."""
+    numpy = sys.modules["numpy"]
+    if array.dtype.names:
+        for name in array.dtype.names:
+            yield from leaves(array[name], f"{path}[{name!r}]", limit)
+        return
+    mask = numpy.ma.getmaskarray(array)
+    yield from leaves(mask, f"{path}.mask", limit)
+    yield from leaves(numpy.where(mask, numpy.zeros((), array.dtype), array.data), path, limit)
+
+
 def _tensor(path: str, tensor: Any, limit: int | None) -> Iterator[Leaf]:
     if "sparse" in str(tensor.layout):
         entries = tensor.to_sparse_coo().coalesce()
@@ -64,7 +76,9 @@ def _tensor(path: str, tensor: Any, limit: int | None) -> Iterator[Leaf]:
 
 
 def leaves(value: Any, path: str = "output", limit: int | None = MAX_ELEMENTS) -> Iterator[Leaf]:
-    if is_a(value, "numpy", "ndarray", "generic"):
+    if is_a(value, "numpy.ma", "MaskedArray"):
+        yield from _masked(path, value, limit)
+    elif is_a(value, "numpy", "ndarray", "generic"):
         array = sys.modules["numpy"].asarray(value)
         yield from _array(path, array, array.dtype.name, limit)
     elif is_a(value, "torch", "Tensor"):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from cputune.engine.outputs import difference, unchecked
+from cputune.engine.outputs import compare, unchecked
 from cputune.workloads.values import leaves, sample
 
 X = np.random.default_rng(0).standard_normal((20, 5)).astype(np.float32)
@@ -17,7 +17,8 @@ class Fit:
 
 
 def differs(expected, got, tolerance=None):
-    return difference(list(leaves(expected)), list(leaves(got)), tolerance)
+    found = compare(list(leaves(expected)), list(leaves(got)), tolerance)
+    return found.detail if found else ""
 
 
 def tensor(array):
@@ -30,7 +31,8 @@ WRAPPERS = [
     np.ndarray.tolist,
     pd.DataFrame,
     sparse.csr_array,
-    tensor,
+    pytest.param(tensor, marks=pytest.mark.slow),
+    np.ma.masked_array,
     Fit,
     lambda x: pd.Series(x[0]),
     lambda x: {"a": [(1, "b", x)], "c": None},
@@ -65,6 +67,32 @@ def test_a_difference_is_described(expected, got, message):
     assert message in differs(expected, got)
 
 
+@pytest.mark.parametrize("dtype", [float, int, "U1", object, [("a", float)]])
+def test_a_mask_counts_and_what_it_hides_does_not(dtype):
+    def masked(values, mask):
+        return np.ma.masked_array(np.array(values).astype(dtype), mask)
+
+    assert differs(masked([1, 2], [0, 1]), masked([1, 2], [0, 0])).endswith(".mask differs")
+    assert differs(masked([1, 2], [0, 1]), masked([1, 3], [0, 1])) == ""
+    assert "differs" in differs(masked([1, 2], [0, 1]), masked([3, 2], [0, 1]))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: {"hunter2": x},
+        lambda x: pd.DataFrame({"hunter2": [x]}),
+        lambda x: {f"hunter2{x}": 1},
+        lambda x: np.array([x], [("hunter2", float)]),
+    ],
+)
+def test_keys_and_column_names_are_shown_but_not_stored(wrap):
+    found = compare(sample(wrap(1.0)), sample(wrap(2.0)), None)
+    assert "hunter2" in found.detail
+    assert "hunter2" not in found.reason
+    assert "hunter2" not in unchecked(sample({"a": 1, "hunter2": object()}))
+
+
 def test_nan_matches_nan():
     assert differs([float("nan"), float("inf"), 1.0], [float("nan"), float("inf"), 1.0]) == ""
 
@@ -72,7 +100,7 @@ def test_nan_matches_nan():
 def test_what_cannot_be_compared_is_said():
     assert unchecked(list(leaves(X))) == ""
     assert "returns none" in unchecked(list(leaves(None)))
-    assert "at output[1], as a object" in unchecked(list(leaves([X, object()])))
+    assert "in part 2 of 2, as a object" in unchecked(list(leaves([X, object()])))
 
 
 def test_an_output_with_a_cycle_is_opaque():
@@ -81,6 +109,7 @@ def test_an_output_with_a_cycle_is_opaque():
     assert unchecked(sample(loop)) == "output not checked, as a Fit cannot be compared"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_sparse_and_quantized_tensors_are_compared_without_being_expanded():
     torch = pytest.importorskip("torch")
