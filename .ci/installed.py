@@ -1,4 +1,4 @@
-"""Check an installed cputune as a new user meets it: one sweep, then `cputune lab`."""
+"""Check an installed cputune as a new user meets it: a sweep, the shell and `cputune lab`."""
 
 import json
 import os
@@ -11,7 +11,12 @@ import time
 import urllib.request
 from pathlib import Path
 
+import typer.main
+
 import cputune as ct
+from cputune.shell.cli import app
+
+CPUTUNE = Path(sys.executable).with_name("cputune")
 
 
 def sweep():
@@ -22,6 +27,23 @@ def sweep():
     assert result.frame.confirmed.any(), result
     assert "<svg" in result.to_html()
     assert ct.shapes()
+    assert ct.dashboard()._repr_mimebundle_()
+
+
+def shell(folder):
+    def run(*arguments):
+        return subprocess.check_output([CPUTUNE, *arguments], cwd=folder, text=True)
+
+    usage = run("--help")
+    for name in typer.main.get_command(app).commands:
+        assert name in usage, usage
+        assert f"cputune {name}" in run(name, "--help")
+    assert json.loads(run("machine", "--json"))["cpus"] == list(ct.machine().cpus)
+    print(run("tune", "fc:4x1024x1024", "--threads", "1", "--budget", "20", "--save", "run.jsonl"))
+    run("report", "run.jsonl")
+    assert "<svg" in Path(folder, "run.html").read_text()
+    Path(folder, "good.env").write_text("OMP_NUM_THREADS=1\n")
+    run("doctor", "good.env")
 
 
 def lab(folder):
@@ -31,7 +53,7 @@ def lab(folder):
     token = secrets.token_hex()
     settings = {"JUPYTER_PORT": str(port), "JUPYTER_TOKEN": token, "BROWSER": "true"}
     url = f"http://127.0.0.1:{port}/api/contents/00-tuner.ipynb?token={token}"
-    command = [Path(sys.executable).with_name("cputune"), "lab", folder]
+    command = [CPUTUNE, "lab", folder]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with subprocess.Popen(command, env=os.environ | settings, stderr=subprocess.DEVNULL) as server:
         try:
@@ -50,4 +72,5 @@ def lab(folder):
 if __name__ == "__main__":
     sweep()
     with tempfile.TemporaryDirectory() as folder:
-        lab(folder)
+        shell(folder)
+        lab(Path(folder, "notebooks"))
