@@ -3,24 +3,55 @@
 import array
 import copy
 import dataclasses
+import io
+import operator
+import sys
 from collections import UserDict, UserList, deque
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from cputune.workloads.layout import copy_array, copy_tensor
+from cputune.workloads.maps import map_under, open_window, window_of
 from cputune.workloads.values import checksum, fields_of, is_a, leaves
 
 SEQUENCES, MAPPINGS = (list, deque, UserList), (dict, UserDict)
+STREAMS = (io.BytesIO, io.StringIO)
+# Pickle turns the iterators of dicts and sets into that of a list.
+ITERATORS = tuple(type(iter(source)) for source in ([], (), range(0), "", "\xe9", b""))
+
+
+def _copy_array(value: Any) -> Any:
+    numpy = sys.modules["numpy"]
+    if type(value) in (numpy.ndarray, numpy.memmap):
+        window = window_of(value)
+        return open_window(window) if window else copy_array(value).view(type(value))
+    if type(value) is getattr(sys.modules.get("numpy.ma"), "MaskedArray", None):
+        return masked(_copy_array(value.data), *mask_of(value))
+    return value.copy(order="K")
+
+
+def mask_of(array: Any) -> tuple[Any, Any, bool]:
+    return array.mask, array._fill_value, array.hardmask  # fill_value would set a default
+
+
+def masked(data: Any, mask: Any, fill_value: Any, hard: bool) -> Any:
+    from numpy.ma import MaskedArray, nomask
+
+    mask = mask.copy() if mask.ndim or mask else nomask
+    return MaskedArray(data, mask, fill_value=fill_value, hard_mask=hard)
 
 
 def _copier(value: Any) -> Callable[[], Any] | None:
     """How to copy `value`, if it is plain data that a call could change."""
     if is_a(value, "numpy", "ndarray"):
-        # A mapped file may be larger than memory.
-        changeable = value.flags.writeable and not is_a(value, "numpy", "memmap")
-        return (lambda: value.copy(order="K")) if changeable else None
+        # A map that writes to its file was opened in this process, by the user's own setup.
+        shared = getattr(map_under(value), "mode", "c") != "c"
+        return (lambda: _copy_array(value)) if value.flags.writeable and not shared else None
     if is_a(value, "torch", "Tensor"):
-        return lambda: value.detach().clone().requires_grad_(value.requires_grad)
+        return lambda: copy_tensor(value)
+    if type(value) in STREAMS + ITERATORS:
+        return lambda: copy.copy(value)
     if isinstance(value, set | bytearray | array.array):
         return lambda: copy.copy(value)
     tabular = is_a(value, "pandas", "DataFrame", "Series")
@@ -28,7 +59,7 @@ def _copier(value: Any) -> Callable[[], Any] | None:
     return value.copy if tabular or sparse else None
 
 
-def _members(value: Any) -> dict[Any, Any] | None:
+def members_of(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, (tuple, *SEQUENCES)):
         return dict(enumerate(value))
     if isinstance(value, SimpleNamespace):
@@ -47,7 +78,7 @@ def fresh(value: Any, copies: dict[int, Any] | None = None) -> Any:
         return getattr(value, "_make", tuple)(fresh(item, copies) for item in value)
     if copier := _copier(value):
         return copies.setdefault(id(value), copier())
-    if (members := _members(value)) is None:
+    if (members := members_of(value)) is None:
         return value
     twin = copies[id(value)] = copy.copy(value)
     for key, member in members.items():
@@ -63,10 +94,21 @@ def identical(before: Any, after: Any, seen: set[int] | None = None) -> bool:
     seen = set() if seen is None else seen
     if before is after or id(before) in seen:
         return True
-    old, new = _members(before), _members(after)
+    old, new = members_of(before), members_of(after)
     if old is not None and new is not None:
         seen.add(id(before))
         return list(old) == list(new) and all(identical(old[key], new[key], seen) for key in old)
+    if type(before) is not type(after):
+        return False
+    if type(before) in STREAMS:
+        ends = [(s.tell(), s.getvalue()) for s in (before, after) if not s.closed]
+        return len(ends) == 2 and ends[0] == ends[1]
+    if type(before) in ITERATORS:
+        return operator.length_hint(before) == operator.length_hint(after)
+    if is_a(before, "numpy", "ndarray") and not is_a(before, "numpy.ma", "MaskedArray"):
+        window = window_of(before)
+        if window and window == window_of(after):  # which spares reading the whole file
+            return True
     if _copier(before) or type(before) in (int, float, str):
         return list(map(checksum, leaves(before, limit=None))) == list(
             map(checksum, leaves(after, limit=None))

@@ -5,34 +5,38 @@ import os
 import re
 import select
 import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from threading import Event, Thread
 
 from cputune.errors import CputuneError, InputError
-from cputune.hardware.sysfs import read
 from cputune.settings.launch import Options
 from cputune.workloads.base import Workload
-from cputune.workloads.job import Inspection, Job
+from cputune.workloads.footprint import Footprint
+from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
 from cputune.workloads.metric import last_number
-from cputune.workloads.redaction import parts_of, redact
 
 # The metric is looked for in this much of the end of the output.
 KEPT_OUTPUT_BYTES = 2**20
-WATCH_INTERVAL_S = 0.01
+SHOWN_CHARACTERS = 2000
+POLL_S = 0.01
+SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".mjs", ".jar", ".pl", ".rb", ".lua", ".m")
 
 
-def _run_to_exit(argv: list[str]) -> tuple[int, str]:
+def _run_to_exit(argv: list[str], env: Mapping[str, str] | None) -> tuple[int, str]:
     """The exit status, and the end of the output."""
     tail = bytearray()
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+    with subprocess.Popen(
+        argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
         assert process.stdout
         while True:
             # The pipe's end is not enough, as a child left in the background holds it open.
             exited = process.poll() is not None
-            if select.select([process.stdout], [], [], 0 if exited else WATCH_INTERVAL_S)[0]:
+            if select.select([process.stdout], [], [], 0 if exited else POLL_S)[0]:
                 if not (chunk := os.read(process.stdout.fileno(), 2**16)):
                     break
                 tail += chunk
@@ -42,55 +46,50 @@ def _run_to_exit(argv: list[str]) -> tuple[int, str]:
     return process.returncode, tail.decode(errors="replace")
 
 
+def _failure(problem: str, output: str) -> CputuneError:
+    """The command's output may hold secrets, so it goes in a note, which is never stored."""
+    error = CputuneError(f"the command {problem}")
+    if ending := output[-SHOWN_CHARACTERS:].strip():
+        error.add_note(f"Its output ended:\n{ending}")
+    return error
+
+
 class _CommandJob(Job):
     def __init__(self, command: "Command") -> None:
         super().__init__(self._run)
         self._command = command
-        self._libraries: set[str] = set()
+        self._footprint: Footprint | None = None
         self.self_timed = command.metric is not None
 
-    def _run(self) -> float | None:
-        argv, metric = self._command.argv, self._command.metric
-        returncode, text = _run_to_exit(argv)
+    def _run(self, environment: Mapping[str, str] | None = None) -> float | None:
+        returncode, text = _run_to_exit(self._command.argv, environment)
+        if returncode < 0:
+            names = {number.value: number.name for number in signal.Signals}
+            raise _failure(f"was killed by {names.get(-returncode, f'signal {-returncode}')}", text)
         if returncode:
-            raise CputuneError(f"the command exited with status {returncode}{self._ending(text)}")
-        if metric is None:
+            raise _failure(f"exited with status {returncode}", text)
+        if self._command.metric is None:
             return None
-        if (number := last_number(metric, text)) is None:
-            raise CputuneError(
-                f"the command printed nothing that matches {metric!r}{self._ending(text)}"
-            )
+        if (number := last_number(self._command.metric, text)) is None:
+            raise _failure("printed nothing that matches the metric", text)
         return 1 / number if self._command.prints_rate else number
 
-    def _ending(self, output: str) -> str:
-        words = [word for word in self._command.argv[1:] if not os.path.isfile(word)]
-        hidden = dict.fromkeys([part for word in words for part in parts_of(word)], "<argument>")
-        shown = redact(output, hidden)[-1000:].strip()
-        return f"; its output ended: {shown}" if shown else ""
-
     def first(self) -> object:
-        """Run once, noting which libraries the program and its children load."""
-        import psutil
-
-        done = Event()
-
-        def watch() -> None:
-            while not done.wait(WATCH_INTERVAL_S):
-                for child in psutil.Process().children(recursive=True):
-                    maps = read(Path(f"/proc/{child.pid}/maps"))
-                    self._libraries.update(re.findall(r"[^/\n]+$", maps, re.MULTILINE))
-
-        watcher = Thread(target=watch)
-        watcher.start()
-        try:
-            self._run()
-        finally:
-            done.set()
-            watcher.join()
+        """Run once, noting what the program and its children load."""
+        # The folder outlasts the run, as a child left in the background goes on writing to it.
+        folder = tempfile.TemporaryDirectory(
+            dir=os.environ.get(SCRATCH_VARIABLE), ignore_cleanup_errors=True
+        )
+        self.teardown, self._footprint = folder.cleanup, Footprint(Path(folder.name))
+        self._run(self._footprint.environment)
         return None
 
     def inspect(self) -> Inspection:
-        return Inspection(libraries=self._libraries, unseen_processes=not self._libraries)
+        if not self._footprint:
+            return Inspection(unseen_processes=True)
+        libraries = {Path(path).name for path in self._footprint.libraries()}
+        versions = self._footprint.versions(self._command.argv[0])
+        return Inspection(libraries=libraries, unseen_processes=not libraries, versions=versions)
 
 
 class Command(Workload):
@@ -100,11 +99,12 @@ class Command(Workload):
 
     def __init__(self, argv: list[str], metric: str | None) -> None:
         self.argv, self.metric = argv, metric
-        # Arguments may hold secrets, so a result keeps only the names of files.
-        files = [Path(word).name for word in argv[1:] if os.path.isfile(word)]
-        self.name = " ".join([Path(argv[0]).name, *files[:1]])
+        # Arguments may hold secrets, so a result keeps only the name of a script.
+        files = [Path(word) for word in argv[1:] if os.path.isfile(word)]
+        scripts = [file.name for file in files if file.suffix.lower() in SCRIPTS]
+        self.name = " ".join([Path(argv[0]).name, *scripts[:1]])
         self.program = f"the command {self.name}"
-        self.code = f"ct.command(argv{f', metric={metric!r}' if metric else ''})"
+        self.code = f"ct.command(argv, metric={metric!r})" if metric else "ct.command(argv)"
 
     def for_objective(self, objective: str) -> "Command":
         if not shutil.which(self.argv[0]):  # only now, as a cluster's hosts may have it alone

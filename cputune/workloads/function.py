@@ -42,7 +42,9 @@ class Function(Workload):
         self.fn, self.args, self.setup = fn, args, setup
         self.name = _name(fn)
         self.program = f"the function {self.name}"
-        parts = [self.name, *["*args"] * bool(args), *[f"setup={_name(setup)}"] * bool(setup)]
+        parts = [self.name, "*args"] if args else [self.name]
+        if setup:
+            parts.append(f"setup={_name(setup)}")
         self.code = f"ct.function({', '.join(parts)})".replace("<lambda>", "fn")
 
     def prepare(self, options: Options) -> Job:

@@ -9,6 +9,12 @@ from cputune.errors import CputuneError
 LONGEST_NUMBER = 64
 
 
+def _refusal(problem: str, text: str) -> CputuneError:
+    error = CputuneError(f"the metric matched {problem}")
+    error.add_note(f"It matched {text!r}.")
+    return error
+
+
 def last_number(pattern: str, output: str) -> float | None:
     """What the pattern's group last matched, or None if it never did.
 
@@ -25,11 +31,12 @@ def last_number(pattern: str, output: str) -> float | None:
     tail = re.match(r"([.,]?\d)*([eE][-+]?\d+)?", after)
     text = f"{head[0] if head else ''}{matches[-1][1]}{tail[0] if tail else ''}"
     if "," in text:
-        raise CputuneError(
-            f"the metric matched in {text!r}, where the comma could mean several things; print "
-            "the number without one, or put a comma that separates fields into the pattern"
+        raise _refusal(
+            "a number with a comma, which could mean several things; print the number without "
+            "one, or put a comma that separates fields into the pattern",
+            text,
         )
     with suppress(ValueError):
         if 0 < (number := float(text.removesuffix("."))) < math.inf:
             return number
-    raise CputuneError(f"the metric matched {text!r}, which is not a positive number")
+    raise _refusal("something that is not a positive number", text)

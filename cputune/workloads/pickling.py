@@ -1,9 +1,13 @@
 """Carrying a workload to its workers, and recognising it in another process."""
 
+import dis
+import functools
 import hashlib
 import inspect
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import IO, Any
@@ -11,7 +15,63 @@ from typing import IO, Any
 import cloudpickle
 
 from cputune.errors import InputError
+from cputune.workloads.arguments import mask_of, masked
+from cputune.workloads.layout import Layout, contents, is_strided, rebuild
+from cputune.workloads.maps import open_window, window_of
 from cputune.workloads.values import is_a, leaves
+
+_CACHED: Any = type(functools.cache(id))
+# Python 3.13 adds these to a class: where it starts in its file, and names in hash order.
+_INCIDENTAL = ("__firstlineno__", "__static_attributes__")
+
+
+def _is_importable(value: Any) -> bool:
+    """Whether a worker can find this class or function under its name."""
+    module, by_value = str(value.__module__), cloudpickle.list_registry_pickle_by_value()
+    sent_whole = any(f"{module}.".startswith(f"{name}.") for name in ("__main__", *by_value))
+    return not sent_whole and "<locals>" not in getattr(value, "__qualname__", "<locals>")
+
+
+def _cached(fn: Callable[..., object], parameters: dict[str, Any]) -> object:
+    return functools.lru_cache(**parameters)(fn)
+
+
+def _has_own_name(cached: Any) -> bool:
+    """Not so after `quick = cache(slow)`, where the name is still that of `slow`."""
+    found = sys.modules.get(cached.__module__)
+    for name in cached.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is cached
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also keeps the strides of arrays and memory maps, and carries a cell's cached functions."""
+
+    shares_files = True
+    """Whether the reader sees this machine's files. If not, a memory map's contents are sent."""
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is _CACHED and not (_is_importable(value) and _has_own_name(value)):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if kind is functools.cached_property:  # which holds a lock before Python 3.12
+            return kind, (value.func,), {"attrname": value.attrname}
+        if kind.__module__.startswith("numpy") and (reduced := self._array(value)):
+            return reduced
+        return super().reducer_override(value)
+
+    def _array(self, value: Any) -> tuple[Any, ...] | None:
+        numpy, kind = sys.modules["numpy"], type(value)
+        if kind is getattr(sys.modules.get("numpy.ma"), "MaskedArray", None):
+            return masked, (value.data, *mask_of(value))
+        if kind in (numpy.ndarray, numpy.memmap):
+            if self.shares_files and (window := window_of(value)):
+                return open_window, (window,)
+            if is_strided(value):
+                return rebuild, (Layout.of(value), contents(value))
+        if kind in (numpy.memmap, numpy.matrix, numpy.recarray):
+            return numpy.ndarray.view, (numpy.asarray(value), kind)
+        return None
 
 
 def _sink(write: Callable[[Any], object]) -> Any:
@@ -19,7 +79,9 @@ def _sink(write: Callable[[Any], object]) -> Any:
 
 
 def _parts(value: object, name: str) -> Iterator[tuple[str, object]]:
-    if isinstance(value, FunctionType):
+    if isinstance(value, _CACHED):
+        yield name, value.__wrapped__
+    elif isinstance(value, FunctionType):
         used = inspect.getclosurevars(value)
         for variable, part in {**used.globals, **used.nonlocals}.items():
             yield f"{variable} (used by {value.__name__})", part
@@ -38,7 +100,7 @@ def _culprit(value: object, name: str, seen: set[int]) -> str:
         if id(part) not in seen:
             seen.add(id(part))
             try:
-                cloudpickle.dump(part, _sink(id))
+                Pickler(_sink(id)).dump(part)
             except Exception:
                 return _culprit(part, part_name, seen)
     return f"{name or 'the workload'}, a {type(value).__name__},"
@@ -47,7 +109,7 @@ def _culprit(value: object, name: str, seen: set[int]) -> str:
 def dump(workload: object, file: IO[bytes] | None = None) -> None:
     """Pickle `workload` into `file`; without one, only check that it can be done."""
     try:
-        cloudpickle.dump(workload, file or _sink(id))
+        Pickler(file or _sink(id)).dump(workload)
     except OSError:
         raise
     except Exception as error:  # an object's own __reduce__ may raise anything
@@ -57,8 +119,15 @@ def dump(workload: object, file: IO[bytes] | None = None) -> None:
         ) from None
 
 
-class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
+def _class_body(code: CodeType) -> list[object]:
+    steps = [(step.opname, step.argval) for step in dis.get_instructions(code)]
+    return [step for step, after in pairwise(steps) if after[1] not in _INCIDENTAL]
+
+
+class _StablePickler(Pickler):
     """Leaves out what differs between processes: file names, addresses and hash order."""
+
+    shares_files = False
 
     def __init__(self, file: Any) -> None:
         super().__init__(file, protocol=pickle.HIGHEST_PROTOCOL)
@@ -66,16 +135,20 @@ class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, value: Any) -> object:
         if isinstance(value, CodeType):
+            if "__firstlineno__" in value.co_names:
+                return _class_body(value)
             return [value.co_code, value.co_consts, value.co_names]
         if isinstance(value, set | frozenset):
             return sorted(map(repr, value))
         if is_a(value, "torch", "Tensor"):
-            return [tuple(leaf) for leaf in leaves(value, limit=None)]
-        if isinstance(value, type) and value.__module__ == "__main__":
+            strided = str(value.layout) == "torch.strided" and not value.is_nested
+            return [value.stride() if strided else (), *map(tuple, leaves(value, limit=None))]
+        if isinstance(value, type) and not _is_importable(value):
             members = {} if value in self._classes else vars(value)
             self._classes.add(value)
-            plain = (FunctionType, int, float, str, tuple)
-            return [value.__qualname__, [m for m in members.values() if isinstance(m, plain)]]
+            plain = (FunctionType, _CACHED, int, float, str, tuple)
+            own = [member for name, member in members.items() if name not in _INCIDENTAL]
+            return [value.__qualname__, [member for member in own if isinstance(member, plain)]]
         return None
 
 

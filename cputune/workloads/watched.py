@@ -1,33 +1,24 @@
 """A job that calls the user's code, and notices when the calls would not repeat the same work."""
 
-import inspect
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from cputune.errors import InputError
 from cputune.workloads.arguments import fresh, identical
 from cputune.workloads.job import Job
+from cputune.workloads.repeats import Repeats
+from cputune.workloads.results import is_pending, refuse_lazy, resolved, wait
 
 CHANGES_ARGUMENTS = "the function changes its arguments, so each call got a fresh copy, untimed"
 UNWATCHED = "its arguments cannot be copied, so changes to them would go unnoticed"
+WORKED_ONCE = "The first call worked. If it used up a stream, open that inside the function."
 
 
-def _refuse_lazy(output: object) -> None:
-    if inspect.iscoroutine(output):
-        output.close()
-        remedy = "asyncio.run(...)"
-    elif inspect.isgenerator(output) or isinstance(output, map | filter):
-        remedy = "list(...)"
-    elif inspect.isasyncgen(output):
-        remedy = "a function that reads it to its end"
-    else:
-        return
-    raise InputError(
-        f"the call returns a lazy {type(output).__name__}, so its work would not be timed; "
-        f"wrap the call in {remedy}."
-    )
+def _call_and_wait(call: Callable[[], object]) -> object:
+    wait(output := call())
+    return output
 
 
 class WatchedJob(Job):
@@ -37,23 +28,57 @@ class WatchedJob(Job):
         super().__init__(partial(fn, *args, **keywords))
         self._fn, self._given = fn, (args, keywords)
         self._pristine: Any = None
+        self._repeats: Repeats | None = None
         self.notes = [UNWATCHED]
 
     def rehearse(self) -> None:
         with suppress(Exception):  # the user's own containers may raise anything
             self._pristine = fresh(self._given)
+        self._repeats = Repeats(self.call)
 
     def settle(self, output: object) -> object:
-        _refuse_lazy(output)
+        watch = self._repeats is not None and self._repeats.saw_first(output)
+        if pending := is_pending(output):
+            wait(output)
+        refuse_lazy(output)
+        if pending:
+            refuse_lazy(output := resolved(output))
         with suppress(Exception):
             if self._pristine is not None:
                 self.notes = [] if identical(self._pristine, self._given) else [CHANGES_ARGUMENTS]
-        if CHANGES_ARGUMENTS not in self.notes:
+        if CHANGES_ARGUMENTS in self.notes:
+            self.before = self._refill
+            self.call = lambda: self._fn(*self._given[0], **self._given[1])
+            output = {"result": output, "arguments": self._given[0], "keywords": self._given[1]}
+        else:
             self._pristine = None
-            return output
-        self.before = self._refill
-        self.call = lambda: self._fn(*self._given[0], **self._given[1])
-        return {"result": output, "arguments": self._given[0], "keywords": self._given[1]}
+        if pending:
+            self.call = partial(_call_and_wait, self.call)
+        if watch and not self.before:
+            self._bare, self.call, self.before = self.call, self._second, lambda: None
+        else:
+            self._repeats = None
+        return output
 
     def _refill(self) -> None:
         self._given = fresh(self._pristine)
+
+    def _second(self) -> object:
+        """Time the second call, which is made anyway, and then get out of the way."""
+        started = time.perf_counter()
+        try:
+            output = self._bare()
+        except Exception as error:
+            error.add_note(WORKED_ONCE)
+            raise
+        self.call = self._bare
+        if self._repeats and self._repeats.is_suspect(time.perf_counter() - started):
+            self.before = self._check_repeats
+        else:
+            self.before = self._repeats = None
+        return output
+
+    def _check_repeats(self) -> None:
+        repeats, self._repeats, self.before = self._repeats, None, None
+        if repeats:
+            repeats.check(self._bare)
