@@ -25,6 +25,7 @@ import psutil
 
 import cputune as ct
 from cputune.kernels.backends import BACKENDS
+from cputune.settings.axes import PACKED
 from cputune.settings.variables import THREAD_VARIABLES
 from cputune.workloads.layers.dense import Layer
 
@@ -78,7 +79,7 @@ class Contender:
         if backend.through_variables:
             self.calls["NumPy"] = workload.prepare({}).call
         threads = None if backend.through_variables else self.threads
-        settings = {"backend": self.library, "packed": self.packed, "threads": threads}
+        settings = {"backend": self.library, PACKED.name: self.packed, "threads": threads}
         try:
             self.layer = ct.linear(*workload.weights(), workload.activation, **settings)
             self.layer.report(workload.batch)

@@ -2,19 +2,20 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from importlib import import_module
+from collections import UserDict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
-from cputune.errors import UnsupportedError
+from cputune import plugins
+from cputune.errors import CputuneError, UnsupportedError
 from cputune.kernels import libraries
-from cputune.kernels.spec import ACTIVATIONS, Kernel
+from cputune.kernels.backend import Backend as Backend
+from cputune.kernels.spec import ACTIVATIONS
 from cputune.settings import runtimes as known
-from cputune.settings.axis import Axis, Configuration
+from cputune.settings.axis import Axis, Configuration, Value
 from cputune.settings.runtimes import Runtime
-from cputune.settings.space import Grid
 
 THREADING_LAYERS: dict[str, tuple[Runtime, ...]] = {
     "intel": (known.INTEL_OPENMP,),
@@ -22,69 +23,6 @@ THREADING_LAYERS: dict[str, tuple[Runtime, ...]] = {
     "tbb": (known.TBB,),
     "sequential": (),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Backend:
-    name: str
-    title: str
-    kernel: str
-    """The Kernel class in the module cputune.kernels.`name`."""
-    installed: Callable[[], object]
-    install: str
-    runtimes: Callable[[Configuration, Collection[str]], Sequence[Runtime]]
-    settings: tuple[str, ...]
-    """The keywords of `linear` that it takes, besides packed and fused."""
-    packs: bool = True
-    unpacked_isas: tuple[str, ...] = ()
-    """Caps under which it is known not to pack."""
-    fuses: tuple[str, ...] = ()
-    """The activations that it can fuse with the product; "none" stands for the bias alone."""
-    check: Callable[[Mapping[str, Any]], None] = lambda settings: None
-    """Refuses settings that do not go together."""
-    through_variables: bool = False
-    """Whether a sweep sets it up through the environment alone."""
-    pool_per_layer: bool = False
-    variants: Grid = field(default_factory=dict)
-    """Its own choices that a default sweep tries on several threads."""
-
-    @property
-    def absence(self) -> str:
-        return f"{self.title} is not installed; add it with: {self.install}"
-
-    def load(self) -> type[Kernel]:
-        kernel: type[Kernel] = getattr(import_module(f"cputune.kernels.{self.name}"), self.kernel)
-        return kernel
-
-    def can_fuse(self, activation: str, has_bias: bool) -> bool:
-        return activation in self.fuses and (has_bias or activation != "none")
-
-    def resolve(self, asked: Mapping[str, Any], activation: str, has_bias: bool) -> dict[str, Any]:
-        """`asked` with packed and fused filled in. Raises UnsupportedError."""
-        if not self.installed():
-            raise UnsupportedError(self.absence)
-        if asked.get("packed") and not self.packs:
-            raise UnsupportedError(
-                f"{self.title} cannot pack a weight; use packed=False or another backend."
-            )
-        can_fuse = self.can_fuse(activation, has_bias)
-        if asked.get("fused") and not can_fuse:
-            if activation == "none" and not has_bias:
-                raise UnsupportedError(
-                    "a product with no bias and no activation has nothing to fuse; use fused=False."
-                )
-            step = "a bias" if activation == "none" else activation
-            raise UnsupportedError(
-                f"{self.title} cannot fuse {step} with the product; "
-                "use fused=False or another backend."
-            )
-        for name in sorted(asked.keys() - {"packed", "fused", *self.settings}):
-            raise UnsupportedError(
-                f"{self.title} has no {name} setting; leave it out or use another backend."
-            )
-        self.check(asked)
-        packs = self.packs and asked.get("isa") not in self.unpacked_isas
-        return {"packed": packs, "fused": can_fuse, **asked}
 
 
 def _numpy_runtimes(configuration: Configuration, loaded: Collection[str]) -> list[Runtime]:
@@ -127,57 +65,105 @@ def _check_fixed_team(settings: Mapping[str, Any]) -> None:
         )
 
 
-BACKENDS = {
+def _registered(name: str) -> Backend:
+    """A broken package costs its own backend only."""
+    try:
+        backend = plugins.load("backends", name)
+        if isinstance(backend, Backend):
+            return replace(backend, name=name)
+        fault = f"the entry point {name} under cputune.backends is no Backend; make it one."
+    except CputuneError as error:
+        fault = str(error)
+    return Backend(name, name, "", lambda: False, fault=fault)
+
+
+class _Backends(UserDict[str, Backend]):
+    """Ours, then other packages'. Looking for those is slow, and using one of ours does not."""
+
+    def __missing__(self, name: str) -> Backend:
+        if name not in plugins.names("backends"):
+            raise KeyError(name)
+        return _registered(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.data or name in plugins.names("backends")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*self.data, *plugins.names("backends")]))
+
+    def __len__(self) -> int:
+        return len({*self.data, *plugins.names("backends")})
+
+
+class _BackendAxis(Axis):
+    """Its values are looked up when they are needed, which in a worker is never."""
+
+    def __post_init__(self) -> None:
+        pass
+
+    @property
+    def values(self) -> Sequence[Value]:
+        return tuple(BACKENDS)
+
+    @values.setter
+    def values(self, ignored: Sequence[Value]) -> None:
+        pass
+
+
+_BUILT_IN = {
     backend.name: backend
     for backend in (
         Backend(
             "numpy",
             "NumPy",
-            "NumpyKernel",
+            "cputune.kernels.numpy:NumpyKernel",
             lambda: find_spec("numpy"),
             "pip install numpy",
             _numpy_runtimes,
             ("threads",),
-            packs=False,
             through_variables=True,
         ),
         Backend(
             "onnxruntime",
             "ONNX Runtime",
-            "SessionKernel",
+            "cputune.kernels.onnxruntime:SessionKernel",
             lambda: find_spec("onnxruntime") and find_spec("onnx"),
             "pip install onnxruntime onnx",
             lambda configuration, loaded: [known.ONNX_RUNTIME],
             ("threads", "cpus", "wait"),
+            packs=True,
             fuses=("none", "relu", "tanh", "sigmoid"),
             pool_per_layer=True,
         ),
         Backend(
             "mkl",
             "MKL",
-            "MklKernel",
+            "cputune.kernels.mkl:MklKernel",
             lambda: libraries.find("mkl_rt"),
             'pip install ".[mkl]" in the cputune checkout (Linux on x86-64).',
             _mkl_runtimes,
             ("threads", "cpus", "wait", "runtime", "isa", "dynamic"),
+            packs=True,
             check=check_threading_layer,
             variants={"runtime": ["gnu", "tbb"]},
         ),
         Backend(
             "onednn",
             "oneDNN",
-            "DnnlKernel",
+            "cputune.kernels.onednn:DnnlKernel",
             lambda: libraries.find("dnnl", "3"),
             'pip install ".[onednn]" in the cputune checkout (Linux on x86-64), '
             "or conda install -c conda-forge onednn.",
             _onednn_runtimes,
             ("threads", "cpus", "wait", "isa", "dynamic"),
+            packs=True,
             check=_check_fixed_team,
             unpacked_isas=("sse41", "avx"),
             fuses=ACTIVATIONS,
         ),
     )
 }
-BACKEND = Axis("backend", tuple(BACKENDS), "The library that computes the layer.", lesson=6)
+BACKENDS = _Backends(_BUILT_IN)
+BACKEND: Axis = _BackendAxis("backend", help="The library that computes the layer.", lesson=6)
 DEFAULT_BACKEND = "onnxruntime"
 BASELINE_BACKEND = "numpy"

@@ -20,7 +20,9 @@ ANY, VECTOR, ROW_MAJOR, COLUMN_MAJOR = 1, 2, 3, 14
 SRC, SRC_1, DST, WEIGHTS, BIAS, SCRATCHPAD = 1, 2, 17, 33, 41, 80
 QUERY_IMPLEMENTATION, QUERY_ARGUMENT, QUERY_BLOCKS = 8, 255, 263
 BINARY_ADD = 0x1FFF0
-ELTWISE = {"relu": 0x20, "tanh": 0x21, "sigmoid": 0x29, "gelu": 0x31}
+# oneDNN's own relu turns NaN into 0. Its elu with a factor of zero is a relu that keeps NaN.
+ELTWISE = {"relu": 0x22, "tanh": 0x21, "sigmoid": 0x29, "gelu": 0x31}
+ALPHA = c_float(-0.0)  # elu multiplies it by a negative number; the others ignore it
 ISAS = {"sse41": 0x1, "avx": 0x3, "avx2": 0x7, "avx512": 0x27}
 SEQUENTIAL, OPENMP, TBB = 1, 2, 4
 
@@ -54,7 +56,7 @@ class Dnnl:
         self.version, self.threading = ".".join(map(str, version.numbers)), version.cpu_runtime
         if self.threading not in (SEQUENTIAL, OPENMP, TBB):  # the others return before they finish
             raise UnsupportedError(
-                f"{lib._name} is built for SYCL or an outside thread pool; "
+                "this oneDNN is built for SYCL or an outside thread pool; "
                 "install onednn-cpu-gomp, or conda-forge's onednn."
             )
         # It refuses a cap once it has been used, as by another package.
@@ -105,7 +107,7 @@ class Dnnl:
         check(lib.dnnl_primitive_attr_set_scratchpad_mode(attributes, USER_SCRATCHPAD))
         if activation != "none":
             chain, zero = self.create("post_ops"), c_float(0)
-            check(lib.dnnl_post_ops_append_eltwise(chain, ELTWISE[activation], zero, zero))
+            check(lib.dnnl_post_ops_append_eltwise(chain, ELTWISE[activation], ALPHA, zero))
             check(lib.dnnl_primitive_attr_set_post_ops(attributes, chain))
         return attributes
 
@@ -166,6 +168,7 @@ def dnnl_for(spec: Spec) -> Dnnl:
                 "from the first layer."
             )
         if dnnl.omp:
+            dnnl.omp.check_alive()
             dnnl.omp.check_wait(spec.wait)
             return dnnl
     usable = (None, 1) if dnnl.threading == SEQUENTIAL else (None,)

@@ -37,4 +37,5 @@ def load(path: str, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(path, mode)
     except OSError as error:
-        raise UnsupportedError(f"{path} does not load ({error}); check its installation.") from None
+        name = Path(path).name
+        raise UnsupportedError(f"{name} does not load; check its installation.") from error

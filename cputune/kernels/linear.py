@@ -1,6 +1,8 @@
 """A fully connected layer on a native library."""
 
+import os
 import threading
+import weakref
 from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral
@@ -23,7 +25,7 @@ from cputune.kernels.spec import (
     Spec,
     checked_activation,
 )
-from cputune.settings.axes import AXES
+from cputune.settings.axes import AXES, FUSED, PACKED
 
 FLOAT32 = np.dtype(np.float32)
 # Plans hold native objects and scratch space, so a server's stray batch sizes must not pile up.
@@ -43,6 +45,7 @@ class Linear:
         self.kernel = kernel
         self._batches: dict[tuple[int, ...], _Batch] = {}
         self._lock = threading.Lock()
+        _LAYERS.add(self)
 
     @property
     def spec(self) -> Spec:
@@ -124,6 +127,19 @@ class Linear:
         )
 
 
+_LAYERS: weakref.WeakSet[Linear] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """Plans are made anew, so that a kernel that cannot run in a child says so."""
+    for layer in _LAYERS:
+        layer._batches, layer._lock = {}, threading.Lock()
+        layer.kernel.forked()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
 def _check_float32(name: str, array: object) -> None:
     if not isinstance(array, ndarray) or array.dtype != FLOAT32:
         found = f"{array.dtype}" if isinstance(array, ndarray) else f"a {type(array).__name__}"
@@ -169,10 +185,12 @@ def linear(
         if b.shape != w.shape[1:]:
             raise InputError(f"b has shape {b.shape}; this weight needs {w.shape[1:]}.")
     activation = checked_activation(activation)
-    library = BACKENDS[str(BACKEND.checked(backend))]
+    if not (isinstance(backend, str) and backend in BACKENDS):  # listing them all is slow
+        backend = str(BACKEND.checked(backend))
+    library = BACKENDS[backend]
     given = {
-        "packed": packed,
-        "fused": fused,
+        PACKED.name: packed,
+        FUSED.name: fused,
         "threads": threads,
         "wait": wait,
         "runtime": runtime,

@@ -101,6 +101,8 @@ class MklKernel(Kernel):
         return steps
 
     def plan(self, rows: int) -> Plan:
+        if self._mkl.omp:
+            self._mkl.omp.check_alive()
         x_pointer, out_pointer = c_void_p(), c_void_p()
         steps = self._steps(rows, x_pointer, out_pointer)
         swap, threads = self._swap_threads, self.spec.threads
@@ -127,8 +129,10 @@ class MklKernel(Kernel):
         return run
 
     def calls(self, x: Array, out: Array) -> list[Callable[[], object]]:
-        relu = [partial(maximum, out, FLOAT_ZERO, out=out)] * (self.spec.activation == "relu")
-        return [*self._steps(len(x), pointer_to(x), pointer_to(out)), *relu]
+        steps: list[Callable[[], object]] = [*self._steps(len(x), pointer_to(x), pointer_to(out))]
+        if self.spec.activation == "relu":
+            steps.append(partial(maximum, out, FLOAT_ZERO, out=out))
+        return steps
 
     def _pack_s(self, rows: int) -> float:
         start = time.perf_counter()
@@ -142,11 +146,13 @@ class MklKernel(Kernel):
         with self._own_threads():
             threads = self._mkl.threads()
         routines = [step.func.__name__ for step in self._steps(rows, c_void_p(), c_void_p())]
+        if self.spec.activation == "relu":
+            routines.append("np.maximum")
         facts = {"runtime": self._mkl.layer, "processor": self._mkl.processor}
         if self._mkl.omp:
             facts["dynamic"] = str(bool(self._library.MKL_Get_Dynamic()))
         return Report(
-            " + ".join(routines + ["np.maximum"] * (self.spec.activation == "relu")),
+            " + ".join(routines),
             threads=threads,
             pack_s=min(self._pack_s(rows), self._pack_s(rows)) if self.spec.packed else None,
             facts=facts,

@@ -66,6 +66,7 @@ class Mkl:
         settings = {name: getattr(spec, name) for name in ("threads", "wait", "dynamic")}
         check_threading_layer({"runtime": self.layer, **settings})
         if self.omp:
+            self.omp.check_alive()
             self.omp.check_wait(spec.wait)
         if spec.dynamic not in (None, bool(self.library.MKL_Get_Dynamic())):
             raise UnsupportedError(

@@ -87,7 +87,7 @@ class DnnlKernel(Kernel):
         descriptor = dnnl.describe(
             operation,
             dnnl.engine,
-            *[c.INFERENCE] * (operation == INNER_PRODUCT),
+            *([c.INFERENCE] if operation == INNER_PRODUCT else []),
             dnnl.layout(c.ROW_MAJOR, rows, self.inputs),
             weight,
             bias,
@@ -147,7 +147,7 @@ class DnnlKernel(Kernel):
             add = dnnl.describe("binary", dnnl.engine, c.BINARY_ADD, y, row, y, dnnl.attributes())
             yield add, {**in_place, c.SRC_1: dnnl.memory(row, pointer_to(self.bias))}
         if activation != "none":
-            operands = (c.INFERENCE, c.ELTWISE[activation], y, y, c_float(0), c_float(0))
+            operands = (c.INFERENCE, c.ELTWISE[activation], y, y, c.ALPHA, c_float(0))
             yield (
                 dnnl.describe("eltwise_forward", dnnl.engine, *operands, dnnl.attributes()),
                 in_place,
@@ -165,6 +165,8 @@ class DnnlKernel(Kernel):
             return [self._dnnl.execution(*primitive) for primitive in primitives]
 
     def plan(self, rows: int) -> Plan:
+        if self._dnnl.omp:
+            self._dnnl.omp.check_alive()
         x_memory, out_memory = self._ends(rows)
         steps = self._steps(rows, x_memory, out_memory)
         point = ctypes.PyDLL(self._dnnl.library._name).dnnl_memory_set_data_handle
@@ -223,7 +225,7 @@ class DnnlKernel(Kernel):
             pack_s = min(self._pack_s(product), self._pack_s(product)) if spec.packed else None
             omp = dnnl.omp
             threads = {omp.runtime.name: omp.library.omp_get_max_threads()} if omp else {}
-        fused = ["bias"] * bool(dnnl.size(dnnl.layout_of(product.descriptor, c.BIAS)))
+        fused = ["bias"] if dnnl.size(dnnl.layout_of(product.descriptor, c.BIAS)) else []
         fused += dnnl.post_ops(product.descriptor)
         if fused != (self.epilogue if spec.fused else []):
             raise UnsupportedError(

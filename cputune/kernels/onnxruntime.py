@@ -1,5 +1,6 @@
 """A layer as an ONNX Runtime session."""
 
+import ctypes
 import os
 import tempfile
 import time
@@ -9,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from cputune.errors import UnsupportedError
 from cputune.kernels.affinity import allowed_cpus, check_pinnable
 from cputune.kernels.graph import layer_model, operators_in
 from cputune.kernels.spec import Array, Kernel, Plan, Report, Spec
 from cputune.settings.runtimes import ONNX_RUNTIME
+from cputune.settings.telemetry import load_onnxruntime
+
+ort = load_onnxruntime()
 
 # Binding an array to a session takes about 5 µs, and a loop's arrays keep coming back to the
 # same few addresses.
@@ -52,6 +55,10 @@ class SessionKernel(Kernel):
         self._model = layer_model(self.inputs, self.outputs, bias is not None, spec)
         arrays = {"w": weight} if bias is None else {"w": weight, "b": bias}
         self._constants = {name: ort.OrtValue.ortvalue_from_numpy(a) for name, a in arrays.items()}
+        self._start()
+
+    def _start(self) -> None:
+        spec = self.spec
         options = self._options(spec.packed, _thread_count(spec))
         if spec.cpus and (others := range(1, options.intra_op_num_threads)):
             # The calling thread is thread 0 and stays as it is. Processors count from 1.
@@ -64,6 +71,12 @@ class SessionKernel(Kernel):
         self.session = self._open(options)
         after = _process_threads()
         self._pool = {ONNX_RUNTIME.name: 1 + len(after - before)} if before and after else {}
+
+    def forked(self) -> None:
+        """Freeing the parent's session would wait for ever on its threads, so it is leaked."""
+        if self.session and self.spec.threads != 1:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.session))
+            self.session = None
 
     def _options(self, packed: bool, threads: int) -> Any:
         options, levels = ort.SessionOptions(), ort.GraphOptimizationLevel
@@ -79,6 +92,8 @@ class SessionKernel(Kernel):
         return ort.InferenceSession(self._model, options, providers=["CPUExecutionProvider"])
 
     def plan(self, rows: int) -> Plan:
+        if not self.session:
+            self._start()
         session = self.session
         x_shape, out_shape = (rows, self.inputs), (rows, self.outputs)
         bindings: dict[tuple[int, int], tuple[Callable[[], object], Any]] = {}

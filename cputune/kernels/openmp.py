@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 
 from cputune.errors import UnsupportedError
 from cputune.settings.runtimes import GNU_OPENMP, INTEL_OPENMP
@@ -14,6 +14,7 @@ from cputune.settings.variables import with_agreeing
 
 INFINITE_BLOCKTIME = 2**31 - 1
 ACTIVE_SPIN_COUNT = 30_000_000_000  # what OMP_WAIT_POLICY=ACTIVE means to GNU OpenMP
+PAUSE_SOFT = 1
 
 
 class _SymbolInfo(ctypes.Structure):
@@ -26,6 +27,31 @@ class OpenMP:
         self.library = ctypes.PyDLL(path)
         self.runtime = INTEL_OPENMP if hasattr(self.library, "kmp_get_blocktime") else GNU_OPENMP
         self.library.omp_get_max_threads()  # Intel's reads its variables at the first call
+        self._can_fork, self._stranded = True, False
+        if self.runtime is GNU_OPENMP:  # Intel's and LLVM's restart by themselves
+            os.register_at_fork(before=self._release_threads, after_in_child=self._forked)
+
+    def _release_threads(self) -> None:
+        """A child would wait for ever on the pool's threads. Both processes start new ones."""
+        omp = self.library
+        threads, dynamic = omp.omp_get_max_threads(), omp.omp_get_dynamic()
+        levels = omp.omp_get_max_active_levels()
+        pause = getattr(omp, "omp_pause_resource_all", None)
+        self._can_fork = pause is not None and pause(PAUSE_SOFT) == 0
+        # A pause forgets the calling thread's settings.
+        omp.omp_set_num_threads(threads)
+        omp.omp_set_dynamic(dynamic)
+        omp.omp_set_max_active_levels(levels)
+
+    def _forked(self) -> None:
+        self._stranded = self._stranded or not self._can_fork
+
+    def check_alive(self) -> None:
+        if self._stranded:
+            raise UnsupportedError(
+                "this GNU OpenMP cannot restart its threads after a fork; make the first layer "
+                'after forking, or start processes with "spawn".'
+            )
 
     @property
     def wait(self) -> str | None:
@@ -73,6 +99,9 @@ class OpenMP:
             )
 
 
+_runtime_in = cache(OpenMP)
+
+
 def serving(library: ctypes.CDLL | None = None) -> OpenMP | None:
     """The runtime that the loader gives a library now: one in the global scope beats its own."""
     process = ctypes.CDLL(None)
@@ -80,7 +109,7 @@ def serving(library: ctypes.CDLL | None = None) -> OpenMP | None:
         if symbol := getattr(scope, "omp_get_max_threads", None):
             info = _SymbolInfo()
             process.dladdr(symbol, ctypes.byref(info))
-            return OpenMP(os.fsdecode(info.file))
+            return _runtime_in(os.fsdecode(info.file))
     return None
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from cputune.errors import InputError, UnsupportedError
@@ -81,9 +82,12 @@ class Kernel(ABC):
     def plan(self, rows: int) -> Plan:
         """Get ready for batches of `rows`, at least 1. Never called by two threads at once."""
 
-    @abstractmethod
+    def forked(self) -> None:  # noqa: B027
+        """Runs in the child of a fork, which has none of the parent's other threads."""
+
     def calls(self, x: Array, out: Array) -> list[Callable[[], object]]:
         """The bare library calls on these arrays, against which a plan's own cost is measured."""
+        return [partial(self.plan(len(x)), x, out, x.ctypes.data, out.ctypes.data)]
 
     @abstractmethod
     def report(self, rows: int) -> Report:

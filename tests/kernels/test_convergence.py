@@ -15,6 +15,7 @@ def numpy_curve():
     return curve("numpy", False, UPDATES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", NATIVE_BACKENDS)
 def test_packed_training_converges_along_the_unpacked_curve(backend):
     packed = curve(backend, True, UPDATES)

@@ -70,6 +70,7 @@ def test_each_call_has_a_fresh_output(layer, rows):
         assert_close(output, Y[start : start + rows])
 
 
+@pytest.mark.slow
 def test_batch_size_may_change_more_often_than_plans_are_kept(layer):
     for rows in (*range(KEPT_BATCH_SIZES + 3), 1, 0):
         assert_close(layer(X[:rows]), Y[:rows])
@@ -77,6 +78,7 @@ def test_batch_size_may_change_more_often_than_plans_are_kept(layer):
 
 @pytest.mark.parametrize("packed", [None, False])
 @pytest.mark.parametrize("backend", EVERY_BACKEND)
+@pytest.mark.slow
 def test_layer_keeps_its_own_weights(backend, packed):
     w, b = np.asfortranarray(W) if packed is None else W.copy(), B.copy()
     layer = ct.linear(w, b, "tanh", backend=backend, packed=packed)
@@ -99,6 +101,7 @@ def test_threads_may_share_a_layer(backend, threads):
 
 
 @pytest.mark.parametrize("backend", NATIVE_BACKENDS)
+@pytest.mark.slow
 def test_native_memory_is_freed_without_the_garbage_collector(backend):
     x, w, b = arrays(2, 1024, 1024)
 

@@ -6,7 +6,7 @@ import pytest
 import cputune as ct
 from tests.kernels.support import arrays, in_new_process, needs, needs_two_cpus
 
-pytestmark = needs("mkl")
+pytestmark = [needs("mkl"), pytest.mark.slow]
 
 
 @needs_two_cpus

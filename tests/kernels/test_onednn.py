@@ -5,7 +5,7 @@ import pytest
 import cputune as ct
 from tests.kernels.support import in_new_process, needs
 
-pytestmark = needs("onednn")
+pytestmark = [needs("onednn"), pytest.mark.slow]
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the caps are x86's")
 
 

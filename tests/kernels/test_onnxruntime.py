@@ -40,6 +40,7 @@ def test_pool_is_pinned_in_thread_order_and_the_caller_is_not():
 
 
 @needs_two_cpus
+@pytest.mark.slow
 def test_default_pool_stays_inside_a_narrowed_mask():
     in_new_process(
         """
@@ -65,6 +66,7 @@ def test_without_affinity_calls_only_pinning_is_refused(monkeypatch):
         ct.linear(W, cpus=[0])
 
 
+@pytest.mark.slow
 def test_layer_does_not_import_onnx_and_leaves_it_usable():
     in_new_process(
         """

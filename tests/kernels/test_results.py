@@ -74,3 +74,11 @@ def test_default_is_the_best_form_and_survives_large_values(backend, activation)
     assert layer.spec.packed == (backend in PACKS)
     assert layer.spec.fused == (activation in FUSES.get(backend, ()))
     assert_close(layer(x), expected(x, w, None, activation))
+
+
+@pytest.mark.parametrize("fused", [None, False])
+@pytest.mark.parametrize("backend", EVERY_BACKEND)
+def test_relu_keeps_nan_and_infinity(backend, fused):
+    x, w = np.float32([[np.nan], [np.inf], [-np.inf], [-2], [3]]), np.ones((1, 16), np.float32)
+    out = ct.linear(w, None, "relu", backend=backend, fused=fused)(x)
+    np.testing.assert_array_equal(out[:, 0], [np.nan, np.inf, 0, 0, 3])

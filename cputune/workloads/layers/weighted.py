@@ -16,7 +16,7 @@ from cputune.hardware import detect
 from cputune.hardware.machine import Machine
 from cputune.kernels.backends import BACKEND, BACKENDS, BASELINE_BACKEND, DEFAULT_BACKEND, Backend
 from cputune.kernels.spec import MAX_SIZE, Array
-from cputune.settings.axes import DYNAMIC, FUSED, ISA, PACKED, PROCESS_AXES, RUNTIME
+from cputune.settings.axes import DYNAMIC, FUSED, ISA, PACKED, PROCESS_AXES, RUNTIME, THREADS, WAIT
 from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import Runtime
@@ -27,7 +27,7 @@ from cputune.workloads.job import Inspection, Job
 Apply = Callable[[Array, Array], Array]
 """A layer: it takes x and out, and returns out."""
 
-KERNEL_AXES = ("packed", "fused", "threads", "wait", "runtime", "isa", "dynamic")
+KERNEL_AXES = tuple(axis.name for axis in (PACKED, FUSED, THREADS, WAIT, RUNTIME, ISA, DYNAMIC))
 # Caches do not evict strictly by age, so a cycle only just larger than one would partly stay.
 COLD_CACHE_MULTIPLE = 2
 ASSUMED_CACHE_BYTES = 64 * 2**20
@@ -191,7 +191,7 @@ class Weighted(Workload):
 
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
         backend = self._backend(configuration)
-        axes = ("packed", "fused") if backend.through_variables else KERNEL_AXES
+        axes = (PACKED.name, FUSED.name) if backend.through_variables else KERNEL_AXES
         asked: dict[str, Any] = {
             axis: configuration[axis] for axis in axes if axis in configuration
         }
@@ -239,4 +239,6 @@ class Weighted(Workload):
 
     @staticmethod
     def snippet(parameters: dict[str, Any], options: Options) -> str:
+        if "activation" not in parameters:  # the user's own class, named like one of ours
+            return ""
         return SNIPPET.format(backend=BASELINE_BACKEND, activation=parameters["activation"])
