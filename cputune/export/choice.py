@@ -7,7 +7,10 @@ from cputune.hardware.cpulist import format_cpus
 from cputune.records.header import BASELINE
 from cputune.records.summary import Row, Summary
 from cputune.settings.launch import Launch
+from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.variables import acts_only_at_launch
+
+_DYNAMIC = "OMP_DYNAMIC"
 
 
 def one_line(text: str) -> str:
@@ -44,9 +47,37 @@ class Choice:
     def launches(self) -> tuple[Launch, ...]:
         return self.row.launches or (Launch(),)
 
-    def variables(self, launch: Launch) -> dict[str, str]:
+    def _measured(self, launch: Launch) -> dict[str, str]:
         """The launch's variables on top of the baseline's, since the two were measured together."""
         return dict(sorted({**self.summary.header.baseline_variables, **launch.variables}.items()))
+
+    def _risks_short_teams(self, launch: Launch) -> bool:
+        """Whether OpenMP may withhold threads from a library that then computes wrong numbers."""
+        loaded: set[str] = set()
+        for index in (BASELINE, self.row.index):
+            loaded.update(self.summary.header.candidates[index].runtimes)
+            if readback := self.summary.rows[index].readback:
+                loaded.update(readback.runtimes)
+        dynamic = self._measured(launch).get(_DYNAMIC, "false").strip().lower() != "false"
+        return dynamic and any(RUNTIMES[name].needs_full_team for name in loaded & RUNTIMES.keys())
+
+    def variables(self, launch: Launch) -> dict[str, str]:
+        """What was measured, but never dynamic teams where they are unsafe."""
+        safe = {_DYNAMIC: "false"} if self._risks_short_teams(launch) else {}
+        return self._measured(launch) | safe
+
+    def notes(self) -> list[str]:
+        """The verdict's notes, and what holds for this row alone."""
+        notes = list(self.summary.verdict.notes)
+        said = {*notes, *self.summary.remarks}
+        if self.row.reason and self.row.reason not in said:
+            notes.append(self.row.reason)
+        if self._risks_short_teams(self.launches[0]):
+            notes.append(
+                f"{_DYNAMIC} is off here, though it was on when measuring: with it, oneDNN and "
+                "PyTorch compute wrong numbers on a busy machine"
+            )
+        return notes
 
     def at_launch(self) -> dict[str, str]:
         """Variables that come too late once Python is running."""
@@ -60,7 +91,7 @@ class Choice:
             f"Date: {header.created[:10]}",
             f"Baseline: {header.workload.program}, with {header.baseline_source}",
             f"Verdict of the sweep: {replace(verdict, notes=())}",
-            *(f"Note: {note}" for note in verdict.notes),
+            *(f"Note: {note}" for note in self.notes()),
             f"Settings: {'your current ones, unchanged' if self.row.baseline else self.row.label}",
         ]
 

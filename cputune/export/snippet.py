@@ -19,10 +19,12 @@ _MODULE = Template('''\
 
 $header
 
+import importlib.util
 import os
 import platform
 import re
 import sys
+import threading
 import warnings
 
 # One entry per process.
@@ -35,6 +37,8 @@ PINNING_VARIABLES = $pinning
 READ_BY = $readers
 # These are read before Python runs any code, so apply() can only check them.
 AT_LAUNCH = $at_launch
+# Modules that apply() ends by loading, if they are installed, each with its function.
+AFTER_APPLY = []
 
 
 def _this_machine():
@@ -53,6 +57,28 @@ _instance = $instance
 
 def _may_pin():
     return _same_cpus and _instance is not None
+
+
+class _MaskKeeper(threading.local):
+    """An OpenMP runtime pins the thread that loads it, so the next library would see one CPU.
+
+    This gives the thread its mask back before each import. It finds no module itself.
+    """
+
+    def __init__(self):
+        self.mask, self.runtimes = os.sched_getaffinity(0), self._runtimes()
+
+    def _runtimes(self):
+        with open("/proc/self/maps", "rb") as file:
+            return set(re.findall(rb"/.*/lib[gi]?omp[-.5].*", file.read()))
+
+    def find_spec(self, *_):
+        if (mask := os.sched_getaffinity(0)) != self.mask:
+            before, self.runtimes = self.runtimes, self._runtimes()
+            if self.runtimes != before and mask < self.mask:
+                os.sched_setaffinity(0, self.mask)
+            else:  # the program's own choice
+                self.mask = mask
 
 
 def apply(override=True, instance=None):
@@ -84,6 +110,12 @@ def apply(override=True, instance=None):
                     os.sched_setaffinity(thread, settings["cpus"])
             except ProcessLookupError:
                 pass  # the thread has just ended
+        sys.meta_path[:] = [f for f in sys.meta_path if not isinstance(f, _MaskKeeper)]
+        if any(name in os.environ for name in PINNING_VARIABLES):
+            sys.meta_path.insert(0, _MaskKeeper())
+    for module, load in AFTER_APPLY:
+        if module not in sys.modules and importlib.util.find_spec(module):
+            load()
 
 
 def _warn(message):
@@ -96,8 +128,6 @@ def options():
     """What the library itself is told."""
     chosen = SETTINGS[_instance or 0]["options"]
     return {name: value for name, value in chosen.items() if name != "cpus" or _may_pin()}
-
-
 '''
 
 
@@ -155,8 +185,11 @@ def python_module(choice: Choice) -> str:
         instance=0 if len(settings) == 1 else None,
     )
     builder = workload_class(header.workload.kind)
-    if functions := builder.snippet(header.workload.parameters, choice.launches[0].options):
-        text += f"{_OPTIONS}{functions.strip()}\n"
+    functions = builder.snippet(header.workload.parameters, choice.launches[0].options).strip()
+    if functions or any(launch.options for launch in choice.launches):
+        text += _OPTIONS
+    if functions:
+        text += f"\n\n{functions}\n"
     return seal.sealed(f"{text}\n\n", _COMMENT)
 
 

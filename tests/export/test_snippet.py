@@ -1,10 +1,16 @@
 import os
+from ctypes.util import find_library
 from dataclasses import replace
 
 import pytest
 
 import cputune as ct
+from cputune.export.choice import Choice
+from cputune.export.snippet import python_module
+from cputune.settings.launch import Launch
 from tests.simulation import simulate, simulated_header
+
+pytestmark = pytest.mark.slow
 
 SHOW = """
 print(sorted(os.sched_getaffinity(0)), *map(os.environ.get, ["OMP_NUM_THREADS", "OMP_PLACES"]))
@@ -82,3 +88,50 @@ def test_it_replaces_only_an_unedited_snippet(export, tmp_path):
             result.to_python(path)
         assert path.read_text() == foreign
     assert result.to_python(path, overwrite=True).read_text() == result.to_python()
+
+
+MASKS = """
+import os, tuned; tuned.apply()
+{imports}
+print(*(sorted(os.sched_getaffinity(int(thread))) for thread in os.listdir("/proc/self/task")))
+"""
+
+
+@pytest.mark.skipif(not find_library("gomp"), reason="needs GNU OpenMP")
+def test_a_library_imported_after_openmp_still_gets_every_cpu(export, python, two_cpus):
+    export(threads=[2], affinity=[f"{two_cpus[0]},{two_cpus[1]}"])
+    imports = "import ctypes; ctypes.CDLL('libgomp.so.1'); import numpy"
+    assert python(MASKS.format(imports=imports)).stdout == f"{two_cpus} {two_cpus}\n"
+    own = f"os.sched_setaffinity(0, [{two_cpus[0]}]); import numpy"
+    assert python(MASKS.format(imports=own)).stdout == f"[{two_cpus[0]}]\n"
+
+
+@pytest.mark.long
+def test_pytorch_s_threads_stay_apart_after_scikit_learn(export, python, two_cpus):
+    pytest.importorskip("sklearn")
+    export(threads=[2], affinity=[f"{two_cpus[0]},{two_cpus[1]}"])
+    imports = "import sklearn, torch; torch.ones(2**20).exp()"
+    assert f"[{two_cpus[1]}]" in python(MASKS.format(imports=imports)).stdout
+
+
+def test_an_unknown_workload_s_options_and_a_row_s_remark_are_exported(export):
+    summary = export().summary
+    header = replace(summary.header, workload=replace(summary.header.workload, kind="unknown"))
+    row = replace(summary.rows[1], launches=(Launch(options={"block": 32}),), reason="in part")
+    text, namespace = python_module(Choice(replace(summary, header=header), row)), {}
+    exec(text, namespace)
+    assert namespace["options"]() == {"block": 32}
+    assert "# Note: in part\n" in text
+
+
+@pytest.mark.parametrize(
+    ("runtime", "exported"), [("PyTorch", "false"), ("oneDNN", "false"), ("MKL", "TRUE")]
+)
+def test_dynamic_teams_are_not_exported_where_they_give_wrong_numbers(export, runtime, exported):
+    summary = export().summary
+    candidates = tuple(replace(c, runtimes=(runtime,)) for c in summary.header.candidates)
+    header = replace(summary.header, candidates=candidates)
+    inherited = replace(header, baseline_variables={"OMP_DYNAMIC": "TRUE"})
+    for used, launch in [(inherited, Launch()), (header, Launch({"OMP_DYNAMIC": "TRUE"}))]:
+        choice = Choice.of(replace(summary, header=used), 1)
+        assert choice.variables(launch) == {"OMP_DYNAMIC": exported}
