@@ -1,10 +1,55 @@
+import copy
+import importlib
+import io
+import pickle
+import sys
+
 import pytest
 
 import cputune as ct
+from cputune.workloads.torch.module import TorchModule
 from tests.real import race_only
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
+pytestmark = pytest.mark.slow
+BEST = {"packed": True, "fused": True}
+
+
+def write_snippet(folder, options):
+    functions = TorchModule.snippet({}, options)
+    head = f"import threading, warnings\ndef options(): return {options!r}\n"
+    (folder / "tuned.py").write_text(head + functions)
+
+
+@pytest.fixture
+def tune(tmp_path, monkeypatch):
+    write_snippet(tmp_path, BEST)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("tuned").tune
+    del sys.modules["tuned"]
+
+
+def assert_same(tuned, module, x=None):
+    x = torch.randn(3, 16) if x is None else x
+    with torch.inference_mode():
+        torch.testing.assert_close(tuned(x), module.eval()(x), equal_nan=True)
+
+
+def operators(module, x):
+    """The names of the operators that one call runs."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    names = []
+
+    class Noting(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            names.append(operator.__name__.partition(".")[0])
+            return operator(*args, **(kwargs or {}))
+
+    with torch.inference_mode(), Noting():
+        module(x)
+    return names
 
 
 def mlp(activation=None):
@@ -22,6 +67,7 @@ def prepared(module, x, **options):
             job._mode.__exit__(None, None, None)
 
 
+@pytest.mark.long
 def test_a_sweep_changes_only_copies_and_its_snippet_makes_the_same_change(tmp_path):
     module, x = mlp(), torch.randn(3, 16)
     workload = ct.torch_module(module, x)
@@ -37,7 +83,7 @@ def test_a_sweep_changes_only_copies_and_its_snippet_makes_the_same_change(tmp_p
         "Dropout",
         "TunedLinear",
     ]
-    assert tuned[0].operands[0].is_mkldnn
+    assert operators(tuned, x).count("_linear_pointwise") == 2
     assert module.training
     assert type(module[0]) is nn.Linear
     with torch.inference_mode():
@@ -93,3 +139,111 @@ def test_a_module_that_changes_its_input_gets_a_fresh_one():
             assert "changes its arguments" in job.inspect().notes[0]
         finally:
             job._mode.__exit__(None, None, None)
+
+
+UPDATES = {
+    "load": lambda m: m.load_state_dict({k: v + 1 for k, v in mlp().state_dict().items()}),
+    "assign": lambda m: m.load_state_dict(mlp().double().float().state_dict(), assign=True),
+    "in place": lambda m: m[0].weight.mul_(2),
+    "one element of data": lambda m: m[0].weight.data[5, 7].add_(9),
+    "bias": lambda m: m[3].bias.data.zero_(),
+    "numpy": lambda m: m[0].weight.detach().numpy().fill(0.5),
+    "data": lambda m: setattr(m[0].weight, "data", torch.ones(16, 32).t()),
+    "parameter": lambda m: setattr(m[0], "weight", nn.Parameter(torch.ones(32, 16))),
+    "no bias": lambda m: setattr(m[0], "bias", None),
+    "nan": lambda m: m[0].bias.fill_(torch.nan),
+}
+
+
+@pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
+def test_a_tuned_module_follows_its_weights(tune, update):
+    module = mlp()
+    with torch.inference_mode():
+        tuned = tune(module)
+    assert list(tuned.state_dict()) == list(module.state_dict())
+    assert_same(tuned, module)
+    with torch.no_grad():
+        update(module)
+        update(tuned)
+    assert_same(tuned, module)
+
+
+def test_tied_weights_are_followed_and_packed_only_after_a_change(tune):
+    module, x = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16)), torch.ones(1, 16)
+    module[1].weight = module[0].weight
+    tuned = tune(module)
+    assert "_reorder_linear_weight" not in operators(tuned, x)
+    for each in (module, tuned):
+        each[0].weight.data.mul_(3)
+    assert_same(tuned, module)
+    assert "_reorder_linear_weight" not in operators(tuned, x)
+
+
+def test_weights_that_another_process_may_change_are_never_cached(tune):
+    module = mlp()
+    tuned = tune(module).share_memory()
+    with pytest.warns(UserWarning, match="run untuned"):
+        assert_same(tuned, module)
+    for each in (module, tuned):
+        each[0].weight.data.mul_(3)
+    assert_same(tuned, module)
+
+
+def test_copies_are_right_and_stay_tuned(tune):
+    tuned, file = tune(mlp()), io.BytesIO()
+    torch.save(tuned, file)
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    for twin in (copy.deepcopy(tuned), pickle.loads(pickle.dumps(tuned)), loaded, tune(tuned)):
+        assert_same(twin, mlp())
+        assert operators(twin, torch.ones(1, 16)).count("_linear_pointwise") == 2
+        twin[0].weight.data.zero_()
+    assert_same(tuned, mlp())
+
+
+def test_gradients_other_types_and_odd_inputs_are_as_in_the_module(tune):
+    module, tuned, x = mlp().eval(), tune(mlp()), torch.randn(3, 16)
+    for each in (module, tuned):
+        each(x).square().sum().backward()
+    torch.testing.assert_close(tuned[0].weight.grad, module[0].weight.grad)
+    for odd in (x[0], x[:0], x.t().contiguous().t(), x[:1].expand(2, 4, 16), x * torch.nan):
+        assert_same(tuned, module, odd)
+    for bad in (x[:, :8], x.double()):
+        with torch.inference_mode(), pytest.raises(RuntimeError):
+            tuned(bad)
+    assert_same(tuned.double(), module.double(), x.double())
+
+
+def test_an_activation_with_a_hook_is_not_fused(tune):
+    module = mlp()
+    module[1].register_forward_hook(lambda layer, inputs, output: output + 1)
+    assert_same(tune(module), module)
+
+
+WITHHELD = """
+import threading, torch, tuned
+from torch import nn
+module = nn.Sequential(nn.Conv1d(16, 16, 3, padding=1), nn.Linear(1024, 1024), nn.ReLU())
+x, errors = torch.randn(4, 16, 1024), []
+def compare(fast):
+    with torch.inference_mode():
+        errors.append((fast(x) - right).abs().max().item())
+torch.set_num_threads(1)
+right = module(x).detach()
+torch.set_num_threads(torch.multiprocessing.cpu_count() + 3)  # more than a dynamic team gets
+for precision in ("float32", "bfloat16")[: 1 + torch.ops.mkldnn._is_mkldnn_bf16_supported()]:
+    tuned.options = lambda: {"packed": True, "fused": True, "precision": precision}
+    fast = tuned.tune(module)
+    compare(fast)
+    thread = threading.Thread(target=compare, args=[fast])
+    thread.start(), thread.join()
+assert len(errors) in (2, 4) and all(e < t for e, t in zip(errors, [1e-4] * 2 + [0.05] * 2)), errors
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "variable", ["OMP_THREAD_LIMIT=1", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"]
+)
+def test_a_tuned_module_is_right_when_openmp_withholds_threads(variable, tmp_path, python):
+    write_snippet(tmp_path, BEST)
+    python(WITHHELD, **dict([variable.split("=")]))

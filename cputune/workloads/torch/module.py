@@ -18,24 +18,35 @@ from cputune.settings.runtimes import GNU_OPENMP, INTEL_OPENMP, PYTORCH, Runtime
 from cputune.settings.space import Grid, affinity_modes, thread_counts
 from cputune.workloads.base import Workload
 from cputune.workloads.job import Inspection, Job
+from cputune.workloads.torch.layer import _blank_layer, _layer_class, _watch
 from cputune.workloads.torch.rewrite import _rewrite
+from cputune.workloads.torch.team import _granted, _keep_full_team, _openmp
 from cputune.workloads.values import is_a
 from cputune.workloads.watched import WatchedJob
 
 PRECISION = Axis("precision", ("float32", "bfloat16"), "The number format of the arithmetic.")
 PRIVATE_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 
-_SNIPPET = '''
-
-
+_CARRIED: tuple[Any, ...] = (
+    _openmp,
+    _granted,
+    _keep_full_team,
+    _watch,
+    _blank_layer,
+    _layer_class,
+    _rewrite,
+)
+_IMPORTS = "import functools\nimport math\n"
+_TUNE = '''\
 def tune(module):
-    """A copy of `module` with the measured changes. Call it under torch.inference_mode()."""
+    """A copy of `module` with the measured changes. They act under torch.inference_mode()."""
     import copy
 
     import torch
 
-    holder = torch.nn.Sequential(copy.deepcopy(module)).eval()
-    _rewrite(holder, options())
+    with torch.inference_mode(False):  # or its weights could not be updated outside that mode
+        holder = torch.nn.Sequential(copy.deepcopy(module)).eval()
+        _rewrite(holder, **options())
     return holder[0]
 '''
 
@@ -44,7 +55,7 @@ class _ModuleJob(WatchedJob):
     def __init__(self, workload: "TorchModule", options: Options) -> None:
         import torch
 
-        if options.keys() & {"packed", "fused"} and not (
+        if options.keys() & {PACKED.name, FUSED.name} and not (
             torch.backends.mkldnn.is_available()
             and all(hasattr(torch.ops.mkldnn, name) for name in PRIVATE_OPERATORS)
         ):
@@ -52,13 +63,17 @@ class _ModuleJob(WatchedJob):
                 f"PyTorch {torch.__version__} lacks the private oneDNN operators "
                 f"{' and '.join(PRIVATE_OPERATORS)}."
             )
+        if options and not hasattr(torch._C, "_is_cow_tensor"):
+            raise UnsupportedError(
+                f"PyTorch {torch.__version__} cannot tell when a weight changes; upgrade it."
+            )
         holder = torch.nn.Sequential(workload.module).eval()  # the module may itself be a layer
         started = time.perf_counter()
         try:
-            self._layers = _rewrite(holder, options)
+            self._layers = _rewrite(holder, **options) if options else []
         except RuntimeError as error:  # such as bfloat16 on a CPU without it
-            raise UnsupportedError(f"PyTorch cannot do this here: {error}") from None
-        self._pack_s = time.perf_counter() - started if "packed" in options else None
+            raise UnsupportedError("PyTorch cannot make such layers on this CPU.") from error
+        self._pack_s = time.perf_counter() - started if PACKED.name in options else None
         self._options = options
         self._used: list[Any] = []
         self._mode = torch.inference_mode()
@@ -68,10 +83,12 @@ class _ModuleJob(WatchedJob):
     def first(self) -> object:
         """Note which new layers really run: some modules read the weights and skip the layer."""
 
-        def noting(layer: Any, x: Any) -> Any:
-            self._used.append(layer)
+        def noting(layer: Any, *inputs: Any, **keywords: Any) -> Any:
             del layer.forward
-            return layer.forward(x)
+            output = layer.forward(*inputs, **keywords)
+            if layer.is_tuned:
+                self._used.append(layer)
+            return output
 
         for layer in self._layers:
             layer.forward = partial(noting, layer)
@@ -83,7 +100,7 @@ class _ModuleJob(WatchedJob):
         fusions = Counter(layer.post_op[0] for layer in self._used if layer.post_op[0] != "none")
         if self._options and not self._used:
             raise UnsupportedError("this module runs no float32 linear layer that can be changed.")
-        if "fused" in self._options and not fusions:
+        if FUSED.name in self._options and not fusions:
             raise UnsupportedError("no linear layer here is directly followed by an activation.")
         listed = ", ".join(f"{count} linear+{name}" for name, count in fusions.items())
         return Inspection(
@@ -104,7 +121,7 @@ class TorchModule(Workload):
         shapes = ["x".join(map(str, tensor.shape)) for tensor in tensors[:1]]
         self.name = " ".join([type(module).__name__, *shapes])
         self.program = f"{type(module).__name__} in PyTorch"
-        self.code = f"ct.torch_module(module, *inputs{', **keywords' * bool(keywords)})"
+        self.code = f"ct.torch_module(module, *inputs{', **keywords' if keywords else ''})"
 
     def prepare(self, options: Options) -> Job:
         return _ModuleJob(self, options)
@@ -118,8 +135,8 @@ class TorchModule(Workload):
         return [PYTORCH, *(r for r in (GNU_OPENMP, INTEL_OPENMP) if r.name in loaded)]
 
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
-        defaults = {"packed": False, "fused": False, "precision": "float32"}
-        return {a: v for a, v in configuration.items() if a in defaults and v != defaults[a]}
+        defaults = {PACKED.name: False, FUSED.name: False, PRECISION.name: "float32"}
+        return {a: configuration[a] for a, v in defaults.items() if configuration.get(a, v) != v}
 
     def default_space(
         self, loaded: Collection[str], machine: Machine, objective: str
@@ -138,7 +155,7 @@ class TorchModule(Workload):
 
     @staticmethod
     def snippet(parameters: dict[str, Any], options: Options) -> str:
-        return inspect.getsource(_rewrite).rstrip() + _SNIPPET
+        return "\n\n".join([_IMPORTS, *map(inspect.getsource, _CARRIED), _TUNE])
 
 
 def torch_module(module: Any, /, *inputs: Any, **keywords: Any) -> TorchModule:
