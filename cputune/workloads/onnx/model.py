@@ -11,19 +11,21 @@ from typing import Any
 
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
-from cputune.settings.axes import FUSED, PACKED, PROCESS_AXES, RULE
+from cputune.settings.axes import FUSED, PACKED, PROCESS_AXES, RULE, THREADS, WAIT
 from cputune.settings.axis import Configuration
 from cputune.settings.defaults import variations
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import ONNX_RUNTIME, Runtime
 from cputune.settings.space import Grid, thread_counts
+from cputune.settings.telemetry import load_onnxruntime
 from cputune.workloads.base import Workload
 from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
 from cputune.workloads.onnx.session import _session_options
 
 PROVIDERS = ["CPUExecutionProvider"]
 
-_SNIPPET = '''
+_SNIPPET = '''\
+AFTER_APPLY.append(("onnxruntime", load_onnxruntime))
 
 
 def session_options():
@@ -40,32 +42,44 @@ def _thread_count() -> int:
     return psutil.Process().num_threads()
 
 
+def _shown(path: Path) -> str:
+    return path.name if path.is_absolute() else str(path)
+
+
 class _SessionJob(Job):
     def __init__(self, model: "OnnxModel", options: Options) -> None:
-        import onnxruntime as ort
-
+        ort = load_onnxruntime()
         before = _thread_count()
         session = ort.InferenceSession(model.path, _session_options(options), PROVIDERS)
         self._threads = _thread_count() - before + 1
         self._model, self._options = model, options
         super().__init__(partial(session.run, None, model.inputs))
 
+    def first(self) -> object:
+        try:
+            return self.call()
+        except Exception as error:  # ONNX Runtime's errors have no base of their own
+            if not self._model.generated:
+                raise
+            raise InputError(
+                f"the model fails on generated inputs ({self._model.generated}); set their sizes "
+                "with dims= (--dim), or give real ones with inputs= (--inputs FILE.npz)."
+            ) from error
+
     def _fusions(self) -> str:
         """What optimisation put into the graph, and what it took out."""
         import tempfile
 
-        import onnxruntime as ort
-
         from cputune.kernels.graph import operators_in
 
         with tempfile.TemporaryDirectory(dir=os.environ[SCRATCH_VARIABLE]) as folder:
-            options = _session_options({**self._options, "packed": False})
+            options = _session_options({**self._options, PACKED.name: False})
             options.log_severity_level = 3
             options.optimized_model_filepath = os.path.join(folder, "optimised.onnx")
             options.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "weights"
             )
-            ort.InferenceSession(self._model.path, options, PROVIDERS)
+            load_onnxruntime().InferenceSession(self._model.path, options, PROVIDERS)
             after = Counter(operators_in(Path(options.optimized_model_filepath)))
         before = Counter(self._model.operators)
         added, removed = (
@@ -76,17 +90,21 @@ class _SessionJob(Job):
 
     def inspect(self) -> Inspection:
         fusions = "none"
-        if self._options.get("fused", True):
+        if self._options.get(FUSED.name, True):
             # Writing the graph out is slow, and every worker that fuses gets the same one.
             shared = Path(os.environ[SCRATCH_VARIABLE], "fusions")
             if not shared.exists():
                 shared.write_text(self._fusions())
             fusions = shared.read_text()
-        assumed = ", ".join(self._model.assumed)
+        notes = []
+        if assumed := ", ".join(self._model.assumed):
+            notes.append(f"measured with {assumed} at 1 (see dims=)")
+        if self._model.generated:
+            notes.append(f"generated inputs: {self._model.generated}")
         return Inspection(
             threads={ONNX_RUNTIME.name: self._threads},
             facts={"fusions": fusions},
-            notes=[f"measured with {assumed} at 1 (see dims=)"] if assumed else [],
+            notes=notes,
         )
 
 
@@ -94,12 +112,22 @@ class OnnxModel(Workload):
     kind = "onnx_model"
     axes = (*PROCESS_AXES, PACKED, FUSED, RULE)
 
-    def __init__(self, path: Path, given: Mapping[str, Any], dims: Mapping[str, int]) -> None:
+    def __init__(
+        self, path: Path, given: Mapping[str, Any] | Path, dims: Mapping[str, int]
+    ) -> None:
         from cputune.workloads.onnx import inputs as onnx_inputs
 
         graph = onnx_inputs.read_graph(path)
         self.path = str(path.absolute())
-        self.inputs, self.assumed = onnx_inputs.complete_inputs(graph, given, dims)
+        extras = []
+        if isinstance(given, Path):
+            extras.append(f"inputs={_shown(given)!r}")
+            given = onnx_inputs.read_inputs(given, graph)
+        elif given:
+            extras.append("inputs=inputs")
+        if dims:
+            extras.append(f"dims={dict(dims)!r}")
+        self.inputs, self.assumed, self.generated = onnx_inputs.complete_inputs(graph, given, dims)
         self.external = onnx_inputs.external_files(graph)
         """Files of weights, relative to the model's folder."""
         if absent := [name for name in self.external if not (path.parent / name).is_file()]:
@@ -109,9 +137,7 @@ class OnnxModel(Workload):
         shapes = ["x".join(map(str, array.shape)) for array in arrays]
         self.name = " ".join([path.name, *shapes[:1]])
         self.program = f"{path.name} in ONNX Runtime"
-        extras = [*["inputs=inputs"] * bool(given), *[f"dims={dict(dims)!r}"] * bool(dims)]
-        shown = path.name if path.is_absolute() else str(path)
-        self.code = f"ct.onnx_model({', '.join([repr(shown), *extras])})"
+        self.code = f"ct.onnx_model({', '.join([repr(_shown(path)), *extras])})"
 
     def prepare(self, options: Options) -> Job:
         return _SessionJob(self, options)
@@ -134,9 +160,13 @@ class OnnxModel(Workload):
         return [ONNX_RUNTIME]
 
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
-        told = {axis: configuration[axis] for axis in ("threads", "wait") if axis in configuration}
+        told = {
+            axis: configuration[axis] for axis in (THREADS.name, WAIT.name) if axis in configuration
+        }
         # Packing and fusion are ONNX Runtime's defaults, so only turning them off is a change.
-        told |= {axis: False for axis in ("packed", "fused") if configuration.get(axis) is False}
+        told |= {
+            axis: False for axis in (PACKED.name, FUSED.name) if configuration.get(axis) is False
+        }
         # Without a count, the pool pins itself and leaves the mask.
         return {**told, "threads": len(cpus), "cpus": list(cpus)} if cpus else told
 
@@ -153,21 +183,27 @@ class OnnxModel(Workload):
 
     @staticmethod
     def snippet(parameters: dict[str, Any], options: Options) -> str:
-        return inspect.getsource(_session_options).rstrip() + _SNIPPET
+        carried = [inspect.getsource(load_onnxruntime), inspect.getsource(_session_options)]
+        return "\n\n".join([*carried, _SNIPPET])
 
 
 def onnx_model(
     path: str | os.PathLike[str],
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     *,
     dims: Mapping[str, int] | None = None,
 ) -> OnnxModel:
     """One call is one `InferenceSession.run`.
 
-    Inputs that are not given are generated from the model's signature. `dims` sets dynamic
-    dimensions by name, as in {"batch_size": 1, "sequence_length": 32}; the rest are 1.
+    `inputs` is a dict of arrays by name, or the path of an .npz file. Those that it lacks are
+    generated from the model's signature. `dims` sets dynamic dimensions by name, as in
+    {"batch_size": 1, "sequence_length": 32}; the rest are 1.
     """
-    for name, given in (("inputs", inputs), ("dims", dims)):
-        if given is not None and not isinstance(given, Mapping):
-            raise InputError(f"{name} is a {type(given).__name__}; give a dict keyed by name.")
-    return OnnxModel(Path(path).expanduser(), inputs or {}, dims or {})
+    if not isinstance(inputs, Mapping | str | os.PathLike | None):
+        raise InputError(
+            f"inputs is a {type(inputs).__name__}; give a dict keyed by name, or an .npz file."
+        )
+    if not isinstance(dims, Mapping | None):
+        raise InputError(f"dims is a {type(dims).__name__}; give a dict keyed by name.")
+    given = Path(os.path.expanduser(inputs)) if isinstance(inputs, str | os.PathLike) else inputs
+    return OnnxModel(Path(os.path.expanduser(path)), given or {}, dims or {})

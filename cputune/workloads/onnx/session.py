@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from cputune.settings.telemetry import load_onnxruntime
+
 
 def _session_options(chosen: "Any") -> "Any":
-    import onnxruntime as ort
-
+    ort = load_onnxruntime()
     made = ort.SessionOptions()
     if "threads" in chosen:
         made.intra_op_num_threads = chosen["threads"]
