@@ -1,6 +1,6 @@
 """The real scheduler on a simulated clock. No figure here is a timing of real hardware.
 
-python -m benchmarks.simulated [errors] [search] [growth]
+python -m benchmarks.simulated [errors] [selection] [search] [growth]
 
 `search` needs optuna, and uses the recorded curve if CPUTUNE_LANDSCAPES names its folder.
 """
@@ -17,20 +17,20 @@ from pathlib import Path
 from statistics import median
 
 from tests import landscapes
-from tests.simulation import HOSTILE, QUIET, Noise, simulate, simulated_header
+from tests.simulation import HOSTILE, QUIET, Noise, Stalling, simulate, simulated_header
 
-SEEDS = 100
-TRIES = 40
-SEARCH_NOISE = Noise(bias=0.01, jitter=0.02, drift=0.02)
+SEEDS = 30
+SWEEPS = 400
+SEARCH_NOISE = Noise(bias=0.03, jitter=0.02, drift=0.02)
 
 
 def errors():
     eight = simulated_header({"ARM": list("abcdefgh")})
     for name, noise, gain, sweeps in [
-        ("hostile, no gain", HOSTILE, 1.0, 2000),
-        ("hostile, 6% planted", HOSTILE, 1.06, 500),
-        ("quiet, no gain", QUIET, 1.0, 500),
-        ("quiet, 6% planted", QUIET, 1.06, 500),
+        ("hostile, no gain", HOSTILE, 1.0, SWEEPS),
+        ("hostile, 6% planted", HOSTILE, 1.06, SWEEPS),
+        ("quiet, no gain", QUIET, 1.0, SWEEPS),
+        ("quiet, 6% planted", QUIET, 1.06, SWEEPS),
     ]:
         outcomes, covered = Counter(), 0
         for seed in range(sweeps):
@@ -43,10 +43,31 @@ def errors():
         print(f"{name}: {dict(outcomes)} of {sweeps}; interval covers {covered / sweeps:.1%}")
 
 
-def _cputune(header, grid, truth, seed):
-    result = simulate(header, truth, SEARCH_NOISE, seed=seed, start_s=2)
-    assert len({order.candidate for order in result.crew.started} - {0}) <= TRIES
-    return result.best
+def _rows(rng):
+    """Twelve rows up to 40% apart, of which three owe a good typical call to rare stalls."""
+    rows = {arm: 1e-4 * math.exp(rng.uniform(0, 0.35)) for arm in "abcdefghi"}
+    for arm in "jkl":
+        every = rng.randrange(500, 3000)
+        rows[arm] = Stalling(rng.uniform(0.7e-4, 1e-4), every * rng.uniform(1e-5, 6e-5), every)
+    return rows
+
+
+def selection():
+    twelve = simulated_header({"ARM": list("abcdefghijkl")})
+    for name, noise in [("quiet", QUIET), ("hostile", HOSTILE)]:
+        close, admitted, seconds = 0, 0, []
+        for seed in range(SWEEPS):
+            rows = _rows(random.Random(seed))
+            result = simulate(twelve, lambda c, r=rows: r.get(c.get("ARM"), 4e-4), noise, seed=seed)
+            costs = {arm: getattr(row, "mean_s", row) for arm, row in rows.items()}
+            within = costs.get(result.best.get("ARM"), 4e-4) <= 1.03 * min(costs.values())
+            close += within
+            admitted += not within and bool(result.verdict.rivals)
+            seconds.append(result.crew.now)
+        print(
+            f"{name}: within 3% of the best in {close} of {SWEEPS}, and {admitted} of the others "
+            f"named a rival; median {median(seconds):.0f} simulated seconds"
+        )
 
 
 def _noisy(truth, rng):
@@ -54,13 +75,13 @@ def _noisy(truth, rng):
     return lambda configuration: truth(configuration) * math.exp(rng.gauss(0, SEARCH_NOISE.bias))
 
 
-def _optuna(header, grid, truth, seed):
+def _optuna(header, grid, truth, seed, tries):
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
     measure, seen = _noisy(truth, random.Random(seed)), {}
-    while len(seen) < TRIES and len(study.trials) < 5 * TRIES:  # a repeat is free
+    while len(seen) < tries and len(study.trials) < 5 * tries:  # a repeat is free
         trial = study.ask()
         chosen = {a: trial.suggest_categorical(a, v) for a, v in grid.items() if a != "threads"}
         chosen["threads"] = grid["threads"][
@@ -70,9 +91,9 @@ def _optuna(header, grid, truth, seed):
     return dict(min(seen, key=seen.get))
 
 
-def _random(header, grid, truth, seed):
+def _random(header, grid, truth, seed, tries):
     rng = random.Random(seed)
-    tried = [candidate.configuration for candidate in rng.sample(header.candidates[1:], TRIES)]
+    tried = [candidate.configuration for candidate in rng.sample(header.candidates[1:], tries)]
     return min(tried, key=_noisy(truth, rng))
 
 
@@ -84,15 +105,21 @@ def search():
         shapes["recorded"] = landscapes.RECORDED_GRID, partial(landscapes.recorded, Path(folder))
     for name, (grid, make) in shapes.items():
         header = simulated_header(grid, landscapes.SERVER)
-        for method in (_cputune, _optuna, _random):
-            regrets = []
-            for seed in range(SEEDS):
-                truth = make(seed)
-                optimum = min(truth(candidate.configuration) for candidate in header.candidates)
-                regrets.append(truth(method(header, grid, truth, seed)) / optimum - 1)
+        regrets, counts = {"cputune": [], "optuna": [], "random": []}, []
+        for seed in range(SEEDS):
+            truth = make(seed)
+            optimum = min(truth(candidate.configuration) for candidate in header.candidates)
+            result = simulate(header, truth, SEARCH_NOISE, seed=seed, start_s=2)
+            # The others get a try for each process that cputune started before confirming.
+            counts.append(len(result.crew.started) - 2 * result.verdict.pairs)
+            same = (header, grid, truth, seed, counts[-1])
+            chosen = {"cputune": result.best, "optuna": _optuna(*same), "random": _random(*same)}
+            for method, best in chosen.items():
+                regrets[method].append(truth(best) / optimum - 1)
+        for method, each in regrets.items():
             print(
-                f"{name} ({len(header.candidates) - 1}), {method.__name__[1:]}: within 3% in "
-                f"{sum(r <= 0.03 for r in regrets)} of {SEEDS}, median {median(regrets):.1%}",
+                f"{name}, {median(counts):.0f} processes, {method}: within 3% in "
+                f"{sum(r <= 0.03 for r in each)} of {SEEDS}, median {median(each):.1%}",
                 flush=True,
             )
 
@@ -118,6 +145,6 @@ def growth():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (errors, search, growth)}
+    parts = {part.__name__: part for part in (errors, selection, search, growth)}
     for name in sys.argv[1:] or parts:
         parts[name]()

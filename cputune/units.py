@@ -9,6 +9,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / 1e-9:.3g} ns"
 
 
+def rate(per_second: float) -> str:
+    """Such as "50.0/s"."""
+    digits = 0 if per_second >= 100 else 1 if per_second >= 10 else 2
+    return f"{per_second:,.{digits}f}/s" if per_second >= 1 else f"{per_second:.3g}/s"
+
+
 def size(count: float) -> str:
     """A number of bytes, such as "1.5 GiB"."""
     for scale, unit in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):

@@ -36,7 +36,7 @@ def race_only(workload, **options):
     stop = threading.Event()
 
     def progress(update):
-        if update.stage in ("racing", "confirming"):
+        if update.stage in ("racing", "playoff", "confirming"):
             stop.set()
 
     return ct.sweep(workload, progress=progress, stop=stop, **options)

@@ -3,10 +3,13 @@
 import math
 import random
 from dataclasses import dataclass
+from functools import partial
 
 from cputune.api.result import Result
 from cputune.engine.bench import Bench
+from cputune.engine.contest import Contest
 from cputune.engine.contract import Budget, Order, WorkerFailure
+from cputune.engine.output_check import OutputCheck
 from cputune.engine.pace import Pace
 from cputune.engine.schedule import schedule
 from cputune.hardware.machine import Machine
@@ -47,29 +50,52 @@ class Noise:
 
 
 EXACT = Noise()
-QUIET = Noise(bias=0.02, jitter=0.02, drift=0.02)
-HOSTILE = Noise(bias=0.02, jitter=0.04, drift=0.05, bursts_per_s=0.5)
+QUIET = Noise(bias=0.03, jitter=0.02, drift=0.02)
+HOSTILE = Noise(bias=0.03, jitter=0.04, drift=0.05, bursts_per_s=0.5)
+
+
+@dataclass(frozen=True)
+class Stalling:
+    """A configuration that stops for `stall_s` once in so many calls."""
+
+    usual_s: float
+    stall_s: float
+    every: int
+
+    @property
+    def mean_s(self):
+        return self.usual_s + self.stall_s / self.every
 
 
 class SimulatedWorker:
     printed_bytes = 0
 
-    def __init__(self, crew, order, seconds):
+    def __init__(self, crew, order, seconds, stalling=None):
+        self.stalling, self.calls = stalling, stalling and crew.rng.randrange(stalling.every)
         self.crew, self.seconds, self.processes = crew, seconds, len(order.launches)
         self.notes, self.output = [], None
         allocator = crew.candidates[order.candidate].configuration.get("allocator", "system")
-        readback = Readback(order.candidate, allocator=allocator)
+        readback = Readback(order.candidate, runtimes=(GNU_OPENMP.name,), allocator=allocator)
         self.readbacks = [readback] * self.processes * order.read_back
+
+    def run(self, call_s, seconds, fewest):
+        """How many calls a loop of that length makes, and how long they take."""
+        calls = max(fewest, math.ceil(seconds / call_s))
+        if not self.stalling:
+            return calls, calls * call_s
+        until_stall = self.stalling.every - self.calls % self.stalling.every
+        stalled = until_stall <= calls
+        calls = min(calls, until_stall)
+        self.calls += calls
+        return calls, calls * call_s + (self.stalling.stall_s if stalled else 0)
 
     def take(self, turn, timeout_s):
         crew = self.crew
         seconds = self.seconds(turn) if callable(self.seconds) else self.seconds
         if turn.lead_in_s is not None:
-            crew.advance(max(turn.lead_in_s, seconds))
-        calls = max(turn.min_calls, math.ceil(turn.seconds / seconds))
-        elapsed_s = (
-            calls * seconds * crew.slowdown() * math.exp(crew.rng.gauss(0, crew.noise.jitter))
-        )
+            crew.advance(self.run(seconds, turn.lead_in_s, 1)[1])
+        calls, elapsed_s = self.run(seconds, turn.seconds, turn.min_calls)
+        elapsed_s *= crew.slowdown() * math.exp(crew.rng.gauss(0, crew.noise.jitter))
         crew.advance(elapsed_s)
         p99_s = 1.5 * elapsed_s / calls if calls >= 500 else None
         each = tuple(elapsed_s / calls * share for share in (0.9, 1.0, 1.1))
@@ -81,6 +107,7 @@ class SimulatedCrew:
     """`truth` maps a configuration to seconds per call, a function of the turn, or a failure."""
 
     width = 2
+    crashes = staticmethod(lambda order: False)
 
     def __init__(self, candidates, truth, noise, seed, start_s, most_processes):
         self.candidates, self.truth, self.noise = candidates, truth, noise
@@ -108,12 +135,16 @@ class SimulatedCrew:
         for order in orders:
             self.started.append(order)
             seconds = self.truth(self.candidates[order.candidate].configuration)
+            if self.crashes(order):
+                seconds = WorkerFailure("failed", "crashed")
             if isinstance(seconds, WorkerFailure):
                 results.append(seconds)
                 continue
+            stalling = seconds if isinstance(seconds, Stalling) else None
             if not callable(seconds):
+                seconds = stalling.usual_s if stalling else seconds
                 seconds *= math.exp(self.rng.gauss(0, self.noise.bias))
-            results.append(SimulatedWorker(self, order, seconds))
+            results.append(SimulatedWorker(self, order, seconds, stalling))
             self.live.add(results[-1])
         self.peak_processes = max(self.peak_processes, self.most_processes - self.room())
         return results
@@ -128,26 +159,24 @@ class SimulatedCrew:
         return self.most_processes - sum(worker.processes for worker in self.live)
 
 
-def simulated_header(grid, machine=None, objective="latency"):
+def simulated_candidate(machine, configuration, origin="named"):
     """Axes that no variable carries, such as `packed`, become options."""
+    kept = ("backend", "packed", "fused", "isa", "runtime", "allocator")
+
+    def options(watched, cpus):
+        return {axis: value for axis, value in {**watched, **configuration}.items() if axis in kept}
+
+    launchable = {axis: v for axis, v in configuration.items() if axis != "allocator"}
+    launches = resolve(launchable, [GNU_OPENMP], options, machine, {}, Weighted.axes)
+    return Candidate(dict(configuration), launches, (GNU_OPENMP.name,), origin=origin)
+
+
+def simulated_header(grid, machine=None, objective="latency"):
+    """A list of grids stands for a workload's default space."""
     machine = machine or fake_machine()
-
-    def options(configuration, cpus):
-        kept = ("backend", "packed", "fused", "isa", "runtime", "allocator")
-        return {axis: value for axis, value in configuration.items() if axis in kept}
-
+    grids, origin = (grid, "default") if isinstance(grid, list) else ([grid], "named")
     candidates = [Candidate({}, (Launch(),), (GNU_OPENMP.name,))]
-    for configuration in configurations([grid]):
-        launchable = {axis: v for axis, v in configuration.items() if axis != "allocator"}
-        launches = resolve(
-            launchable,
-            [GNU_OPENMP],
-            lambda *_, c=configuration: options(c, ()),
-            machine,
-            {},
-            Weighted.axes,
-        )
-        candidates.append(Candidate(configuration, launches, (GNU_OPENMP.name,)))
+    candidates += [simulated_candidate(machine, c, origin) for c in configurations(grids)]
     workload = WorkloadRecord("function", "simulated", "a simulation", "simulated()", "0")
     return Header(
         "2026-01-01T00:00:00+00:00", workload, machine, tuple(candidates), objective=objective
@@ -165,20 +194,21 @@ def simulate(
     most_processes=1000,
     stop_at=math.inf,
     run=None,
+    crashes=SimulatedCrew.crashes,
     **header_options,
 ):
     """Sweep `grid` (or a Header, or resume `run`); returns the Result, with its `.crew`."""
     header = grid if isinstance(grid, Header) else simulated_header(grid, **header_options)
     run = run or Run(header)
-    crew = SimulatedCrew(header.candidates, truth, noise, seed, start_s, most_processes)
+    crew = SimulatedCrew(run.candidates, truth, noise, seed, start_s, most_processes)
     clock = Budget(budget, lambda: crew.now, lambda: crew.now >= stop_at)
     (baseline,) = crew.start([Order(0, (Launch(),), read_back=True)])
-    crew.budget = clock
+    crew.budget, crew.crashes = clock, crashes
     call_s = 1e-3 if callable(baseline.seconds) else baseline.seconds
     pace = Pace(header.machine, budget, header.objective, start_s=start_s, call_s={0: call_s})
-    bench = Bench(run, crew, clock, pace, seed=seed)
-    bench.adopt_baseline(baseline, None)
-    schedule(bench, baseline)
+    run.add(baseline.readbacks[0])
+    bench = Bench(run, crew, clock, pace, OutputCheck(None, None, None), seed)
+    schedule(Contest(bench, partial(simulated_candidate, header.machine)), baseline)
     result = Result(run)
     result.crew = crew
     return result

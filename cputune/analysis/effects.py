@@ -9,7 +9,7 @@ from cputune.settings.axis import Value
 
 
 def effects(rows: Sequence[Row]) -> tuple[Effect, ...]:
-    measured = [row for row in rows[1:] if row.status == "ok" and row.race_speedup]
+    measured = [row for row in rows[1:] if row.status == "ok" and row.speedup]
     found = []
     for axis in dict.fromkeys(axis for row in measured for axis in row.configuration):
         # The reference is the axis left alone, or else its lowest or first value.
@@ -18,7 +18,7 @@ def effects(rows: Sequence[Row]) -> tuple[Effect, ...]:
         groups: dict[frozenset[tuple[str, Value]], dict[Value | None, Row]] = {}
         for row in [*measured, *rows[:1]] if axis != "backend" else measured:
             others = frozenset(item for item in row.configuration.items() if item[0] != axis)
-            if row.race_speedup:
+            if row.speedup:
                 groups.setdefault(others, {}).setdefault(row.configuration.get(axis), row)
         ratios: dict[tuple[Value, Value | None, str | None], list[float]] = {}
         for others, group in groups.items():
@@ -28,7 +28,7 @@ def effects(rows: Sequence[Row]) -> tuple[Effect, ...]:
             backend = dict(others).get("backend")
             for value, row in group.items():
                 if value is not None and value != reference:
-                    ratio = (row.race_speedup or 1) / (group[reference].race_speedup or 1)
+                    ratio = (row.speedup or 1) / (group[reference].speedup or 1)
                     key = (value, reference, None if backend is None else str(backend))
                     ratios.setdefault(key, []).append(ratio)
         found += [

@@ -1,51 +1,79 @@
-"""Work a run's raw entries out into rows."""
+"""Work a run's raw entries out into rows, each with one set of figures that agree."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
+from statistics import geometric_mean
 
-from cputune.analysis import stats
+from cputune.analysis.costs import plain_cost
 from cputune.analysis.effects import effects
-from cputune.engine.race import race_standings
-from cputune.engine.schedule import race_verdict
-from cputune.records.entries import Note, Readback, Slice, Timing
-from cputune.records.header import BASELINE
+from cputune.analysis.standings import Standings, groups_in, standings_of
+from cputune.records.entries import Note, Slice, Stage
+from cputune.records.header import BASELINE, Header
 from cputune.records.run import Run
 from cputune.records.summary import Row, Summary
-from cputune.records.verdict import Estimate, Verdict
+from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome, Verdict
+from cputune.settings.axes import PACKED
 
 MAX_CALL_SAMPLE = 200
+SCORED: tuple[Stage, ...] = ("race", "playoff", "confirm")
 
 
-def _by_candidate(heats: Iterable[list[Slice]]) -> dict[int, list[Timing]]:
-    timings: dict[int, list[Timing]] = {}
-    for piece in (piece for heat in heats for piece in heat):
-        timings.setdefault(piece.candidate, []).append(piece.timing)
-    return timings
+def counted_in(run: Run, verdict: Verdict, standings: Standings) -> Verdict:
+    """`verdict` with the number of configurations, and of those that were tried."""
+    challengers, failures = run.challengers(), run.failures()
+    started = {index for index, failure in failures.items() if failure.status != "not-run"}
+    untried = [i for i in challengers if i not in standings and i not in started]
+    usable = [c for c in run.candidates[1:] if not c.unsupported]
+    waiting = len(untried) + sum(candidate.same_as in untried for candidate in usable)
+    return replace(verdict, tried=len(usable) - waiting, total=len(usable))
 
 
-def _measured(row: Row, timings: Sequence[Timing], flops: float | None) -> Row:
-    def typical(values: Iterable[float]) -> float:
-        """Averaged as the stage's speedups are."""
-        logs = [math.log(value) for value in values]
-        return math.exp(fmean(logs) if row.confirmed else stats.trimmed(logs)[0])
+def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
+    """A verdict for a sweep that has no confirmation to go by."""
+    notes = tuple(note.text for note in run.all(Note) if note.candidate is None)
+    standings, failures = standings_of(groups_in(run)), run.failures()
+    verdict = Verdict(outcome, run.header.objective, advice=advice, notes=notes)
+    verdict = counted_in(run, verdict, standings)
+    usable = [i for i in run.challengers() if i in standings and i not in failures]
+    if not usable:
+        return verdict
+    best = max(usable, key=lambda index: standings[index].gain)
+    configuration = run.candidates[best].configuration
+    estimate = standings.estimate(best)
+    return replace(verdict, candidate=best, configuration=configuration, estimate=estimate)
 
+
+def _baseline_cost(run: Run) -> float:
+    """In confirmation if there was one, as that is where the verdict comes from."""
+    for stage in reversed(SCORED):
+        heats = ([s for s in heat if s.candidate == BASELINE] for heat in run.heats(stage).values())
+        if costs := [plain_cost(own, run.header.objective) for own in heats if own]:
+            return geometric_mean(costs)
+    return math.nan
+
+
+def _measured(row: Row, slices: Sequence[Slice], cost: float, header: Header) -> Row:
+    """Times are scaled to `cost`, which takes out how fast the machine was when the row ran."""
+    timings, instances = [piece.timing for piece in slices], len(row.launches)
+    scale = cost / plain_cost(slices, header.objective)
     calls, wall_s = sum(t.calls for t in timings), sum(t.wall_s for t in timings)
-    seconds = typical(t.elapsed_s / t.calls for t in timings)
-    if row.confirmed:
-        seconds = sum(t.elapsed_s for t in timings) / calls
-    tails = [t.p99_s for t in timings if t.p99_s]
-    sample = sorted(q for t in timings for q in t.quantiles_s)
+    seconds = scale * sum(t.elapsed_s for t in timings) / calls
+    throughput = instances / (seconds + header.gap_s)
+    if header.objective == "throughput":
+        throughput = 1 / cost
+        if not header.gap_s:
+            seconds = instances * cost
+    has_tails = all(timing.p99_s for timing in timings)
+    sample = sorted(scale * q for t in timings for q in t.quantiles_s)
+    flops = header.workload.flops
     return replace(
         row,
         seconds=seconds,
-        throughput=calls / wall_s
-        if row.confirmed
-        else typical(t.calls / t.wall_s for t in timings),
-        p99_seconds=typical(tails) if len(tails) == len(timings) else None,
-        cpu_seconds=sum(t.cpu_s for t in timings) / calls,
-        gflops=flops * len(row.launches) / seconds / 1e9 if flops else None,
+        throughput=throughput,
+        p99_seconds=scale * plain_cost(slices, "p99") if has_tails else None,
+        cpu_seconds=scale * sum(t.cpu_s for t in timings) / calls,
+        gflops=flops * instances / seconds / 1e9 if flops else None,
         switches=sum(t.switches for t in timings) / calls,
         faults=sum(t.faults for t in timings) / calls,
         throttled=sum(t.throttled_s for t in timings) / wall_s,
@@ -57,15 +85,14 @@ def _with_payoff(rows: list[Row]) -> list[Row]:
     """Packing pays off against the same configuration unpacked."""
 
     def twin_key(row: Row) -> frozenset[object]:
-        return frozenset(item for item in row.configuration.items() if item[0] != "packed")
+        return frozenset(item for item in row.configuration.items() if item[0] != PACKED.name)
 
-    unpacked = {twin_key(r): r for r in rows if r.configuration.get("packed") is False}
+    unpacked = {twin_key(r): r for r in rows if r.configuration.get(PACKED.name) is False}
 
     def payoff(row: Row) -> int | None:
         twin, pack_s = unpacked.get(twin_key(row)), row.readback and row.readback.pack_s
-        if not (
-            row.configuration.get("packed") and twin and twin.seconds and row.seconds and pack_s
-        ):
+        packed = row.configuration.get(PACKED.name)
+        if not (packed and twin and twin.seconds and row.seconds and pack_s):
             return None
         saved_s = twin.seconds - row.seconds
         return math.ceil(pack_s / saved_s) if saved_s > 0 else None
@@ -73,52 +100,65 @@ def _with_payoff(rows: list[Row]) -> list[Row]:
     return [replace(row, payoff_calls=payoff(row)) for row in rows]
 
 
+def _twin(row: Row, first: Row) -> Row:
+    same = "launch" if row.launches == first.launches else "state, as seen in the worker,"
+    reason = "; ".join(filter(None, [f"the same {same} as {first.label}", first.reason]))
+    configuration = row.configuration
+    return replace(
+        first, index=row.index, configuration=configuration, same_as=first.index, reason=reason
+    )
+
+
+def shown_standings(run: Run, finalists: dict[int, Estimate]) -> Standings:
+    """The standings around the figures that a verdict states."""
+    gains = {index: math.log(estimate.speedup) for index, estimate in finalists.items()}
+    return standings_of(groups_in(run), gains)
+
+
 def summarise(run: Run) -> Summary:
     verdicts = run.latest(Verdict)
-    verdict = verdicts[-1] if verdicts else race_verdict(run, "unconfirmed", "it did not finish")
-    standings, failures = race_standings(run), run.failures()
-    raced = _by_candidate(run.heats("race").values())
-    fresh = _by_candidate(run.heats("confirm").values())
-    confirmed = {i: e for i, e in verdict.finalists.items() if e.low is not None and i in fresh}
-    if BASELINE in raced:
-        standings[BASELINE] = Estimate(1.0, 1.0, 1.0)
-    if confirmed and BASELINE in fresh:
-        confirmed[BASELINE] = Estimate(1.0, 1.0, 1.0)
-    readbacks = {readback.candidate: readback for readback in run.all(Readback)}
+    verdict = (
+        verdicts[-1] if verdicts else unconfirmed_verdict(run, "unconfirmed", "it did not finish")
+    )
+    standings, failures = shown_standings(run, verdict.finalists), run.failures()
+    verdict = counted_in(run, verdict, standings)
+    confirmed = {i for i, estimate in verdict.finalists.items() if estimate.samples >= MIN_PAIRS}
+    slices: dict[int, list[Slice]] = {}
+    for piece in (s for stage in SCORED for heat in run.heats(stage).values() for s in heat):
+        slices.setdefault(piece.candidate, []).append(piece)
+    readbacks, baseline_cost = run.readbacks(), _baseline_cost(run)
     remarks: dict[int | None, list[str]] = {}
     for note in run.all(Note):
         remarks.setdefault(note.candidate, []).append(note.text)
 
     rows: list[Row] = []
-    for index, candidate in enumerate(run.header.candidates):
-        configuration, first = candidate.configuration, candidate.same_as
-        row = Row(index, configuration, candidate.launches, "ok", readback=readbacks.get(index))
-        if first is not None:
-            same = f"the same launch as {rows[first].label}"
-            reason = "; ".join(filter(None, [same, rows[first].reason]))
-            row = replace(
-                rows[first], index=index, configuration=configuration, same_as=first, reason=reason
-            )
-        elif candidate.unsupported:
+    for index, candidate in enumerate(run.candidates):
+        row = Row(index, candidate.configuration, candidate.launches, "ok")
+        row = replace(row, readback=readbacks.get(index))
+        if candidate.unsupported:
             row = replace(row, status="unsupported", reason=candidate.unsupported)
-        elif index in failures:
-            row = replace(row, status=failures[index].status, reason=failures[index].reason)
+        elif failure := failures.get(index):
+            row = replace(row, status=failure.status, reason=failure.reason, detail=failure.detail)
         elif index in standings:
-            estimate = confirmed.get(index, standings[index])
+            estimate = verdict.finalists.get(index) or standings.estimate(index)
             row = replace(
                 row,
                 reason="; ".join(remarks.get(index, [])),
-                confirmed=index in confirmed,
+                confirmed=index in confirmed or (index == BASELINE and bool(confirmed)),
+                processes=max(estimate.samples, estimate.processes),
                 speedup=estimate.speedup,
                 low=estimate.low,
                 high=estimate.high,
-                race_speedup=standings[index].speedup,
             )
-            timings = (fresh if row.confirmed else raced)[index]
-            row = _measured(row, timings, run.header.workload.flops)
+            row = _measured(row, slices[index], baseline_cost / estimate.speedup, run.header)
         else:
             ended = verdict.outcome != "unconfirmed"
             reason = "not reached within the budget" if ended else "not reached yet"
             row = replace(row, status="not-run", reason=reason)
         rows.append(row)
-    return Summary(run.header, tuple(_with_payoff(rows)), effects(rows), verdict)
+    rows = [
+        row if candidate.same_as is None else _twin(row, rows[candidate.same_as])
+        for row, candidate in zip(rows, run.candidates, strict=True)
+    ]
+    header = replace(run.header, candidates=tuple(run.candidates))
+    return Summary(header, tuple(_with_payoff(rows)), effects(rows), verdict)

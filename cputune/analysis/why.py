@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from cputune.records.header import BASELINE
 from cputune.records.summary import Effect, Row, Summary
 from cputune.settings.axes import label
+from cputune.settings.axis import OWN_MODEL_LESSON
 from cputune.units import duration
 
 MAX_SENTENCES = 3
@@ -24,14 +25,6 @@ LESSONS = {
     6: "Runtimes",
     7: "Your own model",
 }
-_LESSON_OF = {
-    **dict.fromkeys(("threads", "blas_threads", "omp_threads", "dynamic"), 2),
-    **dict.fromkeys(("affinity", "rule"), 3),
-    "packed": 4,
-    "fused": 5,
-    **dict.fromkeys(("backend", "runtime", "isa", "wait", "allocator"), 6),
-}
-_DEEDS = {"packed": "Packing the weights", "fused": "Fusing operations"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,14 +62,14 @@ def _behind(summary: Summary, row: Row) -> list[Effect]:
     return list(found.values())
 
 
-def _told(effect: Effect) -> str:
+def _told(summary: Summary, effect: Effect) -> str:
     before = "your setting" if effect.reference is None else effect.reference
     deed = f"Setting {label({effect.axis: effect.value})} in place of {before}"
-    if effect.axis in _DEEDS and (effect.value, effect.reference) == (True, False):
-        deed = _DEEDS[effect.axis]
+    if effect.value is True and effect.reference is False:
+        deed = summary.axis(effect.axis).label or deed
     spread = f"{effect.least:.2f}-{effect.most:.2f} over {effect.pairs} pairs of rows"
     basis = spread if effect.pairs > 1 else "one pair of rows"
-    return f"{deed} gave {effect.speedup:.2f}x in the race ({basis})."
+    return f"{deed} gave {effect.speedup:.2f}x ({basis})."
 
 
 def _counters(row: Row, baseline: Row, who: str) -> Iterator[str]:
@@ -105,23 +98,18 @@ def explain(summary: Summary) -> Why:
     row = summary.rows[verdict.candidate]
     if verdict.improved or (verdict.outcome != "keep" and (row.speedup or 0) >= NOTICEABLE):
         effects = _behind(summary, row)[:2]
-        sentences = [*map(_told, effects)] or [
-            "The race does not single out one axis as the cause."
+        sentences = [_told(summary, effect) for effect in effects] or [
+            "The rows do not single out one axis as the cause."
         ]
     else:
         effects = [e for e in summary.effects if max(e.speedup, 1 / e.speedup) >= NOTICEABLE][:1]
-        sentences = [*map(_told, effects)]
+        sentences = [_told(summary, effect) for effect in effects]
         if summary.effects and not effects:
             sentences = [
                 f"No change of one axis moved the result by more than {NOTICEABLE - 1:.0%}."
             ]
-        if (row.race_speedup or 0) >= NOTICEABLE and row.confirmed:
-            sentences.append(
-                f"The best alternative showed {row.race_speedup:.2f}x in the race, "
-                f"but {row.speedup:.2f}x in fresh processes."
-            )
     sentences += _counters(
         row, baseline, "the winner" if verdict.improved else "the best alternative"
     )
-    lesson = _LESSON_OF.get(effects[0].axis, 7) if effects else 1
-    return Why(tuple(sentences[:MAX_SENTENCES]), lesson)
+    lesson = summary.axis(effects[0].axis).lesson if effects else 1
+    return Why(tuple(sentences[:MAX_SENTENCES]), lesson if lesson in LESSONS else OWN_MODEL_LESSON)

@@ -4,16 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
-from typing import overload
+from typing import Any, overload
 
-from cputune.api.compare import Comparison, compare
+from cputune.api.compare import Comparison, named
 from cputune.api.result import Result
+from cputune.api.update import Update
 from cputune.disk import AnyPath, replaceable
-from cputune.engine.request import DEFAULT_BUDGET_S, Baseline, check_request
-from cputune.engine.session import Session, Update
-from cputune.errors import InputError
+from cputune.engine.request import DEFAULT_BUDGET_S, check_request
+from cputune.engine.session import Session
+from cputune.envfile.baseline import BaselineArgument
+from cputune.errors import CputuneError, InputError
 from cputune.hardware.detect import machine
-from cputune.present.status import StatusLine
+from cputune.present.progress import display
 from cputune.records import file
 from cputune.records.header import Objective
 from cputune.workloads.base import Workload
@@ -24,19 +26,36 @@ def _save_paths(save: AnyPath | None, count: int, overwrite: bool) -> list[Path 
     if save is None:
         return [None] * (count or 1)
     path = Path(save)
+    if not path.name:
+        raise InputError(f"save={save!r} names no file; give a name such as run.jsonl.")
     names = [path.with_stem(f"{path.stem}-{n + 1}") for n in range(count)] if count else [path]
     return [replaceable(name, file.untouched, overwrite) for name in names]
 
 
 @overload
-def sweep(workload: Workload, **options: object) -> Result: ...
+def sweep(
+    workload: Workload,
+    *,
+    objective: Objective = "latency",
+    baseline: BaselineArgument = None,
+    budget: float = DEFAULT_BUDGET_S,
+    save: AnyPath | None = None,
+    overwrite: bool = False,
+    timeout: float | None = None,
+    gap: float = 0.0,
+    tolerance: float | None = None,
+    seed: int = 0,
+    progress: Callable[[Update], None] | None = None,
+    stop: Event | None = None,
+    **axes: object,
+) -> Result: ...
 @overload
-def sweep(workload: Sequence[Workload], **options: object) -> Comparison: ...
-def sweep(  # type: ignore[misc]
+def sweep(workload: Sequence[Workload], **options: Any) -> Comparison: ...
+def sweep(
     workload: Workload | Sequence[Workload],
     *,
     objective: Objective = "latency",
-    baseline: Baseline = None,
+    baseline: BaselineArgument = None,
     budget: float = DEFAULT_BUDGET_S,
     save: AnyPath | None = None,
     overwrite: bool = False,
@@ -52,7 +71,8 @@ def sweep(  # type: ignore[misc]
 
     Name axes as keywords, such as `threads=[1, 2]` or `env={"NAME": ["a", "b"]}`; with none,
     it sweeps what suits the workload and the machine. A list of workloads shares the budget
-    and gives a Comparison. Ctrl-C returns what was measured so far.
+    and gives a Comparison, whose `failures` names any that could not be swept. Ctrl-C
+    returns what was measured so far.
 
     objective: "latency", "p99", "throughput" or "cpu".
     baseline:  an env file or a dict of tuning variables, in place of the inherited ones.
@@ -87,19 +107,36 @@ def sweep(  # type: ignore[misc]
     ]
     paths = _save_paths(save, len(several or ()), overwrite)
     results: list[Result] = []
+    failures: dict[str, CputuneError] = {}
     left_s = requests[0].budget_s
 
     def stopped() -> bool:
         interrupted = bool(results) and results[-1].verdict.outcome == "unconfirmed"
         return interrupted or bool(stop and stop.is_set())
 
-    for request, path in zip(requests, paths, strict=True):
-        share = replace(request, budget_s=max(left_s, 1e-3) / (len(requests) - len(results)))
-        line = StatusLine()
-        session = Session(share, path, overwrite, progress or line, stopped)
+    for number, (request, path) in enumerate(zip(requests, paths, strict=True)):
+        share = replace(request, budget_s=max(left_s, 1e-3) / (len(requests) - number))
+        session = Session(share, path, overwrite, stopped)
         try:
-            results.append(session.run())
-        finally:
-            line.clear()
+            results.append(run_session(session, progress))
+        except CputuneError as error:
+            name = request.workload.name
+            failures[f"{name} ({number + 1})" if name in failures else name] = error
+            if len(failures) == len(requests):
+                raise
         left_s -= session.spent_s
-    return compare(*results) if several else results[0]
+    return named(results, failures) if several else results[0]
+
+
+def run_session(session: Session, progress: Callable[[Update], None] | None) -> Result:
+    """Tell `progress` how it goes or, without one, show a line."""
+
+    def so_far() -> Result | None:
+        return Result(session.run.snapshot()) if session.run else None
+
+    if progress:
+        return Result(
+            session.sweep(lambda at: progress(Update(at.stage, at.message, at.fraction, so_far)))
+        )
+    with display() as show:
+        return Result(session.sweep(show))

@@ -14,8 +14,8 @@ import distributed
 
 from cputune.cluster.host import Errand, News
 from cputune.cluster.survey import Node
-from cputune.engine.contract import Progress
 from cputune.errors import CputuneError
+from cputune.records.progress import Progress
 
 POLL_S = 0.2
 STOPPED = "it was stopped before a sweep could finish there."

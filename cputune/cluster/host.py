@@ -19,10 +19,10 @@ from threading import Event
 from typing import Any
 
 from cputune.api.sweep import sweep
+from cputune.api.update import Update
 from cputune.cluster.parcel import Parcel
-from cputune.engine.contract import Progress
-from cputune.engine.session import Update
 from cputune.errors import CputuneError
+from cputune.records.progress import Progress
 from cputune.records.run import Run
 
 # The Dask worker shares the CPUs that are being timed, so it wakes seldom.

@@ -11,12 +11,12 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from cputune.api.result import Result
+from cputune.api.update import Update
 from cputune.cluster.host import Errand, News
 from cputune.cluster.parcel import pack
 from cputune.cluster.survey import Node, group, survey
 from cputune.disk import AnyPath, replaceable, write_atomically
 from cputune.engine.request import Baseline, read_baseline
-from cputune.engine.session import Update
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.cpulist import format_cpus
 from cputune.records import file

@@ -6,8 +6,8 @@ from typing import Any
 
 from cputune.api.result import Result
 from cputune.api.sweep import sweep
+from cputune.api.update import Update
 from cputune.course.recorded import Recorded
-from cputune.engine.session import Update
 from cputune.hardware import detect
 from cputune.hardware.machine import Machine
 from cputune.kernels.backends import BACKENDS

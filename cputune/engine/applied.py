@@ -1,66 +1,100 @@
-"""Compare what a configuration asked for with what its worker read back."""
+"""Compare what a configuration asked for with what was seen in its worker."""
+
+from collections.abc import Mapping, Sequence
 
 from cputune.engine.contract import WorkerFailure
 from cputune.hardware.cpulist import format_cpus, parse_cpus
 from cputune.records.entries import Readback
 from cputune.records.header import Candidate
+from cputune.settings.axes import ALLOCATOR, BIND, DYNAMIC, ISA, RUNTIME, THREADS, WAIT
 from cputune.settings.launch import Launch
 from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP
+from cputune.units import counted
+
+NOT_APPLIED = "not applied"
+# Handing work from one thread to another keeps both busy for a moment.
+SPARE_THREADS = 0.2
 
 
-def _threads(candidate: Candidate, readback: Readback) -> list[str]:
-    configuration = candidate.configuration
-    asked = {
-        name: configuration.get(f"{RUNTIMES[name].family}_threads", configuration.get("threads"))
-        for name in candidate.runtimes
-    }
-    pools = {name: readback.threads[name] for name in asked.keys() & readback.threads.keys()}
-    counts = {name: (got, int(want)) for name, got in pools.items() if (want := asked[name])}
-    if not counts:
-        return ["thread count not read back"] if any(asked.values()) else []
+def _not_applied(cause: str) -> WorkerFailure:
+    return WorkerFailure("unsupported", f"{NOT_APPLIED}: {cause}")
+
+
+def _asked(candidate: Candidate) -> dict[str, int]:
+    """Thread counts by runtime."""
+    configuration, counts = candidate.configuration, {}
+    for name in candidate.runtimes:
+        family = RUNTIMES[name].family if name in RUNTIMES else "other"
+        if count := configuration.get(f"{family}_threads", configuration.get(THREADS.name)):
+            counts[name] = int(count)
+    return counts
+
+
+def excess_threads(candidate: Candidate, readback: Readback) -> int | None:
+    """How many threads worked at once, if that is more than `threads` allows."""
+    if THREADS.name not in candidate.configuration or not (asked := _asked(candidate)):
+        return None
+    # Pools share the calling thread, and one may still spin while the next works.
+    allowed = 1 + sum(count - 1 for name, count in asked.items() if name in readback.threads)
+    allowed = max(allowed, *asked.values())
+    busy = readback.busy_threads or 0.0
+    return max(round(busy), allowed + 1) if busy > allowed + SPARE_THREADS else None
+
+
+def _threads(candidate: Candidate, readback: Readback, baseline: Readback) -> list[str]:
+    asked: Mapping[str, int] = _asked(candidate)
+    if not asked:
+        return []
+    pools = {name: count for name, count in sorted(readback.threads.items()) if name in asked}
+    may_shrink = candidate.configuration.get(DYNAMIC.name)
     misses = [
-        f"{name} runs {got} thread{'s' * (got != 1)}, not {want}"
-        for name, (got, want) in sorted(counts.items())
-        if got > want or (got < want and not configuration.get("dynamic"))
+        f"{name} runs {counted(count, 'thread')}, not {asked[name]}"
+        for name, count in pools.items()
+        if count > asked[name] or (count < asked[name] and not may_shrink)
     ]
-    if len(misses) == len(counts):
-        raise WorkerFailure("unsupported", f"not applied: {'; '.join(misses)}")
+    if pools and len(misses) == len(pools):
+        raise _not_applied("; ".join(misses))
+    most, busy = max(asked.values()), readback.busy_threads
+    if worked := excess_threads(candidate, readback):
+        misses.insert(0, f"{worked} threads worked at once, not {most}")
+        if (baseline.busy_threads or 0) < (busy or 0) + 1 - SPARE_THREADS:
+            raise _not_applied("; ".join(misses))
+    elif not pools and (busy is None or busy < most - 1 + SPARE_THREADS):
+        return ["thread count not read back"]
     return misses
 
 
-def _masks(launch: Launch, readback: Readback) -> list[str]:
+def _masks(candidate: Candidate, launch: Launch, readback: Readback) -> list[str]:
     if not launch.cpus:
         return []
     masks = [set(parse_cpus(mask)) for mask in readback.masks]
     if outside := set().union(*masks) - set(launch.cpus):
-        raise WorkerFailure(
-            "unsupported",
-            f"not applied: threads may run on CPUs {format_cpus(outside)}, "
-            f"outside {format_cpus(launch.cpus)}",
+        raise _not_applied(
+            f"threads may run on CPUs {format_cpus(outside)}, outside {format_cpus(launch.cpus)}"
         )
-    if len(set(launch.cpus)) > 1 and all(len(mask) > 1 for mask in masks):
+    shared = len(set(launch.cpus)) > 1 and all(len(mask) > 1 for mask in masks)
+    if shared and candidate.configuration.get(BIND.name, True):
         return [f"threads share CPUs {format_cpus(launch.cpus)} and are not pinned one by one"]
     return []
 
 
 def _unverified(candidate: Candidate) -> list[str]:
     """Axes that went out as variables, where nothing shows that they were obeyed."""
-    axes = ["isa", "runtime"]
+    axes = [ISA, RUNTIME]
     if STANDARD_OPENMP.name in candidate.runtimes:  # it stands in for a runtime that did not show
-        axes += ["wait", "dynamic"]
+        axes += [WAIT, DYNAMIC]
     sent = candidate.configuration.keys() - candidate.launches[0].options.keys()
-    return [f"{axis} not read back" for axis in axes if axis in sent]
+    return [f"{axis.name} not read back" for axis in axes if axis.name in sent]
 
 
-def check_applied(candidate: Candidate, readbacks: list[Readback]) -> list[str]:
+def check_applied(
+    candidate: Candidate, readbacks: Sequence[Readback], baseline: Readback
+) -> list[str]:
     """Remarks on what was applied only in part. Raises WorkerFailure for what was not at all."""
     remarks = _unverified(candidate)
     for launch, readback in zip(candidate.launches, readbacks, strict=True):
-        allocator = candidate.configuration.get("allocator", readback.allocator)
+        allocator = candidate.configuration.get(ALLOCATOR.name, readback.allocator)
         if allocator != readback.allocator:
-            raise WorkerFailure(
-                "unsupported",
-                f"not applied: the allocator is {readback.allocator}, not {allocator}",
-            )
-        remarks += _threads(candidate, readback) + _masks(launch, readback)
+            raise _not_applied(f"the allocator is {readback.allocator}, not {allocator}")
+        remarks += _threads(candidate, readback, baseline) + _masks(candidate, launch, readback)
     return list(dict.fromkeys(remarks))

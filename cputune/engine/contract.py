@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from cputune.records.entries import Readback, Status, Timing
@@ -20,9 +19,11 @@ class OutOfTime(Exception):
 
 
 class WorkerFailure(Exception):
-    def __init__(self, status: Status, reason: str, details: str = "") -> None:
+    """`reason` is stored. `detail` is the workload's own text, and is only shown."""
+
+    def __init__(self, status: Status, reason: str, detail: str = "") -> None:
         super().__init__(reason)
-        self.status, self.reason, self.details = status, reason, details
+        self.status, self.reason, self.detail = status, reason, detail
 
 
 class Budget:
@@ -39,6 +40,10 @@ class Budget:
     def left(self) -> float:
         return self.deadline - self.now()
 
+    @property
+    def spent(self) -> float:
+        return self.seconds - self.left
+
     def check(self) -> None:
         if self._stopped():
             raise Stopped
@@ -53,6 +58,8 @@ class Order(NamedTuple):
     launches: tuple[Launch, ...]
     read_back: bool = False
     start_timeout_s: float = math.inf
+    watch: bool = False
+    """Whether to watch which threads work, which costs some more calls."""
 
 
 class Worker(Protocol):
@@ -84,13 +91,3 @@ class Crew(Protocol):
 
     def outside_load(self) -> float:
         """How many CPUs other programs keep busy, if that matters; else 0."""
-
-
-@dataclass(frozen=True, slots=True)
-class Progress:
-    """Reported between slices, while every worker is suspended."""
-
-    stage: str
-    """One of "waiting", "starting", "racing", "confirming" and "done"."""
-    message: str
-    fraction: float

@@ -6,6 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from cputune.errors import InputError
+from cputune.workloads.job import SCRATCH_VARIABLE
+
 # Not under TMPDIR, which differs between users and between batch jobs on one machine.
 DEFAULT_LOCK = "/tmp/cputune.lock"
 LOCK_VARIABLE = "CPUTUNE_LOCK"
@@ -15,6 +18,11 @@ POLL_S = 0.1
 @contextmanager
 def machine_lock(while_waiting: Callable[[], None]) -> Iterator[None]:
     """`while_waiting` is called at each failed try, and may raise to give up."""
+    if SCRATCH_VARIABLE in os.environ:
+        raise InputError(
+            "a sweep cannot start inside another sweep's workload, whose timings it would spoil; "
+            'if a script that is being swept calls it, put that under if __name__ == "__main__":'
+        )
     path = os.environ.get(LOCK_VARIABLE) or DEFAULT_LOCK
     with suppress(FileExistsError):
         created = os.open(path, os.O_CREAT | os.O_EXCL)

@@ -72,11 +72,6 @@ def compare(
     return None
 
 
-def difference(expected: Sequence[Leaf], got: Sequence[Leaf], tolerance: float | None) -> str:
-    found = compare(expected, got, tolerance)
-    return found.reason if found else ""
-
-
 def unchecked(output: Sequence[Leaf]) -> str:
     """A clause for the verdict if some of `output` cannot be compared. It is safe to store."""
     if all(leaf.data is None for leaf in output):

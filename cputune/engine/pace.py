@@ -9,12 +9,15 @@ from cputune.records.header import BASELINE, Candidate, Objective
 from cputune.settings.launch import most_threads
 from cputune.worker.timing import P99_CALLS, Turn
 
+MIN_ROUNDS = 4
+# Even when time is short, a worker races for this share of what it cost to start.
+RACE_SHARE = 0.15
 RACE_SLICE_S = 0.015
-CONFIRM_SLICE_S = 0.02
+FRESH_SLICE_S = 0.02
 # A shared machine's speed jumps within tenths of a second, so many rounds beat long slices.
-CONFIRM_ROUNDS, MAX_CONFIRM_ROUNDS = 10, 30
+FRESH_ROUNDS, MAX_FRESH_ROUNDS = 10, 30
 # A pair is timed for about this share of what it cost to start, as noise falls with time too.
-CONFIRM_SHARE, MAX_PAIR_S = 1.2, 3.0
+FRESH_SHARE, MAX_PAIR_S = 1.2, 3.0
 # Threads that were just woken take a moment to spread over the CPUs.
 LEAD_IN_SHARE = 0.2
 # The kernel counts other threads' and processes' CPU time in ticks of up to 10 ms.
@@ -54,10 +57,10 @@ class Pace:
 
     def turn(self, index: int, candidate: Candidate, stage: Stage) -> Turn:
         call_s = self._call_s(index)
-        seconds = RACE_SLICE_S if stage == "race" else CONFIRM_SLICE_S
+        seconds = RACE_SLICE_S if stage == "race" else FRESH_SLICE_S
         if self.objective == "cpu":
             seconds = CPU_SLICE_S
-        if self.gap_s or len(candidate.launches) > 1:  # instances must overlap for most of it
+        if self.gap_s:
             seconds = max(seconds, min(CALLS_PER_GAPPED_SLICE * call_s, 1.0))
         if self._oversubscribed(candidate):
             crowded_s = CROWDED_PROCESSES_S if len(candidate.launches) > 1 else CROWDED_THREADS_S
@@ -75,17 +78,27 @@ class Pace:
         lead_in_s = 0.0 if turn.lead_in_s is None else max(turn.lead_in_s, call_s)
         return lead_in_s + max(turn.seconds + call_s / 2, turn.min_calls * call_s)
 
-    def confirm_rounds(self, finalist: Candidate) -> int:
-        """Several rounds cancel drift within a pair; long slices average over it anyway."""
-        slice_s = self.duration_s(BASELINE, self.turn(BASELINE, finalist, "confirm"))
-        fewest = (
-            CONFIRM_ROUNDS if slice_s < 0.04 else 4 if slice_s < 0.15 else 2 if slice_s < 1 else 1
-        )
-        worth = round(min(CONFIRM_SHARE * self.start_s, MAX_PAIR_S) / (2 * slice_s))
-        return max(fewest, min(worth, MAX_CONFIRM_ROUNDS))
+    def race_rounds(self, slice_s: float, start_s: float) -> int:
+        """The fewest that a configuration gets. Long slices average over bursts by themselves."""
+        fewest = MIN_ROUNDS if slice_s < LONG_CALL_S else 2 if slice_s < 4 * LONG_CALL_S else 1
+        return max(fewest, min(round(RACE_SHARE * start_s / slice_s), MAX_FRESH_ROUNDS))
 
-    def start_timeout_s(self, index: int) -> float:
-        if self.timeout_s is not None or index == BASELINE:
+    def fresh_rounds(self, candidate: Candidate, clear: bool = False, noisy: float = 0.0) -> int:
+        """Several rounds cancel drift within a heat. A `clear` difference needs no more.
+
+        After `noisy` rounds, the slices' noise would be down to a process's bias.
+        """
+        slice_s = self.duration_s(BASELINE, self.turn(BASELINE, candidate, "confirm"))
+        fewest = (
+            FRESH_ROUNDS if slice_s < 0.04 else 4 if slice_s < 0.15 else 2 if slice_s < 1 else 1
+        )
+        worth = round(
+            min(max(FRESH_SHARE * self.start_s, 2 * slice_s * noisy), MAX_PAIR_S) / (2 * slice_s)
+        )
+        return fewest if clear else max(fewest, min(worth, MAX_FRESH_ROUNDS))
+
+    def start_timeout_s(self) -> float:
+        if self.timeout_s is not None or not self.start_s:
             return self.timeout_s or math.inf
         slowest_s = 5 * self.start_s + 20 * self._call_s(BASELINE)
         return max(slowest_s, min(15.0, self.budget_s / 4))

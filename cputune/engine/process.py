@@ -4,27 +4,23 @@ import os
 import pickle
 import select
 import signal
-import socket
 import subprocess
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import psutil
 
-import cputune
+from cputune.engine.activity import SAMPLE_INTERVAL_MS
+from cputune.engine.child import start_child
 from cputune.engine.contract import Budget, WorkerFailure
+from cputune.records.replies import Fault, Prepared
 
 POLL_MS = 50
 KEPT_OUTPUT_BYTES = 4096
 DESCRIPTORS_PER_PROCESS = 2
 
-_BOOT = (
-    "import sys; sys.path.append(sys.argv.pop(1)); from cputune.worker.main import serve; "
-    "serve(int(sys.argv.pop(1)))"
-)
+Reply = TypeVar("Reply")
 
 
 def _readable(descriptors: Sequence[int], timeout_ms: int) -> bool:
@@ -38,21 +34,10 @@ class Process:
     """An interpreter in a session of its own, so that its whole tree can be signalled."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            theirs.setblocking(True)
-            home = str(Path(cputune.__file__).parents[1])
-            self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, home, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=environment,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-            self._socket = ours.dup()
-        self._socket.setblocking(True)  # whatever default timeout the notebook has set
+        self._popen, self._socket = start_child(
+            "cputune.worker.main", environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        self.pid = self._popen.pid
         self._replies = self._socket.makefile("rb")
         assert self._popen.stdout
         self._output = self._popen.stdout
@@ -60,7 +45,8 @@ class Process:
         self._family: list[psutil.Process] = []
         self._tail = b""
         self.printed_bytes = 0
-        self.reply: Any = None
+        self._reply: object = None
+        self.has_teardown = False
         self.failure: WorkerFailure | None = None
         self.busy = False
 
@@ -69,6 +55,18 @@ class Process:
         self.busy = True
         with suppress(OSError):  # it has died, which `collect` will find
             self._socket.sendall(pickle.dumps((request, arguments)))
+
+    def answer(self, kind: type[Reply]) -> Reply:
+        assert isinstance(self._reply, kind)
+        return self._reply
+
+    def terminate(self) -> None:
+        self._popen.terminate()
+        self._signal(signal.SIGCONT)
+
+    def wait(self, timeout_s: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._popen.wait(timeout_s)
 
     def suspend(self) -> None:
         self._signal(signal.SIGSTOP)
@@ -91,7 +89,9 @@ class Process:
         return self._family
 
     def close(self) -> None:
-        self._popen.kill()
+        if self._popen.returncode is None:  # until it is reaped, nobody else can have its id
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
         self._popen.wait()
         self._replies.close()
         self._socket.close()
@@ -118,11 +118,13 @@ class Process:
         self._drain()
         try:
             if _readable([self._socket.fileno()], 0):
-                kind, self.reply, family = pickle.load(self._replies)
+                self._reply, family = pickle.load(self._replies)
                 self.busy = False
                 self._adopt(family)
-                if kind != "ok":
-                    self.failure = WorkerFailure(kind, *self.reply)
+                if isinstance(reply := self._reply, Fault):
+                    self.failure = WorkerFailure(reply.status, reply.reason, reply.detail)
+                elif isinstance(reply, Prepared):
+                    self.has_teardown = reply.has_teardown
             elif ended:  # a fork of it may still hold the socket open
                 self._died()
         except (EOFError, OSError, pickle.UnpicklingError):  # the last: it died while replying
@@ -149,22 +151,36 @@ class Process:
         else:
             cause = f"exited early with status {code}"
         printed = self._tail.decode(errors="replace").strip()
-        # After a signal the output ends with faulthandler's stack, which is no one-line cause.
-        last = f": {printed.splitlines()[-1][:200]}" if printed and (code or 0) >= 0 else ""
-        self.failure = WorkerFailure("failed", f"the worker {cause}{last}", printed)
+        self.failure = WorkerFailure("failed", f"the worker {cause}", printed)
         self.busy = False
 
 
-def wait(processes: Sequence[Process], budget: Budget, timeout_s: float, doing: str) -> None:
-    """Until each process has replied, failed or run out of time."""
+def wait(
+    processes: Sequence[Process],
+    budget: Budget,
+    timeout_s: float,
+    doing: str,
+    watch: Callable[[], None] | None = None,
+    *,
+    together: bool = False,
+) -> None:
+    """Until each process has replied, failed or run out of time. `watch` is called meanwhile.
+
+    Instances that run `together` wait for each other, so the first failure ends the wait.
+    """
     deadline = budget.now() + timeout_s
     while busy := [process for process in processes if process.busy]:
         budget.check()
-        _readable([number for process in busy for number in process.descriptors()], POLL_MS)
+        if together and any(process.failure for process in processes):
+            return
+        if watch:
+            watch()
+        descriptors = [number for process in busy for number in process.descriptors()]
+        _readable(descriptors, SAMPLE_INTERVAL_MS if watch else POLL_MS)
         for process in busy:
             process.collect()
             if process.busy and budget.now() > deadline:
                 process.busy = False
                 process.failure = WorkerFailure(
-                    "timeout", f"no answer after {timeout_s:.3g} s in {doing}; see timeout="
+                    "timeout", f"no answer after {timeout_s:.3g} s in {doing} (see timeout=)"
                 )

@@ -18,7 +18,7 @@ def _identity(header: Header) -> dict[str, object]:
         "baseline": header.baseline_variables,
         "library versions": {k: v for k, v in header.versions.items() if k != "your modules"},
         "machine": header.machine,
-        "configurations": [candidate.configuration for candidate in header.candidates],
+        "configurations": [c.configuration for c in header.candidates if c.origin == "named"],
         "objective": (header.objective, header.arguments.get("gap")),
         "tolerance": header.arguments.get("tolerance"),
     }

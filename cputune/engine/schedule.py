@@ -1,146 +1,85 @@
-"""A sweep from its first baseline worker to its verdict."""
+"""A sweep from its first baseline worker to its verdict: race, play off, confirm."""
 
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
-from cputune.engine.bench import Bench
-from cputune.engine.confirm import (
-    IMPROVED_ABOVE,
-    KEEP_BELOW,
-    MAX_FINALISTS,
-    MAX_PAIRS,
-    MIN_PAIRS,
-    Confirmation,
-    choose_finalists,
-    outcome_of,
-    variables_alone,
-)
+from cputune.analysis.summarise import unconfirmed_verdict
+from cputune.engine import policy
+from cputune.engine.bench import BaselineFailure
+from cputune.engine.conclusion import conclude, without_confirmation
+from cputune.engine.confirm import Confirmation
+from cputune.engine.contest import Contest
 from cputune.engine.contract import OutOfTime, Stopped, Worker
-from cputune.engine.race import Race, race_standings
-from cputune.errors import BaselineError
-from cputune.records.entries import HeatEnded, Note
-from cputune.records.run import Run
-from cputune.records.verdict import Estimate, Outcome, Verdict
+from cputune.engine.playoff import choose, play_off
+from cputune.engine.race import Race
+from cputune.engine.variables_alone import with_variables_alone
+from cputune.records.entries import HeatEnded
+from cputune.records.verdict import MIN_PAIRS, Verdict
 
 STOPPED = "it was stopped before confirmation ended"
-RESERVES_SHARE = 0.2
-MORE_BUDGET = "the budget ran out, so raise budget="
+# The first row to be confirmed gets this share of the chance of error, and any later one half
+# of what is left.
+FIRST_SHARE = 0.8
 
 
-def _contenders(run: Run) -> dict[int, Estimate]:
-    failed = run.failures()
-    return {index: e for index, e in race_standings(run).items() if index not in failed}
+def _confirm(contest: Contest, confirmations: dict[int, Confirmation]) -> None:
+    """What confirmation measures also counts in the standings, and may reopen the play-off."""
+    current: Confirmation | None = None
+    while (chosen := play_off(contest, current.index if current else None)) is not None:
+        if current and current.index in contest.usable():
+            out_of_time = contest.budget.left < MIN_PAIRS * contest.plan().pair_s
+            if current.is_finished if chosen == current.index else out_of_time:
+                return
+        if chosen not in confirmations:
+            later = len(confirmations)
+            share = (1 - FIRST_SHARE) / 2**later if later else FIRST_SHARE
+            confirmations[chosen] = Confirmation(contest, chosen, share)
+        current = confirmations[chosen] = confirmations.pop(chosen)  # the latest goes last
+        before = current.pairs
+        current.run(overtaken=lambda: choose(contest, chosen)[0] != chosen)
+        if current.pairs == before and not current.is_finished and chosen in contest.usable():
+            return
 
 
-def race_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
-    """A verdict for a sweep that has only the race to go by."""
-    notes = tuple(note.text for note in run.all(Note) if note.candidate is None)
-    verdict = Verdict(outcome, run.header.objective, advice=advice, notes=notes)
-    if not (contenders := _contenders(run)):
-        return verdict
-    best = max(contenders, key=lambda index: contenders[index].speedup)
-    configuration = run.header.candidates[best].configuration
-    return replace(verdict, candidate=best, configuration=configuration, estimate=contenders[best])
-
-
-def _no_challenger(run: Run) -> Verdict:
-    rivals = [c for c in run.header.candidates[1:] if c.same_as is None]
-    statuses = Counter(failure.status for failure in run.failures().values())
-    statuses.update("unsupported" for candidate in rivals if candidate.unsupported)
-    if statuses.total() < len(rivals):
-        return race_verdict(run, "inconclusive", MORE_BUDGET)
-    if not rivals:
-        return race_verdict(run, "keep", "no configuration differs from them")
-    counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-    return race_verdict(run, "keep", f"no alternative can be used ({counts})")
-
-
-def _confirmed(run: Run, finalists: dict[int, Estimate], best: int, pairs: int) -> Verdict:
-    estimate, advice = finalists[best], ""
-    if (outcome := outcome_of(estimate)) == "inconclusive":
-        advice = "a larger budget= or a quieter machine would help"
-        if pairs == MAX_PAIRS:
-            advice = (
-                f"{MAX_PAIRS} pairs of processes could not tell {IMPROVED_ABOVE}x from "
-                f"{KEEP_BELOW}x, so try a quieter machine"
-            )
-    rivals = [c for c in run.header.candidates[1:] if c.launches and c.same_as is None]
-    tried = len(race_standings(run).keys() | run.failures().keys())
-    if outcome == "keep" and tried < len(rivals):
-        advice = f"only {tried} of {len(rivals)} configurations were tried"
-    verdict = race_verdict(run, outcome, advice)
-    configuration = run.header.candidates[best].configuration
-    return replace(
-        verdict, candidate=best, configuration=configuration, estimate=estimate, finalists=finalists
-    )
-
-
-def _confirmation(bench: Bench, finalists: list[int], share: float) -> Confirmation:
-    confirmation = Confirmation(bench, finalists, share)
+def _decide(contest: Contest) -> Verdict:
+    confirmations: dict[int, Confirmation] = {}
     with suppress(OutOfTime):
-        confirmation.run()
-    return confirmation
+        _confirm(contest, confirmations)
+    usable = contest.usable()
+    measured = [each for each in confirmations.values() if each.pairs and each.index in usable]
+    # A gain that was confirmed stands if the row that overtook it could not be.
+    gains = [c for c in measured if c.estimate and policy.outcome_of(c.estimate) == "improved"]
+    return conclude(contest, (gains or measured)[-1]) if measured else without_confirmation(contest)
 
 
-def _with_reserves(bench: Bench, keep: Verdict, reserves: list[int]) -> Verdict:
-    """The verdict once the next in line have had their turn too."""
-    confirmation = _confirmation(bench, reserves, RESERVES_SHARE)
-    if bench.failed.issuperset(reserves):
-        return keep
-    if (best := confirmation.best()) is None or confirmation.pairs < MIN_PAIRS:
-        advice = "other configurations looked faster in the race, but " + MORE_BUDGET
-        return replace(keep, outcome="inconclusive", advice=advice)
-    finalists = keep.finalists | confirmation.estimates()
-    if outcome_of(finalists[best]) == "keep" and finalists[best].speedup < (keep.speedup or 0):
-        return replace(keep, finalists=finalists)
-    return _confirmed(bench.run, finalists, best, confirmation.pairs)
-
-
-def _confirm(bench: Bench) -> Verdict:
-    run = bench.run
-    # Finalists that crash make way for the next in line.
-    while contenders := _contenders(run):
-        speedups = {index: estimate.speedup for index, estimate in contenders.items()}
-        each = max(len(bench.candidates[index].launches) for index in speedups)
-        most = min(MAX_FINALISTS, max(1, (bench.crew.room() - 1) // each))
-        finalists = choose_finalists(speedups, bench.candidates)[:most]
-        # If the leaders were only lucky, these get their turn before anyone is told to keep.
-        promising = [i for i, gain in speedups.items() if gain >= KEEP_BELOW and i not in finalists]
-        reserves = sorted(promising, key=lambda index: -speedups[index])[:most]
-        confirmation = _confirmation(bench, finalists, 1 - RESERVES_SHARE * bool(reserves))
-        if (best := confirmation.best()) is not None:
-            verdict = _confirmed(run, confirmation.estimates(), best, confirmation.pairs)
-            again = verdict.outcome == "keep" and reserves
-            return _with_reserves(bench, verdict, reserves) if again else verdict
-        if bench.budget.left <= 0:
-            return race_verdict(run, "inconclusive", MORE_BUDGET)
-    return _no_challenger(run)
-
-
-def _note_load(bench: Bench) -> None:
+def _note_load(contest: Contest) -> None:
     """Beside other work, few threads win by far more than they would on an idle machine."""
-    if bench.budget.left > 0 and (busy := bench.crew.outside_load()):
-        cpus = len(bench.run.header.machine.cpus)
-        bench.note(None, f"measured while other programs kept {busy:.1f} of {cpus} CPUs busy")
+    if contest.budget.left > 0 and (busy := contest.bench.crew.outside_load()):
+        cpus = len(contest.run.header.machine.cpus)
+        contest.run.note(None, f"measured while other programs kept {busy:.1f} of {cpus} CPUs busy")
 
 
-def schedule(bench: Bench, baseline: Worker) -> Verdict:
-    """Race, confirm, and add the verdict to the run."""
+def schedule(contest: Contest, baseline: Worker) -> Verdict:
+    """Add the verdict to the run, and return it."""
+    run = contest.run
     try:
-        with suppress(OutOfTime):
-            Race(bench, baseline).run()
-        _note_load(bench)
-        verdict = _confirm(bench)
+        try:
+            Race(contest, baseline).run()
+        except OutOfTime:
+            contest.refit()
+        _note_load(contest)
+        verdict = _decide(contest)
     except (Stopped, KeyboardInterrupt):
-        verdict = race_verdict(bench.run, "unconfirmed", STOPPED)
-    except BaselineError as error:
-        if not bench.run.latest(HeatEnded):
+        verdict = unconfirmed_verdict(run, "unconfirmed", STOPPED)
+    except BaselineFailure as failure:
+        if not run.latest(HeatEnded):
             raise
-        cause = bench.storable(str(error).partition("\n")[0])
-        verdict = race_verdict(bench.run, "inconclusive", f"it was cut short, as {cause}")
+        verdict = unconfirmed_verdict(run, "inconclusive", f"it was cut short, as {failure.cause}")
     if verdict.improved and verdict.candidate is not None:
-        with suppress(OutOfTime, Stopped, KeyboardInterrupt, BaselineError):
-            verdict = replace(verdict, variables_alone=variables_alone(bench, verdict.candidate))
-    bench.run.add(verdict)
+        with suppress(OutOfTime, Stopped, KeyboardInterrupt, BaselineFailure):
+            verdict = with_variables_alone(contest, verdict, verdict.candidate)
+    if verdict.env_file_failed:
+        failed = f"the env file fails by itself ({verdict.env_file_failed}), so use the snippet"
+        verdict = replace(verdict, advice="; ".join(filter(None, [verdict.advice, failed])))
+    run.add(verdict)
     return verdict

@@ -19,7 +19,7 @@ from cputune.settings.launch import most_threads
 KNEE = 2.0
 # The model is too sure of itself where settings interact. So until these last tries, its
 # uncertainty counts several times over.
-CLOSING_TRIES, DOUBT = 12, 8.0
+CLOSING_TRIES, EXPLORATION = 12, 8.0
 
 
 def _footprint(candidate: Candidate, machine: Machine) -> tuple[int, int]:
@@ -44,9 +44,6 @@ class Search:
         columns += map(
             list, zip(*(_footprint(c, machine) for c in candidates.values()), strict=True)
         )
-        # A default space is several grids, with the most promising one first.
-        self._opening = np.array([c.keys() == configurations[0].keys() for c in configurations])
-        self._rules = np.array([c.keys() == {"rule"} for c in configurations])  # always shown
         varying = [column for column in columns if len(set(column)) > 1]
         self._model = Surrogate(varying or columns[:1])
 
@@ -66,11 +63,10 @@ class Search:
         for row, value in zip(rows, y, strict=True):
             model.observe(row, value)
         for _ in range(min(count, model.size - len(rows))):
-            spread = np.sqrt(signal * model.variance) * (DOUBT if left > CLOSING_TRIES else 1)
+            spread = np.sqrt(signal * model.variance) * (EXPLORATION if left > CLOSING_TRIES else 1)
             z = (model.mean - max(y, default=0.0)) / spread
             promise = spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
             promise *= 1 + 1e-3 * self._jitter
-            promise += (self._opening + 2 * self._rules) * (not gains)
             promise[rows] = -1
             rows.append(int(promise.argmax()))
             # As if it came out as predicted, so that the next pick looks elsewhere.

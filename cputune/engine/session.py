@@ -1,42 +1,38 @@
-"""One sweep on this machine: take the lock, meet the baseline, and hand over to the engine."""
+"""One sweep on this machine: take the lock, meet the baseline, and hand over to the schedule."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from cputune.api.result import Result
+from cputune.analysis.summarise import unconfirmed_verdict
 from cputune.engine import plan
-from cputune.engine.bench import Bench, baseline_error
-from cputune.engine.contract import Budget, Order, OutOfTime, Progress, Stopped, WorkerFailure
-from cputune.engine.crew import ProcessCrew, ProcessWorker
+from cputune.engine.bench import BaselineFailure, Bench
+from cputune.engine.contest import Contest
+from cputune.engine.contract import Budget, Order, OutOfTime, Stopped, WorkerFailure
+from cputune.engine.crew import ProcessCrew
+from cputune.engine.instances import ProcessWorker
 from cputune.engine.lock import machine_lock
+from cputune.engine.output_check import OutputCheck
 from cputune.engine.pace import Pace
 from cputune.engine.request import Request
 from cputune.engine.resume import saved_run
-from cputune.engine.schedule import MORE_BUDGET, STOPPED, race_verdict, schedule
+from cputune.engine.schedule import STOPPED, schedule
 from cputune.errors import InputError
-from cputune.records.header import BASELINE
+from cputune.records.header import BASELINE, Header
+from cputune.records.progress import Progress
 from cputune.records.run import Run
 from cputune.records.verdict import Verdict
 from cputune.settings.launch import Launch
 from cputune.units import duration
-from cputune.worker.timing import P99_CALLS, Turn
-from cputune.workloads.values import leaves
+from cputune.worker.timing import P99_CALLS
 
 WAITING = (
     "Waiting for another sweep on this machine to end, as two would spoil each other's timings"
 )
+TOO_SLOW = "the budget ran out before the baseline had finished a call, so raise budget="
 # One round of a race with one challenger, and four pairs to confirm it.
 FEWEST_SLICES = 10
-
-
-@dataclass(frozen=True, slots=True)
-class Update(Progress):
-    """What a `progress` callback gets. No slice runs until the callback returns."""
-
-    result: Callable[[], Result | None]
-    """Works out the result so far; None until the baseline has started."""
 
 
 class Session:
@@ -45,48 +41,38 @@ class Session:
         request: Request,
         save: Path | None,
         overwrite: bool,
-        progress: Callable[[Update], None],
         stopped: Callable[[], bool],
     ) -> None:
         self._request, self._save, self._overwrite = request, save, overwrite
-        self._progress, self._stopped = progress, stopped
-        self._run: Run | None = None
+        self._stopped = stopped
+        self.run: Run | None = None
+        """None until the baseline has started."""
         self.spent_s = 0.0
         """How much of the budget it used. Waiting for the lock does not count."""
-
-    def _report(self, progress: Progress) -> None:
-        def result() -> Result | None:
-            return Result(self._run.snapshot()) if self._run else None
-
-        self._progress(Update(progress.stage, progress.message, progress.fraction, result))
 
     def _wait(self) -> None:
         if self._stopped():
             raise Stopped
         self._report(Progress("waiting", WAITING, 0.0))
 
-    def run(self) -> Result:
+    def sweep(self, report: Callable[[Progress], None]) -> Run:
+        self._report = report
         try:
             with machine_lock(self._wait):
                 budget = Budget(self._request.budget_s, time.monotonic, self._stopped)
                 try:
                     self._measure(budget)
                 finally:
-                    self.spent_s = budget.seconds - budget.left
+                    self.spent_s = budget.spent
         except (Stopped, KeyboardInterrupt, OutOfTime) as cause:
-            run = self._run = self._run or Run(plan.header(self._request, (), {}))
-            if not run.latest(Verdict):
-                late = isinstance(cause, OutOfTime)
-                advice = f"the baseline did not finish a call before {MORE_BUDGET}"
-                run.add(
-                    race_verdict(run, "inconclusive", advice)
-                    if late
-                    else race_verdict(run, "unconfirmed", STOPPED)
-                )
-        assert self._run
-        result = Result(self._run.snapshot())
-        self._report(Progress("done", str(result.verdict), 1.0))
-        return result
+            run = self.run = self.run or Run(plan.header(self._request))
+            if isinstance(cause, OutOfTime):
+                run.add(unconfirmed_verdict(run, "inconclusive", TOO_SLOW))
+            elif not run.latest(Verdict):
+                run.add(unconfirmed_verdict(run, "unconfirmed", STOPPED))
+        assert self.run
+        self._report(Progress("done", str(self.run.latest(Verdict)[-1]), 1.0))
+        return self.run.snapshot()
 
     def _measure(self, budget: Budget) -> None:
         request, workload = self._request, self._request.workload
@@ -100,47 +86,47 @@ class Session:
             workload.warms_up,
         )
         self._report(Progress("starting", "Starting the baseline", 0.0))
-        reference = workload.reference()
-        with ProcessCrew(workload, request.machine, request.environment, budget) as crew:
+        with ProcessCrew(workload, request.machine, request.baseline.environment, budget) as crew:
             try:
                 baseline = _meet_baseline(crew, pace)
-                header = plan.header(request, baseline.readbacks[0].runtimes, baseline.versions())
+                header = self._header(baseline)
+                reference = baseline.reference()
             except WorkerFailure as failure:
-                raise baseline_error(failure) from None
+                cause = f"the workload fails with your current settings: {failure.reason}"
+                raise BaselineFailure(cause, failure.detail) from None
+            check = OutputCheck(baseline.output, reference, request.tolerance)
             run = saved_run(header, self._save, self._overwrite) if self._save else Run(header)
-            self._run = run
-            bench = Bench(
-                run,
-                crew,
-                budget,
-                pace,
-                seed=request.seed,
-                tolerance=request.tolerance,
-                report=self._report,
-                secrets={
-                    value: f"${name}"
-                    for name, value in request.environment.items()
-                    if name not in request.baseline_variables
-                },
+            self.run = run
+            run.add(baseline.readbacks[0])
+            for text in baseline.notes:
+                run.note(None, text)
+            for text in plan.remarks(request):
+                run.note(BASELINE, text)
+            bench = Bench(run, crew, budget, pace, check, request.seed)
+            build = partial(plan.candidate, request, baseline.readbacks[0].runtimes)
+            schedule(Contest(bench, build, self._report), baseline)
+
+    def _header(self, baseline: ProcessWorker) -> Header:
+        request = self._request
+        found = baseline.surroundings(plan.told_axes(request), find_idle=request.chooses)
+        for axis in found.unread_axes:
+            raise InputError(
+                f"nothing consumes the axis {axis}: {type(request.workload).__name__}.prepare "
+                f'never looks it up; read it with options.get("{axis}", DEFAULT).'
             )
-            bench.adopt_baseline(baseline, None if reference is None else list(leaves(reference)))
-            for text in [] if request.grid else workload.missing():
-                bench.note(BASELINE, text)
-            schedule(bench, baseline)
+        return plan.header(request, baseline.readbacks[0].runtimes, found)
 
 
 def _meet_baseline(crew: ProcessCrew, pace: Pace) -> ProcessWorker:
     """Start the first worker, and learn from it how long starts and calls take."""
-    (worker,) = crew.start([Order(BASELINE, (Launch(),), True, pace.start_timeout_s(BASELINE))])
+    (worker,) = crew.start([Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), True)])
     if isinstance(worker, WorkerFailure):
         raise worker
     readback = worker.readbacks[0]
     call_s = readback.first_call_s or 0.0
-    pace.start_s = readback.start_s + call_s * pace.warms_up
-    if pace.warms_up:  # the first call may have been mostly imports
-        turn = Turn(seconds=0.005, lead_in_s=None)
-        timing = worker.take(turn, pace.turn_timeout_s(BASELINE, turn))
-        call_s = timing.elapsed_s / timing.calls
+    pace.start_s = readback.start_s + (call_s if pace.warms_up else 0)
+    if worker.watched:  # the first call may have been mostly imports
+        call_s = worker.watched.elapsed_s / worker.watched.calls
     pace.call_s[BASELINE] = call_s
     needed_s = FEWEST_SLICES * P99_CALLS * (call_s + pace.gap_s)
     if pace.objective == "p99" and needed_s > pace.budget_s:

@@ -1,5 +1,6 @@
 """The Python snippet: a module that applies a configuration the way its worker did."""
 
+import inspect
 from pathlib import Path
 from pprint import pformat
 from shlex import quote
@@ -8,6 +9,7 @@ from textwrap import wrap
 
 from cputune.export import seal
 from cputune.export.choice import Choice, one_line
+from cputune.settings.mask_keeper import _MaskKeeper
 from cputune.settings.runtimes import RUNTIMES, Runtime
 from cputune.settings.variables import BINDING_VARIABLES, TUNING_VARIABLES
 from cputune.workloads.kinds import workload_class
@@ -59,26 +61,7 @@ def _may_pin():
     return _same_cpus and _instance is not None
 
 
-class _MaskKeeper(threading.local):
-    """An OpenMP runtime pins the thread that loads it, so the next library would see one CPU.
-
-    This gives the thread its mask back before each import. It finds no module itself.
-    """
-
-    def __init__(self):
-        self.mask, self.runtimes = os.sched_getaffinity(0), self._runtimes()
-
-    def _runtimes(self):
-        with open("/proc/self/maps", "rb") as file:
-            return set(re.findall(rb"/.*/lib[gi]?omp[-.5].*", file.read()))
-
-    def find_spec(self, *_):
-        if (mask := os.sched_getaffinity(0)) != self.mask:
-            before, self.runtimes = self.runtimes, self._runtimes()
-            if self.runtimes != before and mask < self.mask:
-                os.sched_setaffinity(0, self.mask)
-            else:  # the program's own choice
-                self.mask = mask
+$mask_keeper
 
 
 def apply(override=True, instance=None):
@@ -172,6 +155,7 @@ def python_module(choice: Choice) -> str:
             for comment in comments
             for line in wrap(one_line(comment), 96, subsequent_indent="  ", break_on_hyphens=False)
         ),
+        mask_keeper=inspect.getsource(_MaskKeeper).rstrip(),
         settings=_literal(settings),
         machine=_literal((machine.model, machine.online, list(machine.cpus))),
         pinning=_literal(sorted(BINDING_VARIABLES)),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
 
-from cputune.engine.contract import Progress
+from cputune.records.progress import Progress
 
 BAR_WIDTH = 10
 

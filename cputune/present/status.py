@@ -3,7 +3,7 @@
 import shutil
 import sys
 
-from cputune.engine.contract import Progress
+from cputune.records.progress import Progress
 
 
 def _watched() -> bool:

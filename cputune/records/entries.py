@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cputune.records.header import Objective
+from cputune.records.header import Candidate, Objective
 
-Stage = Literal["race", "confirm", "variables"]
+Stage = Literal["race", "playoff", "confirm", "variables"]
 """In the "variables" stage the winner runs with only the part that an env file carries."""
 Status = Literal["ok", "failed", "timeout", "wrong-output", "unsupported", "not-run"]
 
@@ -43,7 +43,7 @@ class Slice:
     candidate: int
     stage: Stage
     heat: int
-    """Slices of one heat share their processes. In confirmation each heat has fresh ones."""
+    """Slices of one heat share their processes. After the race, each heat has fresh ones."""
     round: int
     timing: Timing
 
@@ -64,6 +64,10 @@ class Readback:
     first_call_s: float | None = None
     pack_s: float | None = None
     peak_bytes: int = 0
+    busy_threads: float | None = None
+    """How many threads of one process wanted a CPU at once, on average, during the calls."""
+    children: int = 0
+    """Other processes that took part."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +75,24 @@ class Failure:
     candidate: int
     status: Status
     reason: str
+    """In cputune's own words."""
+    detail: str = ""
+    """The workload's own text. It may hold a secret, so it is shown but never stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Added:
+    """A candidate that the sweep thought of on its way. It takes the next index."""
+
+    added: Candidate
+
+
+@dataclass(frozen=True, slots=True)
+class Same:
+    """A worker turned out to run just as another candidate's does."""
+
+    candidate: int
+    same_as: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,13 +13,15 @@ import msgspec
 
 from cputune.disk import AnyPath, read_bytes
 from cputune.errors import CputuneError, InputError
-from cputune.records.entries import Failure, HeatEnded, Note, Readback, Resumed, Slice
-from cputune.records.header import Header
+from cputune.records.entries import Added, Failure, HeatEnded, Note, Readback, Resumed, Same, Slice
+from cputune.records.header import BASELINE, Candidate, Header
 from cputune.records.run import Entry, Run
 from cputune.records.verdict import Verdict
 from cputune.settings.variables import is_name
 
-VERSION = 1
+VERSION = 2
+# Version 2 only adds fields and kinds of line, so a file of version 1 reads as it is.
+READABLE_VERSIONS = (1, 2)
 # A sweep at the limit on configurations writes about a fifth of this.
 MAX_FILE_BYTES = 512 * 2**20
 
@@ -29,6 +31,8 @@ _ENTRY_TYPES: dict[str, type[Entry]] = {
     "failure": Failure,
     "note": Note,
     "heat-ended": HeatEnded,
+    "added": Added,
+    "same": Same,
     "resumed": Resumed,
     "verdict": Verdict,
 }
@@ -38,6 +42,8 @@ _CHECK = b',"check":'
 
 def _line(record: Header | Entry, check: int) -> tuple[bytes, int]:
     fields = msgspec.to_builtins(record)
+    if isinstance(record, Failure):
+        del fields["detail"]
     if isinstance(record, Header):
         fields = {"format": "cputune", "version": VERSION, **fields}
     else:
@@ -78,32 +84,52 @@ def _header(path: AnyPath, line: bytes) -> Header:
         raise InputError(
             f"{path} does not start with a whole cputune header; give a file written by save."
         )
-    if fields.get("version") != VERSION:
+    if fields.get("version") not in READABLE_VERSIONS:
         raise InputError(
             f"{path} has format version {fields.get('version')!r} and this cputune reads "
-            f"version {VERSION}; upgrade cputune."
+            f"up to version {VERSION}; upgrade cputune."
         )
     header = msgspec.convert(fields, Header)
-    launches = [launch for candidate in header.candidates for launch in candidate.launches]
-    names = {name for launch in launches for name in launch.variables}
-    if not all(map(is_name, names | header.baseline_variables.keys())):
-        raise ValueError("a variable's name is not valid")
-    twins = [(c.same_as, index) for index, c in enumerate(header.candidates)]
-    if not twins or any(first is not None and not 0 <= first < own for first, own in twins):
-        raise ValueError("its list of configurations is not valid")
+    if not header.candidates or not all(map(is_name, header.baseline_variables)):
+        raise ValueError("it has no configuration, or a variable's name is not valid")
+    for index, candidate in enumerate(header.candidates):
+        _check_candidate(candidate, index)
     return header
 
 
-def _entry(fields: Any, header: Header) -> Entry:
+def _check_candidate(candidate: Candidate, index: int) -> None:
+    if not all(is_name(name) for launch in candidate.launches for name in launch.variables):
+        raise ValueError("a variable's name is not valid")
+    if candidate.same_as is not None and not 0 <= candidate.same_as < index:
+        raise ValueError("its list of configurations is not valid")
+
+
+def _check_verdict(verdict: Verdict, run: Run) -> None:
+    estimates = [verdict.estimate, verdict.variables_alone, *verdict.finalists.values()]
+    if not all(estimate.speedup > 0 for estimate in estimates if estimate):
+        raise ValueError("a speedup is not above 0")
+    if verdict.improved and (verdict.candidate is None or not verdict.estimate):
+        raise ValueError("its verdict lacks the winner")
+    timed = {piece.candidate for piece in run.all(Slice) if piece.stage != "variables"}
+    if verdict.candidate is not None and not {BASELINE, verdict.candidate} <= timed:
+        raise ValueError("the slices behind its verdict are missing")
+
+
+def _entry(fields: Any, run: Run) -> Entry:
     entry: Entry = msgspec.convert(fields, _ENTRY_TYPES[fields["type"]], str_keys=True)
-    named = [getattr(entry, "candidate", None), *getattr(entry, "finalists", ())]
-    if any(index is not None and not 0 <= index < len(header.candidates) for index in named):
+    named = [getattr(entry, name, None) for name in ("candidate", "same_as")]
+    named += [*getattr(entry, "finalists", ()), *getattr(entry, "rivals", ())]
+    if any(index is not None and not 0 <= index < len(run.candidates) for index in named):
         raise ValueError("it names a configuration that the header lacks")
-    if isinstance(entry, Slice):
+    if isinstance(entry, Added):
+        _check_candidate(entry.added, len(run.candidates))
+    elif isinstance(entry, Verdict):
+        _check_verdict(entry, run)
+    elif isinstance(entry, Slice):
         timing = entry.timing
         if not (timing.calls > 0 and timing.elapsed_s > 0 and timing.wall_s > 0):
             raise ValueError("a slice has no calls or no time")
-        if not (timing.cost(header.objective) or 0) > 0:
+        if not (timing.cost(run.header.objective) or 0) > 0:
             raise ValueError("a slice lacks the objective's figure")
     return entry
 
@@ -121,7 +147,7 @@ def read(path: AnyPath) -> Run:
                 if number == len(lines) or not line.strip():
                     continue
                 raise
-            run.add(_entry(fields, run.header))
+            run.add(_entry(fields, run))
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:

@@ -9,6 +9,9 @@ from cputune.settings.launch import Launch
 
 Objective = Literal["latency", "p99", "throughput", "cpu"]
 
+Origin = Literal["named", "default", "combined", "reduced"]
+"""Who chose a configuration: the user, the workload, or the sweep from other rows."""
+
 BASELINE = 0
 """The baseline's index among the candidates."""
 
@@ -35,8 +38,18 @@ class Candidate:
     """One per instance; none if unsupported."""
     runtimes: tuple[str, ...] = ()
     same_as: int | None = None
-    """An earlier candidate with the same launches, whose measurements this one shares."""
+    """Another candidate that runs the same way, and whose measurements this one shares."""
     unsupported: str = ""
+    origin: Origin = "named"
+
+
+@dataclass(frozen=True, slots=True)
+class AxisRecord:
+    """How to speak of an axis. See Axis for the meaning of each field."""
+
+    label: str
+    words: tuple[str, ...]
+    lesson: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,3 +67,10 @@ class Header:
     objective: Objective = "latency"
     arguments: dict[str, Any] = field(default_factory=dict)
     """The keyword arguments of `ct.sweep` that repeat this sweep."""
+    axes: dict[str, AxisRecord] = field(default_factory=dict)
+    """The workload's own axes, so that a result explains itself without the workload's code."""
+
+    @property
+    def gap_s(self) -> float:
+        gap = self.arguments.get("gap")
+        return float(gap) if isinstance(gap, int | float) else 0.0

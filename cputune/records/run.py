@@ -1,14 +1,24 @@
 """Everything known about one sweep: its header, and its entries so far."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from cputune.records.entries import Failure, HeatEnded, Note, Readback, Resumed, Slice, Stage
-from cputune.records.header import Header
+from cputune.records.entries import (
+    Added,
+    Failure,
+    HeatEnded,
+    Note,
+    Readback,
+    Resumed,
+    Same,
+    Slice,
+    Stage,
+)
+from cputune.records.header import BASELINE, Candidate, Header
 from cputune.records.verdict import Verdict
 
-Entry = Slice | Readback | Failure | Note | HeatEnded | Resumed | Verdict
+Entry = Slice | Readback | Failure | Note | HeatEnded | Resumed | Verdict | Added | Same
 E = TypeVar("E", bound=Entry)
 
 
@@ -17,14 +27,40 @@ class Run:
     header: Header
     entries: list[Entry] = field(default_factory=list)
     listener: Callable[[Entry], None] | None = field(default=None, compare=False)
+    candidates: list[Candidate] = field(init=False, compare=False)
+    """The header's, with those added since and those found to be the same as another."""
+
+    def __post_init__(self) -> None:
+        self.candidates = list(self.header.candidates)
+        for entry in self.entries:
+            self._follow(entry)
+
+    def _follow(self, entry: Entry) -> None:
+        if isinstance(entry, Added):
+            self.candidates.append(entry.added)
+        elif isinstance(entry, Same):
+            for index, candidate in enumerate(self.candidates):
+                if entry.candidate in (index, candidate.same_as):
+                    self.candidates[index] = replace(candidate, same_as=entry.same_as)
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
+        self._follow(entry)
         if self.listener:
             self.listener(entry)
 
+    def note(self, candidate: int | None, text: str) -> None:
+        """Add a Note, unless it is empty or already there."""
+        if text and (note := Note(candidate, text)) not in self.all(Note):
+            self.add(note)
+
     def snapshot(self) -> "Run":
         return Run(self.header, list(self.entries))
+
+    def stored(self) -> "Run":
+        """What may be written to a file: none of the workload's own text."""
+        entries = [replace(e, detail="") if isinstance(e, Failure) else e for e in self.entries]
+        return Run(self.header, entries)
 
     def all(self, kind: type[E]) -> list[E]:
         return [entry for entry in self.entries if isinstance(entry, kind)]
@@ -40,9 +76,9 @@ class Run:
         return found
 
     def heats(self, stage: Stage) -> dict[int, list[Slice]]:
-        """A stage's slices by heat. The race carries over a resume; confirmation does not."""
+        """A stage's slices by heat. Only the race and the play-off carry over a resume."""
         heats: dict[int, list[Slice]] = {}
-        for entry in self.all(Slice) if stage == "race" else self.latest(Slice):
+        for entry in self.all(Slice) if stage in ("race", "playoff") else self.latest(Slice):
             if entry.stage == stage:
                 heats.setdefault(entry.heat, []).append(entry)
         return heats
@@ -51,3 +87,14 @@ class Run:
         """A resumed sweep gives another chance to what crashed, hung or did not fit."""
         lasting = [f for f in self.all(Failure) if f.status in ("wrong-output", "unsupported")]
         return {failure.candidate: failure for failure in (*lasting, *self.latest(Failure))}
+
+    def challengers(self) -> list[int]:
+        """The candidates that can be started, and that differ from every other."""
+        return [
+            index
+            for index, candidate in enumerate(self.candidates)
+            if index != BASELINE and candidate.launches and candidate.same_as is None
+        ]
+
+    def readbacks(self) -> dict[int, Readback]:
+        return {readback.candidate: readback for readback in self.all(Readback)}

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from cputune.records.entries import Readback, Status
 from cputune.records.header import BASELINE, Header
 from cputune.records.verdict import Verdict
-from cputune.settings.axes import label
-from cputune.settings.axis import Value
+from cputune.settings.axes import AXES, label
+from cputune.settings.axis import Axis, Value
 from cputune.settings.launch import Launch
+from cputune.units import duration, rate
+
+_QUANTITIES = {"latency": "time", "p99": "p99", "throughput": "rate", "cpu": "CPU time"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,15 +23,17 @@ class Row:
     status: Status
     reason: str = ""
     """Why the status is not "ok", or a remark on a row that is."""
+    detail: str = ""
+    """The workload's own text about a failure. Show it, but never write it to a file."""
     same_as: int | None = None
     readback: Readback | None = None
     confirmed: bool = False
-    """True: the figures come from several fresh processes. False: they describe one process."""
+    """Whether the figures come from confirmation, where no selection has biased them."""
+    processes: int = 0
+    """How many processes the figures rest on."""
     speedup: float | None = None
     low: float | None = None
     high: float | None = None
-    race_speedup: float | None = None
-    """The speedup in the race, where all rows stood on the same footing."""
     seconds: float | None = None
     """The mean time of one call."""
     throughput: float | None = None
@@ -59,7 +64,7 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Effect:
-    """What moving one axis from `reference` to `value` did in the race.
+    """What moving one axis from `reference` to `value` did.
 
     It compares rows that differ in this axis alone, so it stays within one backend.
     """
@@ -88,6 +93,32 @@ class Summary:
     @property
     def axes(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(axis for row in self.rows for axis in row.configuration))
+
+    def axis(self, name: str) -> Axis:
+        """How to speak of an axis, or of a swept variable."""
+        if own := self.header.axes.get(name):
+            return Axis(name, label=own.label, words=own.words, lesson=own.lesson)
+        return AXES.get(name) or Axis(name if name.isidentifier() else "variable")
+
+    @property
+    def quantity(self) -> str:
+        """What the objective measures, as a heading."""
+        return _QUANTITIES[self.header.objective]
+
+    def value(self, row: Row) -> float | None:
+        """The row's own figure for the objective: seconds, or for throughput a rate."""
+        return {
+            "latency": row.seconds,
+            "p99": row.p99_seconds,
+            "throughput": row.throughput,
+            "cpu": row.cpu_seconds,
+        }[self.header.objective]
+
+    def figure(self, row: Row) -> str:
+        """`value` with its unit; empty if the row was not measured."""
+        if (value := self.value(row)) is None:
+            return ""
+        return rate(value) if self.header.objective == "throughput" else duration(value)
 
     @property
     def winner(self) -> Row | None:

@@ -9,6 +9,10 @@ from cputune.settings.axis import Value
 
 Outcome = Literal["improved", "keep", "inconclusive", "unconfirmed"]
 
+MIN_PAIRS = 4
+"""No verdict of "improved" or "keep" rests on fewer pairs of fresh processes."""
+NOT_CHECKED = "output not checked"
+
 _BETTER: dict[Objective, str] = {
     "latency": "faster than",
     "p99": "faster at the 99th percentile than",
@@ -25,7 +29,9 @@ class Estimate:
     low: float | None = None
     high: float | None = None
     samples: int = 0
-    """Pairs of processes in confirmation; rounds in the race."""
+    """Pairs of processes, in confirmation."""
+    processes: int = 1
+    """The challenger's processes, where it was not confirmed."""
 
     @property
     def interval(self) -> str:
@@ -44,12 +50,31 @@ class Verdict:
     configuration: dict[str, Value] = field(default_factory=dict)
     estimate: Estimate | None = None
     finalists: dict[int, Estimate] = field(default_factory=dict)
-    """Every candidate that was measured in fresh processes."""
+    """The candidates whose figures come from confirmation."""
     variables_alone: Estimate | None = None
     """The gain from the winner's variables without its mask and options, if measured."""
     advice: str = ""
-    """Why there is no clear answer, and what would help."""
+    """What was left undone, and what would help. The next four fields say it in figures."""
     notes: tuple[str, ...] = ()
+    tried: int = 0
+    total: int = 0
+    """The configurations that could have been tried."""
+    rivals: tuple[int, ...] = ()
+    """Rows that could not be shown to be slower than the best one, or within 3% of it."""
+    budget_needed: float | None = None
+    """Seconds in which the sweep would probably finish, if a larger budget can help."""
+    env_file_failed: str = ""
+    """Why the winner's variables failed when they ran without its mask and options."""
+
+    @property
+    def output_checked(self) -> bool:
+        return not any(note.startswith(NOT_CHECKED) for note in self.notes)
+
+    @property
+    def pairs(self) -> int:
+        """Pairs of fresh processes behind the figures."""
+        confirmed = self.estimate and self.candidate in self.finalists
+        return self.estimate.samples if self.estimate and confirmed else 0
 
     @property
     def improved(self) -> bool:
@@ -88,7 +113,9 @@ class Verdict:
             return f"{gain} {better} your current settings ({found.interval}): {settings}"
         if self.outcome == "keep":
             return f"the best alternative was {gain} ({found.interval})"
-        basis = found.interval if self.candidate in self.finalists else "in one process"
-        if self.candidate in self.finalists and found.low is None:
+        basis = "in one process" if found.processes == 1 else f"in {found.processes} processes"
+        if self.pairs:
+            basis = found.interval
+        if self.pairs and found.low is None:
             basis = "in one fresh pair of processes after the race, too few for an interval"
         return f"the best alternative ({settings}) was {gain} ({basis})"

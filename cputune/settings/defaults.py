@@ -5,6 +5,15 @@ from dataclasses import replace
 
 from cputune.hardware.machine import Machine
 from cputune.settings.allocators import installed_allocators
+from cputune.settings.axes import (
+    AFFINITY,
+    ALLOCATOR,
+    BLAS_THREADS,
+    OMP_THREADS,
+    RULE,
+    THREADS,
+    WAIT,
+)
 from cputune.settings.rules import RULES
 from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP, Runtime
 from cputune.settings.space import Grid, affinity_modes, instance_grids, thread_counts
@@ -21,29 +30,29 @@ def program_runtimes(loaded: Collection[str]) -> list[Runtime]:
     return [*found, _THREAD_COUNT_ONLY if found else STANDARD_OPENMP]
 
 
-def variations(
-    base: Grid, runtimes: Sequence[Runtime], machine: Machine, objective: str
-) -> list[Grid]:
-    """`base`, then `base` with each process-wide setting in turn, then the rules of thumb."""
-    grids = [base, {**base, "affinity": affinity_modes(machine)}]
-    if any(runtime.wait for runtime in runtimes):
-        grids.append({**base, "wait": ["sleep"]})
-    grids.append({**base, "allocator": installed_allocators()})
-    if objective == "throughput":
-        others = {axis: values for axis, values in base.items() if not axis.endswith("threads")}
-        grids += [{**grid, **others} for grid in instance_grids(machine)]
-    return [*grids, {"rule": list(RULES)}]
+def variations(runtimes: Sequence[Runtime], machine: Machine, objective: str) -> list[Grid]:
+    """Each process-wide setting in turn. The sweep combines those that pay."""
+    counts, allocators = thread_counts(machine), installed_allocators()
+    pools = [runtime for runtime in runtimes if runtime.thread_variables]
+    grids: list[Grid] = [*instance_grids(machine)] if objective == "throughput" else []
+    # Too many threads is the usual fault, so the lowest count and the middle go first.
+    first = sorted({counts[0], counts[len(counts) // 2]} - set(counts[1:][-1:]))
+    if pools:
+        grids.append({THREADS.name: first})
+    grids.append({ALLOCATOR.name: allocators[:1]})
+    if {"blas", "omp"} <= {runtime.family for runtime in pools}:
+        grids += [{axis.name: first} for axis in (BLAS_THREADS, OMP_THREADS)]
+    if any(runtime.wait for runtime in pools):
+        grids.append({WAIT.name: ["sleep"]})
+    if pools:
+        grids.append({THREADS.name: counts[::-1]})
+        grids.append({THREADS.name: counts[:0:-1], AFFINITY.name: affinity_modes(machine)})
+    grids.append({ALLOCATOR.name: allocators[1:]})
+    rules: list[Grid] = [{RULE.name: list(RULES)}] if pools else []
+    return [*grids, *rules]
 
 
-def program_space(loaded: Collection[str], machine: Machine, objective: str) -> list[Grid]:
-    found = [runtime for name, runtime in RUNTIMES.items() if name in loaded]
-    counts = thread_counts(machine)
-    families = {runtime.family for runtime in found if runtime.thread_variables}
-    pools: Grid = {"threads": counts} if families else {}
-    if {"blas", "omp"} <= families:
-        pools = {"blas_threads": counts, "omp_threads": counts}
-    grids = variations(pools, found, machine, objective)
-    if "other" in families:
-        grids.insert(0, {"threads": counts})
-    # With no pool in sight, only the allocator and the number of processes can matter.
-    return grids if families else [g for g in grids if not g.keys() & {"affinity", "rule"}]
+def program_space(working: Collection[str], machine: Machine, objective: str) -> list[Grid]:
+    """`working` names the pools that the baseline loaded, less those seen to do no work."""
+    found = [runtime for name, runtime in RUNTIMES.items() if name in working]
+    return variations(found, machine, objective)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any
 
-from cputune.errors import UnsupportedError
+from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
 from cputune.settings.allocators import preload
 from cputune.settings.axes import AXES, LAUNCH_AXES, thread_variable
-from cputune.settings.axis import Axis, Configuration
+from cputune.settings.axis import Axis, Configuration, Watched
 from cputune.settings.rules import RULES
 from cputune.settings.runtimes import Runtime, Variables
 from cputune.settings.variables import BINDING_VARIABLES, is_portable, with_agreeing
@@ -46,6 +46,18 @@ def _hold_blas(
             counts = (inherited[name] for name in runtime.thread_variables if name in inherited)
             held |= thread_variable(runtime, next(counts, len(machine.cpus)))
     return held
+
+
+def _full_teams(library: str, configuration: Configuration, variables: Variables) -> Variables:
+    """OpenMP shrinks dynamic teams only on a busy host, so no output check would notice."""
+    if variables.get("OMP_DYNAMIC", "").strip().lower() != "true":
+        return {}
+    if configuration.get("dynamic") or "OMP_DYNAMIC" in configuration:
+        raise UnsupportedError(
+            f"{library} computes wrong numbers when a busy host gives it fewer threads than it "
+            "planned for; use dynamic=False."
+        )
+    return {"OMP_DYNAMIC": "false"}
 
 
 def _shares(configuration: Configuration, machine: Machine) -> list[tuple[int, ...]]:
@@ -93,12 +105,18 @@ def resolve(
 
     def launch(cpus: tuple[int, ...]) -> Launch:
         pinned = cpus if configuration.get("bind", True) else ()
-        told = dict(options(configuration, pinned))
+        # A library that is not told a count may start a pool that leaves the mask.
+        counted = {"threads": len(cpus), **configuration} if cpus and not pinned else configuration
+        watched = Watched(counted)
+        told = dict(options(watched, pinned))
+        for name in sorted(configuration.keys() & declared.keys() - LAUNCH_AXES.keys()):
+            if not (declared[name].effect or watched.was_read(name)):
+                raise InputError(f"nothing consumes the axis {name}; read it in options().")
         variables: dict[str, str] = {}
         for name, axis in declared.items():
             if axis.effect and name in configuration:
                 parts = [axis.effect(runtime, configuration[name]) for runtime in runtimes]
-                if not any(parts) and name not in told:
+                if not any(parts) and not watched.was_read(name):
                     names = ", ".join(runtime.name for runtime in runtimes) or "this workload"
                     raise UnsupportedError(f"{name} has no effect on {names}.")
                 variables.update(item for part in parts for item in part.items())
@@ -117,6 +135,8 @@ def resolve(
         variables = with_agreeing(variables, inherited)
         if "rule" in configuration:  # applied as its authors would, overridden or not
             variables = {**RULES[str(configuration["rule"])](machine, inherited), **variables}
+        if needy := [runtime.name for runtime in runtimes if runtime.needs_full_team]:
+            variables |= _full_teams(needy[0], configuration, {**inherited, **variables})
         changed = {name: v for name, v in sorted(variables.items()) if inherited.get(name) != v}
         return Launch(changed, cpus, told)
 

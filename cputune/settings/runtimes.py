@@ -1,7 +1,7 @@
 """The native thread pools, and the variables that each obeys."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -26,6 +26,12 @@ class Runtime:
     bind: Callable[[Sequence[int]], Variables] | None = None
     """Variables that pin thread i to CPU i. Without them, the process mask has to do."""
     unbind: Variables = field(default_factory=dict)
+    prefixes: tuple[str, ...] = ()
+    """How the names of its other variables start."""
+    package: str = ""
+    """The Python package that shows it, if it has no shared library."""
+    needs_full_team: bool = False
+    """oneDNN leaves part of its output out if OpenMP grants fewer threads than it planned for."""
 
 
 def _places(cpus: Sequence[int]) -> Variables:
@@ -61,6 +67,7 @@ MKL = Runtime(
     dynamic_variable="MKL_DYNAMIC",
     isa_variable="MKL_ENABLE_INSTRUCTIONS",
     layer_variable="MKL_THREADING_LAYER",
+    prefixes=("MKL_",),
 )
 BLIS = Runtime("BLIS", r"libblis", "blas", ("BLIS_NUM_THREADS", "OMP_NUM_THREADS"), _BLAS_MODULES)
 ACCELERATE = Runtime("Accelerate", r"Accelerate", "blas", ("VECLIB_MAXIMUM_THREADS",), ("numpy",))
@@ -74,6 +81,7 @@ GNU_OPENMP = Runtime(
     dynamic_variable="OMP_DYNAMIC",
     bind=_places,
     unbind={"OMP_PROC_BIND": "false"},
+    prefixes=("OMP_", "GOMP_"),
 )
 INTEL_OPENMP = Runtime(
     "Intel or LLVM OpenMP",
@@ -88,13 +96,24 @@ INTEL_OPENMP = Runtime(
     dynamic_variable="OMP_DYNAMIC",
     bind=_proclist,
     unbind={"KMP_AFFINITY": "none"},
+    prefixes=("OMP_", "GOMP_", "KMP_"),
 )
 TBB = Runtime("TBB", r"libtbb\.")
 ONEDNN = Runtime(
-    "oneDNN", r"libdnnl", modules=("cputune.kernels.onednn",), isa_variable="ONEDNN_MAX_CPU_ISA"
+    "oneDNN",
+    r"libdnnl",
+    modules=("cputune.kernels.onednn",),
+    isa_variable="ONEDNN_MAX_CPU_ISA",
+    needs_full_team=True,
 )
 PYTORCH = Runtime(
-    "PyTorch", r"libtorch_cpu", "omp", ("MKL_NUM_THREADS", "OMP_NUM_THREADS"), ("torch",)
+    "PyTorch",
+    r"libtorch_cpu",
+    "omp",
+    ("MKL_NUM_THREADS", "OMP_NUM_THREADS"),
+    ("torch",),
+    prefixes=("MKL_",),
+    needs_full_team=True,
 )
 # It reads its variable whenever a session is made, so no import comes too early.
 ONNX_RUNTIME = Runtime(
@@ -102,7 +121,13 @@ ONNX_RUNTIME = Runtime(
 )
 # For programs in which no known pool shows: the variables that the OpenMP standard defines.
 STANDARD_OPENMP = Runtime(
-    "OpenMP", "", "omp", ("OMP_NUM_THREADS",), wait=_POLICY, dynamic_variable="OMP_DYNAMIC"
+    "OpenMP",
+    "",
+    "omp",
+    ("OMP_NUM_THREADS",),
+    wait=_POLICY,
+    dynamic_variable="OMP_DYNAMIC",
+    prefixes=("OMP_", "GOMP_", "KMP_", "MKL_"),
 )
 
 RUNTIMES = {
@@ -128,8 +153,23 @@ RUNTIMES = {
             "Numba", r"(workqueue|omppool|tbbpool)\.", "other", ("NUMBA_NUM_THREADS",), ("numba",)
         ),
         Runtime("Polars", r"_?polars", "other", ("POLARS_MAX_THREADS",), ("polars",)),
+        # Rayon is linked into its users. It reads its variable when it is first used.
+        Runtime("Rayon", r"(tokenizers|_tiktoken)\.", "other", ("RAYON_NUM_THREADS",)),
+        Runtime("OpenCV", r"cv2\.|libopencv_core", "other", ("OPENCV_FOR_THREADS_NUM",), ("cv2",)),
+        # It counts the CPUs for joblib's n_jobs=-1, and for LightGBM's scikit-learn classes.
+        Runtime("loky", "", "other", ("LOKY_MAX_CPU_COUNT",), package="joblib"),
     )
 }
+
+
+def is_ignored(variable: str, loaded: Collection[str]) -> bool:
+    """Whether only runtimes other than the `loaded` ones read it."""
+    readers = {
+        name
+        for name, runtime in RUNTIMES.items()
+        if variable in runtime.thread_variables or variable.startswith(runtime.prefixes)
+    }
+    return bool(readers) and readers.isdisjoint(loaded)
 
 
 def runtimes_in(file_names: Iterable[str]) -> set[str]:

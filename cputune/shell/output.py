@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from cputune.api.result import Result
-from cputune.engine.session import Update
+from cputune.api.update import Update
 from cputune.present import table
 
 SHOWN_ROWS = 40

@@ -10,8 +10,8 @@ from IPython.display import display
 from markupsafe import Markup
 
 from cputune.api.result import Result, load
+from cputune.api.update import Update
 from cputune.disk import AnyPath
-from cputune.engine.session import Update
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.detect import machine
 from cputune.present import fragments

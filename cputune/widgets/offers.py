@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from cputune.engine import plan
 from cputune.engine.crew import MAX_WIDTH
-from cputune.engine.pace import CONFIRM_ROUNDS, Pace
+from cputune.engine.pace import FRESH_ROUNDS, Pace
 from cputune.engine.request import Request
 from cputune.errors import UnsupportedError
 from cputune.hardware.machine import Machine
@@ -78,7 +78,7 @@ def estimate(request: Request) -> str:
     width = max(1, min(int(request.machine.capacity), MAX_WIDTH))
     starts = 1 + math.ceil(len(rivals) / width) + TYPICAL_PAIRS * math.ceil(2 / width)
     seconds = TYPICAL_START_S * starts + TYPICAL_ROUNDS * sum(slices_s("race"))
-    seconds += TYPICAL_PAIRS * CONFIRM_ROUNDS * 2 * min(slices_s("confirm"))
+    seconds += TYPICAL_PAIRS * FRESH_ROUNDS * 2 * min(slices_s("confirm"))
     if seconds > request.budget_s:
         return searched
     return f"{text}, about {5 * math.ceil(seconds / 5)} s if calls and imports are quick."

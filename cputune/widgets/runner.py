@@ -8,7 +8,7 @@ from typing import Any
 
 from cputune.api.result import Result
 from cputune.api.sweep import sweep
-from cputune.engine.session import Update
+from cputune.api.update import Update
 from cputune.errors import CputuneError
 from cputune.widgets.interrupt import set_on_interrupt
 from cputune.workloads.base import Workload

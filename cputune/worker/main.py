@@ -1,73 +1,125 @@
-"""The worker's side of the conversation: each request gets one (kind, payload) reply."""
+"""The worker's side of the conversation: each request names a method, and gets one reply."""
 
+import ctypes
 import faulthandler
+import gc
 import os
 import pickle
+import signal
 import sys
 import time
-import traceback
+from collections.abc import Callable, Collection
 from typing import Any
 
-from cputune.errors import CputuneError, UnsupportedError
+from cputune.records.entries import Timing
+from cputune.records.replies import FirstCall, Inspected, Prepared, Surroundings
+from cputune.settings.axis import Watched
+from cputune.settings.mask_keeper import _MaskKeeper
 from cputune.worker import readback
+from cputune.worker.faults import fault_of
 from cputune.worker.timing import Turn, take_turn
 from cputune.worker.usage import Usage, descendants
-from cputune.workloads.values import Leaf, sample
+from cputune.workloads.values import sample
+
+PR_SET_CHILD_SUBREAPER = 36
+# Once its parent is gone, a worker waits for the watchdog, which finds its helpers through it.
+ORPHAN_WAIT_S = 5
+# Imports make many objects and little garbage. Collecting as usual costs a tenth of their time.
+SETUP_GC_THRESHOLD = 200_000
 
 
-class Session:
+def _before_ending(teardown: Callable[[], object]) -> None:
+    """SIGTERM is how a worker is asked to end, whatever it is doing."""
+    worker = os.getpid()
+
+    def end(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        try:
+            if os.getpid() == worker:  # a fork inherits the handler
+                teardown()
+        finally:
+            os._exit(0)
+
+    signal.signal(signal.SIGTERM, end)
+
+
+class Requests:
     def prepare(
-        self, workload: str, path: list[str], cpus: list[int], options: Any, under_quota: bool
-    ) -> None:
+        self,
+        workload: str,
+        path: list[str],
+        cpus: list[int],
+        options: Any,
+        under_quota: bool,
+        binds: bool,
+    ) -> Prepared:
         if cpus:
             os.sched_setaffinity(0, cpus)
+        if binds:  # as the snippet does, so that no gain comes from the order of imports
+            sys.meta_path.insert(0, _MaskKeeper())
         sys.path[:] = path
+        usual = gc.get_threshold()
+        gc.set_threshold(SETUP_GC_THRESHOLD)
+        self._options = Watched(options)
         with open(workload, "rb") as file:
-            self._job = pickle.load(file).prepare(options)
+            self._workload = pickle.load(file)
+        self._job = self._workload.prepare(self._options)
+        if gc.get_threshold()[0] == SETUP_GC_THRESHOLD:  # unless the workload has set its own
+            gc.set_threshold(*usual)
+        if self._job.teardown:
+            _before_ending(self._job.teardown)
         self._usage = Usage(under_quota)
+        return Prepared(has_teardown=self._job.teardown is not None)
 
-    def first(self) -> tuple[float, list[Leaf]]:
-        """Make the first call; return its duration and its output."""
+    def first(self) -> FirstCall:
         self._job.rehearse()
         started = time.perf_counter()
         output = self._job.first()
         seconds = time.perf_counter() - started
-        return seconds, sample(self._job.settle(output))
+        return FirstCall(seconds, sample(self._job.settle(output)))
 
-    def read_back(self) -> tuple[dict[str, Any], list[str]]:
-        return readback.read_back(self._job)
+    def reference(self) -> FirstCall:
+        """Worked out here, where a stop or the budget can end it. Empty if it is not known."""
+        started, output = time.perf_counter(), self._workload.reference()
+        return FirstCall(time.perf_counter() - started, [] if output is None else sample(output))
 
-    def versions(self) -> dict[str, str]:
-        return readback.versions()
+    def read_back(self, candidate: int, libraries: Collection[str]) -> Inspected:
+        """`libraries` were seen in child processes, which may have ended."""
+        self._readback, self._inspection = readback.read_back(self._job, candidate, libraries)
+        return Inspected(self._readback, self._inspection.notes)
 
-    def turn(self, turn: Turn) -> dict[str, Any]:
+    def surroundings(self, working: Collection[int] | None, axes: list[str]) -> Surroundings:
+        """`working` has the threads that did the work, if they are all known."""
+        from cputune.worker.idle import idle_runtimes
+        from cputune.worker.versions import versions
+
+        return Surroundings(
+            versions() | self._inspection.versions,
+            frozenset() if working is None else idle_runtimes(self._readback, working),
+            tuple(axis for axis in axes if not self._options.was_read(axis)),
+        )
+
+    def turn(self, turn: Turn) -> Timing:
         return take_turn(self._job, turn, self._usage)
-
-
-def _explain(error: BaseException) -> tuple[str, str]:
-    """A reason in one line, and the traceback from the user's own code on."""
-    if isinstance(error, CputuneError):
-        return str(error), ""
-    details = traceback.TracebackException.from_exception(error)
-    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
-    details.stack[:] = [frame for frame in details.stack if not frame.filename.startswith(package)]
-    if isinstance(error, SystemExit):
-        return f"the workload exited early with status {error.code or 0}", "".join(details.format())
-    return f"{type(error).__name__}: {error}", "".join(details.format())
 
 
 def serve(descriptor: int) -> None:
     faulthandler.enable()
     os.set_inheritable(descriptor, False)
-    session = Session()
+    if sys.platform == "linux":  # a helper whose parent ends stays in this worker's tree
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    methods = Requests()
     # Plain pickles, as importing multiprocessing would add a tenth to a worker's start.
     with open(descriptor, "rb") as requests, open(descriptor, "wb", closefd=False) as replies:
-        while requests.peek():
-            request, arguments = pickle.load(requests)
-            try:
-                kind, payload = "ok", getattr(session, request)(*arguments)
-            except BaseException as error:
-                kind = "unsupported" if isinstance(error, UnsupportedError) else "failed"
-                payload = _explain(error)
-            replies.write(pickle.dumps((kind, payload, [child.pid for child in descendants()])))
-            replies.flush()
+        try:
+            while requests.peek():
+                request, arguments = pickle.load(requests)
+                try:
+                    reply = getattr(methods, request)(*arguments)
+                except BaseException as error:
+                    reply = fault_of(error)
+                replies.write(pickle.dumps((reply, [child.pid for child in descendants()])))
+                replies.flush()
+        except ConnectionError:
+            pass
+        time.sleep(ORPHAN_WAIT_S)

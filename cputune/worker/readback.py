@@ -1,21 +1,19 @@
 """What the worker really runs with, as the libraries and the kernel tell it."""
 
 import os
-import re
-import site
 import sys
-import sysconfig
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from cputune.hardware.cpulist import format_cpus
-from cputune.hardware.sysfs import read
+from cputune.hardware.libraries import loaded_libraries
+from cputune.records.entries import Readback
 from cputune.settings import runtimes
 from cputune.settings.allocators import allocator_in
 from cputune.worker.usage import descendants, peak_bytes
-from cputune.workloads.job import Job
+from cputune.workloads.job import Inspection, Job
 
 
 def _pools() -> dict[str, int]:
@@ -41,50 +39,32 @@ def _masks(pids: list[int]) -> dict[str, int]:
     return dict(masks)
 
 
-def versions() -> dict[str, str]:
-    """Versions of the installed packages in use, and one digest for the user's own modules."""
-    import hashlib
-
-    installed = (*site.getsitepackages(), site.getusersitepackages())
-    found, own = {}, hashlib.sha256()
-    for name, module in sorted(sys.modules.copy().items()):
-        members = getattr(module, "__dict__", {})
-        file = members.get("__file__")
-        if not isinstance(file, str) or name.partition(".")[0] in ("cputune", "__main__"):
-            continue
-        if file.startswith(installed):
-            if "." not in name and isinstance(members.get("__version__"), str):
-                found[name] = str(members["__version__"])
-        elif not file.startswith(sysconfig.get_path("stdlib")) and os.path.isfile(file):
-            own.update(Path(file).read_bytes())
-            found["your modules"] = own.hexdigest()[:16]
-    return found
-
-
-def read_back(job: Job) -> tuple[dict[str, Any], list[str]]:
-    """The fields of a Readback, and the job's notes for the verdict."""
+def read_back(job: Job, candidate: int, seen: Collection[str]) -> tuple[Readback, Inspection]:
+    """`seen` names the shared libraries of child processes that may have ended."""
     # These come first because the job's inspection may start threads and use memory.
-    pids = [os.getpid(), *(child.pid for child in descendants())]
-    masks, peak = _masks(pids), peak_bytes()
-    maps = "\n".join(read(Path(f"/proc/{pid}/maps")) for pid in pids)
+    children = [child.pid for child in descendants()]
+    masks, peak = _masks([os.getpid(), *children]), peak_bytes()
+    paths = [path for pid in (None, *children) for path in loaded_libraries(pid)]
     pools = _pools()
     inspection = job.inspect()
-    libraries = set(re.findall(r"/([^/\n]+)$", maps, re.MULTILINE)) | inspection.libraries
+    libraries = {*map(os.path.basename, paths), *seen, *inspection.libraries}
     loaded = runtimes.runtimes_in(libraries) | pools.keys() | inspection.threads.keys()
+    loaded |= {name for name, r in runtimes.RUNTIMES.items() if r.package in sys.modules}
     if runtimes.OPENBLAS.name not in pools and runtimes.OPENBLAS_OPENMP.name in pools:
         loaded.discard(runtimes.OPENBLAS.name)
-    has_blas = any("BLAS" in name or runtimes.RUNTIMES[name].family == "blas" for name in loaded)
-    if sys.platform == "darwin" and "numpy" in sys.modules and not has_blas:
-        loaded.add(runtimes.ACCELERATE.name)  # threadpoolctl does not see it
-    if inspection.unseen_processes:
+    if pools.keys() & {runtimes.OPENBLAS.name, runtimes.OPENBLAS_OPENMP.name, runtimes.MKL.name}:
+        loaded.discard(runtimes.ACCELERATE.name)  # macOS loads it into nearly every process
+    if inspection.unseen_processes and not seen:
         loaded.add(runtimes.STANDARD_OPENMP.name)
-    fields = {
-        "threads": pools | inspection.threads,
-        "masks": masks,
-        "runtimes": tuple(sorted(loaded)),
-        "allocator": next(filter(None, map(allocator_in, sorted(libraries))), "system"),
-        "facts": inspection.facts,
-        "pack_s": inspection.pack_s,
-        "peak_bytes": peak,
-    }
-    return fields, inspection.notes
+    readback = Readback(
+        candidate,
+        threads=pools | inspection.threads,
+        masks=masks,
+        runtimes=tuple(sorted(loaded)),
+        allocator=next(filter(None, map(allocator_in, sorted(libraries))), "system"),
+        facts=inspection.facts,
+        pack_s=inspection.pack_s,
+        peak_bytes=peak,
+        children=max(len(children), int(inspection.unseen_processes)),
+    )
+    return readback, inspection

@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing
 from operator import sub
 from typing import Any, NamedTuple
 
+from cputune.records.entries import Timing
+from cputune.worker.together import TIMED, WARM, Board, Seat
 from cputune.worker.usage import Usage
 from cputune.workloads.job import Job
 
@@ -21,6 +24,8 @@ class Turn(NamedTuple):
     lead_in_s: float | None = 0.0
     """Calls are dropped for this long, and at least one is. None drops none."""
     gap_s: float = 0.0
+    seat: Seat | None = None
+    """Set if other instances take this turn too."""
 
 
 def back_to_back(call: Callable[[], Any], seconds: float, min_calls: int) -> list[float]:
@@ -56,10 +61,23 @@ def _one_by_one(
     return times, untimed_cpu_s
 
 
-def take_turn(job: Job, turn: Turn, usage: Usage) -> dict[str, Any]:
-    """The fields of a Timing."""
+def take_turn(job: Job, turn: Turn, usage: Usage) -> Timing:
+    """Instances make untimed calls before and after their own, so that none is timed alone."""
     if turn.lead_in_s is not None:
         _one_by_one(job, turn.lead_in_s, 1, turn.gap_s)
+    if turn.seat is None:
+        return _timed(job, turn, usage)
+    with closing(Board(turn.seat)) as board:
+        while not board.all_are(WARM):
+            # Without a lead-in, instances start at once and need only be ready.
+            _one_by_one(job, 0, 0 if turn.lead_in_s is None else 1, turn.gap_s)
+        timing = _timed(job, turn, usage)
+        while not board.all_are(TIMED):
+            _one_by_one(job, 0, 1, turn.gap_s)
+    return timing
+
+
+def _timed(job: Job, turn: Turn, usage: Usage) -> Timing:
     before, untimed_cpu_s = usage.read(), 0.0
     if job.before or job.self_timed or turn.gap_s:
         times, untimed_cpu_s = _one_by_one(job, turn.seconds, turn.min_calls, turn.gap_s)
@@ -70,16 +88,16 @@ def take_turn(job: Job, turn: Turn, usage: Usage) -> dict[str, Any]:
         times = list(map(sub, stamps[1:], stamps))
     times.sort()
     calls, elapsed_s, kept = len(times), sum(times), min(QUANTILES, len(times))
-    return {
-        "calls": calls,
-        "elapsed_s": elapsed_s,
-        "wall_s": elapsed_s + calls * turn.gap_s,
-        "cpu_s": max(after.cpu_s - before.cpu_s - untimed_cpu_s, 1e-9),
-        "p99_s": times[int(0.99 * calls)] if calls >= P99_CALLS else None,
-        "quantiles_s": tuple(
+    return Timing(
+        calls=calls,
+        elapsed_s=elapsed_s,
+        wall_s=elapsed_s + calls * turn.gap_s,
+        cpu_s=max(after.cpu_s - before.cpu_s - untimed_cpu_s, 1e-9),
+        p99_s=times[int(0.99 * calls)] if calls >= P99_CALLS else None,
+        quantiles_s=tuple(
             float(f"{times[int((rank + 0.5) * calls / kept)]:.4g}") for rank in range(kept)
         ),
-        "switches": max(after.switches - before.switches, 0),
-        "faults": after.faults - before.faults,
-        "throttled_s": after.throttled_s - before.throttled_s,
-    }
+        switches=max(after.switches - before.switches, 0),
+        faults=after.faults - before.faults,
+        throttled_s=after.throttled_s - before.throttled_s,
+    )

@@ -6,6 +6,8 @@ import cputune as ct
 from cputune.records.entries import Slice
 from tests.real import race_only, sleeper
 
+pytestmark = pytest.mark.slow
+
 FAST = {"MODE": ["fast"]}
 
 

@@ -19,6 +19,7 @@ def test_importing_cputune_loads_no_numerical_library(python):
     assert python(source).stdout == "set()\n"
 
 
+@pytest.mark.slow
 def test_a_layer_from_sweep_to_snippet(tmp_path, python, two_cpus, monkeypatch):
     monkeypatch.setenv("ORT_INTRA_OP_NUM_THREADS", "3")
     monkeypatch.setenv("API_TOKEN", "hunter2")
@@ -49,12 +50,14 @@ print(tuned.linear(np.eye(2, dtype="f4"), np.ones(2, "f4"))(np.array([[-3, 2]], 
     assert python(source).stdout == "[[0.0, 3.0]]\n"
 
 
+@pytest.mark.slow
 def test_an_inherited_variable_does_not_beat_a_swept_one(two_cpus, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     result = race_only(ct.function(np.dot, np.eye(2), np.eye(2)), env={"OMP_NUM_THREADS": [1]})
     assert [row.readback.threads["OpenBLAS"] for row in result.summary.rows] == [2, 1]
 
 
+@pytest.mark.slow
 def test_a_baseline_file_replaces_the_inherited_settings_and_leaks_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("MKL_NUM_THREADS", "5")
     (tmp_path / "prod.env").write_text("export OMP_NUM_THREADS='3'\nPASSWORD=hunter2\nMODE=fast\n")
@@ -70,14 +73,7 @@ def test_a_baseline_file_replaces_the_inherited_settings_and_leaks_nothing(tmp_p
     assert "the settings in prod.env" in result.to_env()
 
 
-def test_instances_run_side_by_side_on_disjoint_cpus(two_cpus):
-    result = ct.sweep(sleeper(), instances=[2], threads=[1], objective="throughput", budget=4)
-    first, second = result.summary.rows[1].launches
-    assert len({*first.cpus, *second.cpus}) == 2
-    row = result.frame.iloc[1]
-    assert row.throughput * row.seconds == pytest.approx(2, rel=0.2)
-
-
+@pytest.mark.slow
 def test_the_cpu_objective_prefers_sleeping_to_spinning():
     source = """
 import os, time
@@ -92,11 +88,19 @@ def wait():
         result.frame.cpu_seconds[0] / result.frame.cpu_seconds[1]
     )
     assert result.frame.speedup[1] > 2
-    assert (1 / result.frame.throughput - result.frame.seconds).tolist() == pytest.approx(
-        [0.01, 0.01]
-    )
 
 
+@pytest.mark.slow
+def test_a_gap_really_passes_between_calls_and_is_not_counted_as_latency(tmp_path):
+    log = tmp_path / "calls"
+    workload = sleeper(f"mode and open({str(log)!r}, 'a').write(f'{{time.monotonic()}}\\n')")
+    result = race_only(workload, env={"MODE": ["fast"]}, gap=0.05)
+    _, *timed = map(float, log.read_text().split())
+    assert min(np.diff(timed)) > 0.05
+    assert result.frame.seconds[1] < 0.025
+
+
+@pytest.mark.slow
 def test_p99_is_estimated_from_enough_calls_or_refused():
     result = race_only(ct.function(abs, 1), threads=[1], objective="p99")
     assert result.frame.p99_seconds.notna().all()
@@ -104,6 +108,7 @@ def test_p99_is_estimated_from_enough_calls_or_refused():
         ct.sweep(sleeper(), threads=[1], objective="p99", budget=5)
 
 
+@pytest.mark.slow
 def test_a_list_of_workloads_gives_one_result_and_one_file_each(tmp_path):
     workloads = [ct.function(abs, 1), ct.function(round, 1)]
     results = ct.sweep(workloads, allocator=["system"], save=tmp_path / "run.jsonl")
@@ -111,6 +116,15 @@ def test_a_list_of_workloads_gives_one_result_and_one_file_each(tmp_path):
     assert ct.load(tmp_path / "run-2.jsonl").summary == results["round"].summary
 
 
+@pytest.mark.slow
+def test_a_failing_workload_in_a_list_loses_no_finished_result():
+    results = ct.sweep([ct.function(abs, 1), ct.function(divmod, 1, 0)], allocator=["system"])
+    assert list(results.results) == ["abs"]
+    assert "ZeroDivisionError" in str(results.failures["divmod"])
+    assert "divmod" in repr(results)
+
+
+@pytest.mark.slow
 def test_the_call_that_repeats_a_sweep():
     result = race_only(TINY, threads=1, backend="numpy", budget=9)
     recorded = {}

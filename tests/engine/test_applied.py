@@ -9,7 +9,7 @@ from cputune.settings.launch import Launch
 
 def check(configuration, cpus=(), **seen):
     candidate = Candidate(configuration, (Launch(cpus=cpus),), ("OpenBLAS", "GNU OpenMP"))
-    return check_applied(candidate, [Readback(1, **seen)])
+    return check_applied(candidate, [Readback(1, **seen)], Readback(0, busy_threads=3))
 
 
 @pytest.mark.parametrize(
@@ -32,3 +32,16 @@ def test_a_setting_that_took_in_part_is_remarked_on():
     assert check({"blas_threads": 2, "omp_threads": 4}, threads=pools) == []
     assert check({"threads": 4}) == ["thread count not read back"]
     assert "not pinned one by one" in check({}, (0, 1), masks={"0-1": 2})[0]
+
+
+def test_threads_that_worked_count_for_more_than_an_idle_pools_word():
+    idle = {"OpenBLAS": 1}
+    assert check({"threads": 1}, threads=idle, busy_threads=1.05) == []
+    fewer = check({"threads": 1}, threads=idle, busy_threads=1.9)
+    assert fewer == ["2 threads worked at once, not 1"]
+    with pytest.raises(WorkerFailure, match="not applied: 3 threads worked at once, not 1"):
+        check({"threads": 1}, threads=idle, busy_threads=2.9)
+
+
+def test_two_pools_that_spin_against_each_other_are_no_mismatch():
+    assert check({"threads": 2}, threads={"OpenBLAS": 2, "GNU OpenMP": 2}, busy_threads=3) == []

@@ -16,6 +16,8 @@ from cputune.engine import crew
 from cputune.engine.lock import machine_lock
 from tests.real import cell, eventually, processes_under, race_only, rows_by, sleeper
 
+pytestmark = pytest.mark.slow
+
 FAULTS = """
 import ctypes, os, signal, sys, time
 def setup():
@@ -45,7 +47,7 @@ EXPECTED = {
     "exit": ("failed", "exited early with status 0"),
     "hard-exit": ("failed", "exited early with status 0"),
     "stdin": ("failed", "EOFError"),
-    "raises": ("failed", "KeyError: 'lost'"),
+    "raises": ("failed", "KeyError in <string>, line 17"),
     "flood": ("ok", "MiB, which was discarded"),
     "wrong": ("wrong-output", "output differs"),
 }
@@ -159,7 +161,7 @@ def test_live_workers_stay_within_half_of_the_free_memory(scratch, monkeypatch):
 
     def progress(update):
         counts.append(len(processes_under(scratch)))
-        if update.stage == "confirming":
+        if update.stage in ("playoff", "confirming"):
             stop.set()
 
     workload = ct.function(
@@ -173,11 +175,9 @@ def test_live_workers_stay_within_half_of_the_free_memory(scratch, monkeypatch):
 def test_live_workers_stay_within_the_limit_on_open_files(python):
     source = """
 import resource, threading, time, cputune as ct
-from cputune.engine import race
 resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
 stop = threading.Event()
-progress = lambda update: update.stage == "confirming" and stop.set()
-race.MAX_ROUNDS = 1
+progress = lambda update: update.stage in ("playoff", "confirming") and stop.set()
 slow = ct.function(time.sleep, 0.002)
 print(set(ct.sweep(slow, env={"A": range(22)}, progress=progress, stop=stop).frame.status))
 """
@@ -191,3 +191,56 @@ def test_a_worker_that_cannot_be_started_is_a_clear_error(monkeypatch):
     monkeypatch.setattr(crew, "Process", refuse)
     with pytest.raises(ct.BaselineError, match="could not be started: Resource temporarily"):
         race_only(sleeper(), threads=[1])
+
+
+def test_a_helper_with_its_own_environment_and_no_parent_is_not_left_stopped(tmp_path):
+    start = f"/bin/sleep 600 >/dev/null 2>&1 & echo $! >>{tmp_path / 'pids'}"
+    setup = cell(
+        "import subprocess\n"
+        f"s = lambda: [subprocess.run({start!r}, shell=True, env={{}}, start_new_session=new)"
+        " for new in (False, True)]"
+    )["s"]
+    race_only(ct.function(len, setup=setup), env={"MODE": ["a"]})
+    pids = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
+
+    def living():
+        found = [p for p in psutil.process_iter(["status"]) if p.pid in pids]
+        return [p for p in found if p.info["status"] != psutil.STATUS_ZOMBIE]
+
+    assert len(pids) == 4
+    assert eventually(lambda: not living(), 5)
+
+
+def test_a_sweep_inside_a_sweep_is_refused_at_once():
+    inner = "import cputune as ct\ndef inner(): ct.sweep(ct.function(abs, 1), threads=[1])"
+    with pytest.raises(ct.BaselineError, match="cannot start inside another sweep"):
+        ct.sweep(ct.function(cell(inner)["inner"]), threads=[1], budget=60)
+
+
+def test_a_set_up_that_waits_for_a_lock_names_suspension_and_does_not_say_keep(tmp_path):
+    source = f"""
+import fcntl
+def s():
+    fcntl.flock(file := open({str(tmp_path / "lock")!r}, "w"), fcntl.LOCK_EX)
+    return file
+"""
+    result = ct.sweep(ct.function(bool, setup=cell(source)["s"]), env={"A": ["a"]}, timeout=1.5)
+    assert result.verdict.outcome == "inconclusive"
+    assert "suspended, and set-up cannot finish if it waits for a lock" in str(result.verdict)
+
+
+def test_a_missed_heartbeat_is_put_down_to_suspension():
+    source = """
+import time
+def beat(last):
+    if last.at and time.monotonic() - last.at > 0.4: raise TimeoutError
+    last.at = time.monotonic()
+class Last: at = None
+"""
+    defined = cell(source)
+    workload = ct.function(defined["beat"], setup=defined["Last"])
+    with pytest.raises(ct.BaselineError, match=r"TimeoutError.*was suspended for") as caught:
+        ct.sweep(
+            workload, env={"A": ["a"]}, progress=lambda at: at.stage == "racing" and time.sleep(0.5)
+        )
+    assert "your current settings" not in str(caught.value)

@@ -3,11 +3,12 @@ import pytest
 from tests.landscapes import GRID, RECORDED_GRID, SERVER, SHAPES, landscape, recorded
 from tests.simulation import Noise, simulate, simulated_header
 
+pytestmark = pytest.mark.slow
+
 
 def regrets(header, truths, **options):
     for seed, truth in enumerate(truths):
         result = simulate(header, truth, Noise(0.01, 0.02, 0.02), seed=seed, **options)
-        assert len({order.candidate for order in result.crew.started} - {0}) <= 40
         yield truth(result.best) / min(truth(c.configuration) for c in header.candidates) - 1
 
 
@@ -17,7 +18,7 @@ def server():
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_forty_tries_of_1920_come_close_to_the_optimum(server, shape):
+def test_a_search_of_1920_comes_close_to_the_optimum(server, shape):
     found = regrets(server, [landscape(shape, seed) for seed in range(3)], start_s=2)
     assert sorted(found)[1] <= 0.03
 

@@ -20,7 +20,7 @@ def path(result, tmp_path):
 
 def test_a_saved_result_is_json_lines_and_loads_whole(result, path):
     header, *entries = map(json.loads, path.read_text().splitlines())
-    assert (header["format"], header["version"]) == ("cputune", 1)
+    assert (header["format"], header["version"]) == ("cputune", 2)
     assert sum(entry["type"] == "slice" for entry in entries) > 10
     assert ct.load(path).summary == result.summary
 
@@ -30,6 +30,7 @@ def test_windows_line_ends_and_a_bom_change_nothing(result, path):
     assert ct.load(path).summary == result.summary
 
 
+@pytest.mark.slow
 def test_a_file_cut_anywhere_after_its_header_loads(path):
     whole = path.read_bytes()
     start = whole.index(b"\n")
@@ -49,7 +50,7 @@ def test_a_file_cut_anywhere_after_its_header_loads(path):
     ("old", "new", "message"),
     [
         ('{"format"', "format", "does not start with a whole cputune header"),
-        ('"version":1', '"version":99', "version 99 .* upgrade cputune"),
+        ('"version":2', '"version":99', "version 99 .* upgrade cputune"),
         ('"type":"slice"', '"type":"slice', "damaged at line"),
         ('"type":"slice"', '"type":"exec"', "damaged at line"),
         ('"calls":', '"calls":-', "damaged at line .* no calls"),
@@ -60,6 +61,13 @@ def test_a_file_cut_anywhere_after_its_header_loads(path):
 def test_a_damaged_file_is_named(path, old, new, message):
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(ct.InputError, match=f"run.jsonl.* {message}"):
+        ct.load(path)
+
+
+def test_a_result_with_its_slices_removed_is_named_as_damaged(path):
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(line for line in lines if '"type":"slice"' not in line))
+    with pytest.raises(ct.InputError, match=r"damaged .* slices behind its verdict are missing"):
         ct.load(path)
 
 

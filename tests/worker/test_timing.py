@@ -31,19 +31,20 @@ def timed(monkeypatch):
 
 def test_the_first_call_is_dropped_and_stalls_count(timed):
     timing = timed([100, 1, 1, 1, 9], Turn(seconds=5))
-    assert (timing["calls"], timing["elapsed_s"], timing["p99_s"]) == (4, 12, None)
+    assert (timing.calls, timing.elapsed_s, timing.p99_s) == (4, 12, None)
 
 
 def test_gaps_and_preparation_are_not_part_of_latency(timed):
     timing = timed([1] * 9, Turn(seconds=15, lead_in_s=None, gap_s=2), before_s=2)
-    assert (timing["calls"], timing["elapsed_s"], timing["wall_s"]) == (3, 3, 9)
+    assert (timing.calls, timing.elapsed_s, timing.wall_s) == (3, 3, 9)
 
 
 def test_p99_comes_only_from_enough_calls(timed):
     turn = Turn(seconds=1, min_calls=500, lead_in_s=None)
-    assert timed([1] * 490 + [7] * 10, turn)["p99_s"] == 7
+    assert timed([1] * 490 + [7] * 10, turn).p99_s == 7
 
 
+@pytest.mark.slow
 def test_cpu_time_includes_child_processes():
     burn = "import time\nwhile time.process_time() < 0.2: pass\nprint(flush=True)\ninput()"
     usage = Usage(False)

@@ -217,14 +217,18 @@ class Weighted(Workload):
         for backend in filter(lambda backend: backend.installed(), BACKENDS.values()):
             best: dict[str, Sequence[Any]] = {"backend": [backend.name]}
             if backend.packs:
-                best["packed"] = [True]
+                best[PACKED.name] = [True]
             if backend.can_fuse(self.activation, self.has_bias):
-                best["fused"] = [True]
+                best[FUSED.name] = [True]
             # Packing and fusion are crossed at the extreme thread counts; the rest varies alone.
             forms = {axis: [False, True] for axis in best if axis != "backend"}
+            if "threads" not in backend.settings:
+                grids.append({**best, **forms})
+                continue
             grids.append({**best, **forms, "threads": sorted({counts[0], counts[-1]})})
             grids.append({**best, "threads": counts[1:-1]})
-            grids.append({**best, "threads": several, "affinity": modes})
+            if "cpus" in backend.settings or backend.through_variables:
+                grids.append({**best, "threads": several, "affinity": modes})
             grids += [{**best, "threads": several[-1:], a: v} for a, v in backend.variants.items()]
             if objective == "throughput":
                 grids += [{**best, **grid} for grid in instance_grids(machine)]

@@ -16,7 +16,7 @@ from cputune.settings.axis import Configuration
 from cputune.settings.defaults import variations
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import ONNX_RUNTIME, Runtime
-from cputune.settings.space import Grid, thread_counts
+from cputune.settings.space import Grid
 from cputune.settings.telemetry import load_onnxruntime
 from cputune.workloads.base import Workload
 from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
@@ -160,12 +160,12 @@ class OnnxModel(Workload):
         return [ONNX_RUNTIME]
 
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
-        told = {
-            axis: configuration[axis] for axis in (THREADS.name, WAIT.name) if axis in configuration
-        }
-        # Packing and fusion are ONNX Runtime's defaults, so only turning them off is a change.
-        told |= {
-            axis: False for axis in (PACKED.name, FUSED.name) if configuration.get(axis) is False
+        # Only what differs from ONNX Runtime's defaults is a change.
+        defaults = {THREADS.name: None, WAIT.name: "spin", PACKED.name: True, FUSED.name: True}
+        told: dict[str, Any] = {
+            axis: configuration[axis]
+            for axis, default in defaults.items()
+            if configuration.get(axis, default) != default
         }
         # Without a count, the pool pins itself and leaves the mask.
         return {**told, "threads": len(cpus), "cpus": list(cpus)} if cpus else told
@@ -173,12 +173,11 @@ class OnnxModel(Workload):
     def default_space(
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
-        counts = thread_counts(machine)
         return [
-            *variations({"threads": counts}, [ONNX_RUNTIME], machine, objective),
-            {"threads": counts[1:], "wait": ["sleep"]},
-            {"packed": [False]},
-            {"fused": [False]},
+            *variations([ONNX_RUNTIME], machine, objective),
+            {WAIT.name: ["sleep"]},
+            {PACKED.name: [False]},
+            {FUSED.name: [False]},
         ]
 
     @staticmethod

@@ -9,13 +9,12 @@ from typing import Any
 
 from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
-from cputune.settings.allocators import installed_allocators
 from cputune.settings.axes import DYNAMIC, FUSED, PACKED, PROCESS_AXES, RULE
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.defaults import variations
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import GNU_OPENMP, INTEL_OPENMP, PYTORCH, Runtime
-from cputune.settings.space import Grid, affinity_modes, thread_counts
+from cputune.settings.space import Grid
 from cputune.workloads.base import Workload
 from cputune.workloads.job import Inspection, Job
 from cputune.workloads.torch.layer import _blank_layer, _layer_class, _watch
@@ -141,16 +140,9 @@ class TorchModule(Workload):
     def default_space(
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
-        # PyTorch is slow to start, so process-wide settings are only tried with packing.
-        counts = thread_counts(machine)
-        packed: Grid = {"threads": counts, "packed": [True], "fused": [False]}
-        allocators: Grid = {"allocator": [None, *installed_allocators()[:1]]}
         return [
-            {"threads": counts, "packed": [True], "fused": [False, True]},
-            {"threads": counts, "packed": [False], "fused": [False]},
-            *variations(packed, self.runtimes({}, loaded), machine, objective),
-            {**packed, "fused": [True], "affinity": affinity_modes(machine)[:1], **allocators},
-            allocators,
+            {PACKED.name: [True], FUSED.name: [False, True]},
+            *variations(self.runtimes({}, loaded), machine, objective),
         ]
 
     @staticmethod

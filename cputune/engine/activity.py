@@ -1,0 +1,92 @@
+"""What a worker's threads and child processes do during its calls, seen from outside."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from cputune.hardware.libraries import loaded_libraries
+from cputune.hardware.sysfs import read
+
+SAMPLE_INTERVAL_MS = 20
+# The kernel brings a running thread's clock up to date only every few milliseconds.
+WINDOW_S = 0.1
+# A thread that ran for less of the time than this was only woken.
+WORKING_SHARE = 0.05
+
+Sample = tuple[float, dict[int, float]]
+"""A moment, and for each thread the seconds that it has so far run or waited for a CPU."""
+
+
+def _sample(pid: int) -> Sample:
+    """Waiting counts, so that a busy machine does not hide a thread."""
+    clocks = {}
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            if fields := read(Path(f"/proc/{pid}/task/{thread}/schedstat")).split():
+                clocks[int(thread)] = (int(fields[0]) + int(fields[1])) / 1e9
+    return time.monotonic(), clocks
+
+
+def shares(earlier: Sample, later: Sample) -> dict[int, float]:
+    """For each thread, the share of the time between two samples in which it wanted a CPU."""
+    wall_s = later[0] - earlier[0]
+    return {
+        thread: min((seconds - earlier[1].get(thread, 0.0)) / wall_s, 1.0)
+        for thread, seconds in later[1].items()
+    }
+
+
+def busiest(samples: list[Sample]) -> float:
+    """The most threads that one process kept busy over any window, or over all of a short life."""
+    most, start = 0.0, 0
+    for end, sample in enumerate(samples[1:], start=1):
+        while sample[0] - samples[start + 1][0] >= WINDOW_S:
+            start += 1
+        if sample[0] - samples[start][0] >= WINDOW_S or end == len(samples) - 1:
+            most = max(most, sum(shares(samples[start], sample).values()))
+    return most
+
+
+class Activity:
+    def __init__(self, pid: int) -> None:
+        self._worker = pid
+        self._samples: dict[int, list[Sample]] = {}
+        self.libraries: set[str] = set()
+        """File names of the shared libraries in child processes."""
+        self.children_peak_bytes = 0
+
+    def sample(self) -> None:
+        children: list[int] = []
+        with suppress(psutil.Error):
+            children = [child.pid for child in psutil.Process(self._worker).children(True)]
+        for pid in (self._worker, *children):
+            if (sample := _sample(pid))[1]:
+                self._samples.setdefault(pid, []).append(sample)
+        resident = 0
+        for pid in children:
+            self.libraries.update(map(os.path.basename, loaded_libraries(pid)))
+            if found := re.search(r"VmHWM:\s*(\d+)", read(Path(f"/proc/{pid}/status"))):
+                resident += 1024 * int(found[1])
+        self.children_peak_bytes = max(self.children_peak_bytes, resident)
+
+    @property
+    def children(self) -> int:
+        return len(self._samples.keys() - {self._worker})
+
+    @property
+    def busy_threads(self) -> float | None:
+        seen = [busiest(samples) for samples in self._samples.values() if len(samples) > 1]
+        return max(seen, default=None)
+
+    @property
+    def working_threads(self) -> set[int] | None:
+        """The worker's own threads that did the work; None if other processes took part."""
+        samples = self._samples.get(self._worker, [])
+        if self.children or len(samples) < 2:
+            return None
+        each = shares(samples[0], samples[-1])
+        return {thread for thread, share in each.items() if share >= WORKING_SHARE}

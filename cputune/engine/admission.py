@@ -1,0 +1,82 @@
+"""Which configurations enter the next heat of the race."""
+
+import math
+
+from cputune.engine import proposals
+from cputune.engine.contest import Contest
+from cputune.engine.policy import WITHIN, complexity
+from cputune.engine.search import Search
+from cputune.records.header import BASELINE
+
+MAX_HEAT = 32
+FIRST_HEAT = 8
+# A search learns most from small heats, but fits its model again after each.
+LEAST_HEAT, HEAT_SHARE = 2, 0.08
+# When cputune chooses, this much of the race is kept for combining what paid.
+COMBINING_SHARE = 0.3
+
+
+def heat_size(tried: int, affordable: int) -> int:
+    """When there is no time to try everything."""
+    wanted = max(LEAST_HEAT, int(HEAT_SHARE * tried)) if tried else FIRST_HEAT
+    return min(wanted, MAX_HEAT, affordable if tried else max(affordable // 2, 1))
+
+
+class Admission:
+    def __init__(self, contest: Contest, waiting: list[int]) -> None:
+        self._contest, self._candidates = contest, contest.run.candidates
+        self.waiting = waiting
+        self._chooses = any(candidate.origin == "default" for candidate in self._candidates)
+        self._named = [
+            i for i in contest.run.challengers() if self._candidates[i].origin == "named"
+        ]
+        self._search: Search | None = None
+
+    def next_heat(self, affordable: int) -> list[int]:
+        """They stay in `waiting` until they have been started."""
+        contest = self._contest
+        if not contest.usable():  # with no challenger there would be nothing to confirm
+            affordable = max(affordable, 1)
+        if affordable < 1:
+            return []
+        self._add(
+            contest.include(
+                proposals.thread_limits(self._candidates, contest.run.readbacks()), "combined"
+            )
+        )
+        if len(self.waiting) <= affordable * (1 - COMBINING_SHARE if self._chooses else 1):
+            if not self.waiting:
+                self._combine(proposals.HARMLESS, min(affordable, FIRST_HEAT))
+            # The simplest first, so that one which only spells another out is the repeat.
+            return sorted(self.waiting[:MAX_HEAT], key=lambda i: complexity(self._candidates[i]))
+        count = heat_size(len(contest.usable()), affordable)
+        self._combine(WITHIN, math.ceil(count / 2))
+        named = [index for index in self.waiting if index in set(self._named)]
+        others = [index for index in self.waiting if self._candidates[index].origin != "named"]
+        if len(named) > affordable / 2:
+            named = self._searched(math.ceil(count / 2) if others else count, affordable)
+        return [*named[:MAX_HEAT], *others[: max(count - len(named), count // 2)]]
+
+    def _add(self, rows: list[int]) -> None:
+        untried = set(self._contest.untried()) - set(self.waiting)
+        self.waiting[:0] = [index for index in rows if index in untried]
+
+    def _combine(self, least_gain: float, most: int) -> None:
+        if self._chooses:
+            contest = self._contest
+            gains = {index: contest.standings[index].gain for index in contest.usable()}
+            found = proposals.combinations(gains, self._candidates, least_gain)
+            self._add(contest.include(found, "combined", most))
+
+    def _searched(self, count: int, affordable: int) -> list[int]:
+        contest, standings = self._contest, self._contest.standings
+        if self._search is None:
+            grid = {index: self._candidates[index] for index in self._named}
+            self._search = Search(grid, contest.run.header.machine, contest.bench.random)
+        usable, waiting = {BASELINE, *contest.usable()}, set(self.waiting)
+        gains: dict[int, float | None] = {}
+        for index in (index for index in self._named if index not in waiting):
+            twin = self._candidates[index].same_as
+            row = index if twin is None else twin
+            gains[index] = standings[row].gain if row in usable and row in standings else None
+        return self._search.pick(gains, count, affordable)

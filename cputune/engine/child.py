@@ -1,0 +1,38 @@
+"""Starting a Python process that runs one of cputune's modules."""
+
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import cputune
+
+_BOOT = (
+    "import sys; home, module, descriptor = sys.argv[1:]; del sys.argv[1:]; "
+    "sys.path.append(home); __import__(module); sys.modules[module].serve(int(descriptor))"
+)
+
+
+def start_child(
+    module: str, environment: Mapping[str, str] | None = None, **options: Any
+) -> "tuple[subprocess.Popen[bytes], socket.socket]":
+    """Run `module.serve(descriptor)` in a session of its own, so that its tree can be signalled.
+
+    The descriptor is the other end of the returned socket. `options` go to Popen.
+    """
+    home = str(Path(cputune.__file__).parents[1])
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        for end in (ours, theirs):
+            end.setblocking(True)  # whatever default timeout the notebook has set
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT, home, module, str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            env=environment,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+            **options,
+        )
+        return process, ours.dup()

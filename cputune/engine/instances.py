@@ -1,0 +1,169 @@
+"""A real worker: one process for each instance, which take their turns together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from cputune.engine.activity import Activity
+from cputune.engine.contract import Budget, Order, WorkerFailure
+from cputune.engine.process import Process, wait
+from cputune.records.entries import Readback, Timing
+from cputune.records.replies import FirstCall, Inspected, Surroundings
+from cputune.units import duration
+from cputune.worker.timing import Turn
+from cputune.worker.together import Seat
+from cputune.workloads.values import Leaf
+
+Reply = TypeVar("Reply")
+
+WATCHED_TURN = Turn(seconds=0.03, lead_in_s=None)
+# No heartbeat is expected more often than this.
+NOTICEABLE_PAUSE_S = 0.05
+# Above this, a process's CPU time shows threads that ended before they could be seen.
+UNSEEN_THREADS = 0.2
+
+
+def combine(timings: Sequence[Timing]) -> Timing:
+    """The timing of instances that ran side by side."""
+    calls = sum(timing.calls for timing in timings)
+    tails = [timing.p99_s for timing in timings if timing.p99_s is not None]
+    return Timing(
+        calls=calls,
+        elapsed_s=sum(timing.elapsed_s for timing in timings),
+        wall_s=calls / sum(timing.calls / timing.wall_s for timing in timings),
+        cpu_s=sum(timing.cpu_s for timing in timings),
+        p99_s=max(tails) if len(tails) == len(timings) else None,
+        quantiles_s=tuple(sorted(q for t in timings for q in t.quantiles_s)[:: len(timings)]),
+        switches=sum(timing.switches for timing in timings),
+        faults=sum(timing.faults for timing in timings),
+        throttled_s=max(timing.throttled_s for timing in timings),
+    )
+
+
+class ProcessWorker:
+    def __init__(self, budget: Budget, scratch: Path) -> None:
+        self.processes: list[Process] = []
+        self.readbacks: list[Readback] = []
+        self.notes: list[str] = []
+        self.output: list[Leaf] | None = None
+        self.refusal = ""
+        self.watched: Timing | None = None
+        """The calls during which its threads were watched."""
+        self._budget, self._board = budget, scratch / f"board-{id(self)}"
+        self._working: set[int] | None = None
+        self._suspended_at, self._longest_pause_s = budget.now(), 0.0
+
+    @property
+    def printed_bytes(self) -> int:
+        return sum(process.printed_bytes for process in self.processes)
+
+    def check(self) -> None:
+        if self.refusal:
+            raise WorkerFailure("failed", self.refusal)
+        for process in self.processes:
+            if process.failure:
+                raise process.failure
+
+    def suspend(self) -> None:
+        for process in self.processes:
+            process.suspend()
+        self._suspended_at = self._budget.now()
+
+    def _answers(
+        self,
+        kind: type[Reply],
+        timeout_s: float,
+        doing: str,
+        watch: Callable[[], None] | None = None,
+    ) -> list[Reply]:
+        """Wait for what every instance was asked, then suspend them again."""
+        wait(self.processes, self._budget, timeout_s, doing, watch, together=True)
+        self.suspend()
+        self.check()
+        return [process.answer(kind) for process in self.processes]
+
+    def _ask(self, request: str, *arguments: object) -> None:
+        for process in self.processes:
+            process.ask(request, *arguments)
+
+    def _turn(self, turn: Turn, timeout_s: float, watch: Callable[[], None] | None) -> list[Timing]:
+        several = len(self.processes) > 1
+        if several:
+            self._board.write_bytes(bytes(len(self.processes)))
+        for index, process in enumerate(self.processes):
+            process.ask(
+                "turn", turn._replace(seat=Seat(str(self._board), index) if several else None)
+            )
+        return self._answers(Timing, timeout_s, "a call", watch)
+
+    def take(self, turn: Turn, timeout_s: float) -> Timing:
+        self._longest_pause_s = max(self._longest_pause_s, self._budget.now() - self._suspended_at)
+        try:
+            return combine(self._turn(turn, timeout_s, None))
+        except WorkerFailure as failure:
+            if self._longest_pause_s < NOTICEABLE_PAUSE_S:
+                raise
+            reason = (
+                f"{failure.reason}, after the worker had run well and was suspended for up to "
+                f"{duration(self._longest_pause_s)} while others ran; a heartbeat, a lease or a "
+                "deadline in the workload may not survive suspension"
+            )
+            raise WorkerFailure(failure.status, reason, failure.detail) from None
+
+    def warm(self, order: Order, start_s: float, warms_up: bool) -> None:
+        """Make the first call, and find out what the order asks for."""
+        self.check()
+        timeout_s, first_s = order.start_timeout_s, None
+        activities = [Activity(process.pid) for process in self.processes]
+
+        def watch() -> None:
+            for activity in activities:
+                activity.sample()
+
+        if warms_up or order.read_back:
+            self._ask("first")
+            calls = self._answers(
+                FirstCall, timeout_s, "its first call", None if warms_up else watch
+            )
+            first_s, self.output = max(call.seconds for call in calls), calls[0].output
+        if not order.read_back:
+            return
+        own: list[float] = [0.0] * len(activities)
+        if warms_up and order.watch:
+            watch()
+            timings = self._turn(WATCHED_TURN, timeout_s, watch)
+            watch()
+            self.watched = combine(timings)
+            own = [timing.cpu_s / timing.elapsed_s for timing in timings]
+        for process, activity in zip(self.processes, activities, strict=True):
+            process.ask("read_back", order.candidate, activity.libraries)
+        replies = self._answers(Inspected, timeout_s, "set-up")
+        self.notes = replies[0].notes
+        for reply, activity, cpus in zip(replies, activities, own, strict=True):
+            seen, busy = reply.readback, activity.busy_threads
+            children = max(seen.children, activity.children)
+            if not children and cpus > (busy or 0) + UNSEEN_THREADS:
+                busy = cpus
+            elif not children:
+                self._working = activity.working_threads
+            # A command's worker only starts it, and its own memory is not the command's.
+            peak_bytes = seen.peak_bytes if warms_up else activity.children_peak_bytes
+            self.readbacks.append(
+                replace(
+                    seen,
+                    start_s=start_s,
+                    first_call_s=first_s,
+                    busy_threads=busy,
+                    children=children,
+                    peak_bytes=peak_bytes or seen.peak_bytes,
+                )
+            )
+
+    def reference(self) -> list[Leaf] | None:
+        self._ask("reference")
+        return self._answers(FirstCall, self._budget.seconds, "set-up")[0].output or None
+
+    def surroundings(self, axes: list[str], find_idle: bool) -> Surroundings:
+        self._ask("surroundings", self._working if find_idle else None, axes)
+        return self._answers(Surroundings, self._budget.seconds, "set-up")[0]

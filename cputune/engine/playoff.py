@@ -1,0 +1,64 @@
+"""The play-off: close rivals meet in fresh processes until one survives."""
+
+import math
+
+from cputune.engine import policy, proposals
+from cputune.engine.contest import Contest
+from cputune.records.header import BASELINE
+
+MAX_ENTRANTS = 8
+
+
+def _reductions(contest: Contest, index: int) -> list[int]:
+    """They become rows only for a leader that gains, and only if there is time to try them."""
+    run = contest.run
+    if contest.standings[index].gain < math.log(policy.IMPROVED_ABOVE):
+        return []
+    loaded = run.readbacks()[index].runtimes
+    simpler = proposals.reductions(run.candidates[index], loaded, run.header.machine)
+    affordable = contest.plan().playoff_processes(contest.budget.left) - 1
+    rows = contest.include(simpler, "reduced", max(affordable, 0))
+    return [row for row in rows if row not in (BASELINE, index)]
+
+
+def choose(contest: Contest, confirmed: int | None) -> tuple[int, list[int]]:
+    """The row to confirm as things stand, and its reductions that have yet to run."""
+    standings, usable, candidates = contest.standings, contest.usable(), contest.run.candidates
+    first = policy.leader(standings, usable, candidates)
+    if confirmed in usable and not policy.displaces(standings, first, confirmed):
+        return confirmed, []
+    simpler, untried = _reductions(contest, first), contest.untried()
+    chosen = policy.survivor(standings, first, [i for i in simpler if i in usable], candidates)
+    return chosen, [index for index in simpler if index in untried]
+
+
+def _entrants(contest: Contest, chosen: int, untried: list[int]) -> list[int]:
+    """As many as the time and the memory allow, or none if `chosen` has nobody to meet."""
+    standings, candidates = contest.standings, contest.run.candidates
+    rivals = policy.rivals(standings, contest.usable(), chosen)
+    others = [*untried, *(i for i in rivals if policy.can_separate(standings, i, chosen))]
+    if others and policy.is_near_baseline(standings, chosen):
+        others.insert(1, BASELINE)
+    most = min(contest.plan().playoff_processes(contest.budget.left), MAX_ENTRANTS)
+    entrants, room = list[int](), contest.bench.crew.room()
+    for index in [chosen, *others][: max(most, 0)]:
+        room -= len(candidates[index].launches)
+        if room < 0 and len(entrants) > 1:
+            break
+        entrants.append(index)
+    return entrants if len(entrants) > 1 else []
+
+
+def play_off(contest: Contest, confirmed: int | None = None) -> int | None:
+    """The survivor; None if no challenger can be used. `confirmed` has the benefit of a tie."""
+    heats = 0
+    while contest.usable():
+        chosen, untried = choose(contest, confirmed)
+        if not (entrants := _entrants(contest, chosen, untried)):
+            return chosen
+        heats += 1
+        close = sum(index != BASELINE for index in entrants)
+        message = f"Playing off {close} close configurations in fresh processes, heat {heats}"
+        contest.report("playoff", message, 0.45 + 0.25 * heats / (heats + 2))
+        contest.learn(contest.bench.fresh_heat(entrants, "playoff", contest.rounds(entrants)))
+    return None

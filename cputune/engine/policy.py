@@ -1,0 +1,120 @@
+"""Who leaves the race, who plays off and who is confirmed. Pure functions of the figures.
+
+Nothing is eliminated for good. These questions are asked again whenever there is more data,
+so a row comes back if the leader that beat it turns out to have been lucky, or to stall.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from cputune.analysis.costs import ProcessCost
+from cputune.analysis.standings import USUAL_BIAS, Standings
+from cputune.records.header import BASELINE, Candidate
+from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome
+from cputune.settings.launch import most_threads
+
+IMPROVED_ABOVE = 1.02
+KEEP_BELOW = 1.05
+WITHIN = math.log(1.03)
+"""The winner is this close to the fastest row, or the verdict names its rivals."""
+TIE = 0.015
+"""Among rows this close to the leader, the simplest wins."""
+# A difference is taken as shown when it is this many standard errors from zero.
+SURE = 1.9
+PROCESS_NOISE = SURE * math.sqrt(2) * USUAL_BIAS
+# However erratic a row's slices are, this much further behind it stops racing.
+HOPELESS = 0.25
+# More rounds in one process cannot help once its slices' noise is below its bias.
+PRECISE = 0.02
+MAX_PROCESSES = 16
+"""The play-off gives up on two rows that have had this many each."""
+
+
+def outcome_of(estimate: Estimate) -> Outcome:
+    if estimate.samples < MIN_PAIRS or estimate.low is None or estimate.high is None:
+        return "inconclusive"
+    if estimate.low > IMPROVED_ABOVE:
+        return "improved"
+    return "keep" if estimate.high < KEEP_BELOW else "inconclusive"
+
+
+def complexity(candidate: Candidate) -> tuple[float, float]:
+    """How many things it changes, and then how many CPUs it takes."""
+    first, instances = candidate.launches[0], len(candidate.launches)
+    changes = len(first.variables) + len(first.options) + instances + (1 if first.cpus else 0)
+    if not (first.variables or first.options or first.cpus) and instances == 1:
+        return 0, 0
+    return changes, (most_threads(candidate.configuration) or math.inf) * instances
+
+
+def _slice_error(cost: ProcessCost) -> float:
+    return math.sqrt(cost.scatter / max(cost.slices - 1, 1) / cost.slices)
+
+
+def judge_round(costs: Mapping[int, ProcessCost], live: Collection[int]) -> tuple[list[int], bool]:
+    """Who may stop racing, and whether more rounds would tell nothing about the rest."""
+    challengers = [index for index in live if index != BASELINE and index in costs]
+    if not challengers:
+        return [], True
+    leader = min((costs[index] for index in challengers), key=lambda cost: cost.mean)
+    losers, settled = [], True
+    for index in challengers:
+        own = costs[index]
+        behind = min(own.mean - leader.mean, own.typical - leader.typical)
+        error = math.hypot(_slice_error(own), _slice_error(leader))
+        if behind > PROCESS_NOISE + min(SURE * error, HOPELESS):
+            losers.append(index)
+        elif own is not leader and max(_slice_error(own), _slice_error(leader)) > PRECISE:
+            settled = False
+    return losers, settled
+
+
+def leader(standings: Standings, usable: Collection[int], candidates: Sequence[Candidate]) -> int:
+    """The fastest or, among ties, the simplest."""
+    top = max(standings[index].gain for index in usable)
+    ties = [index for index in usable if top - standings[index].gain <= TIE]
+    return min(ties, key=lambda index: (complexity(candidates[index]), -standings[index].gain))
+
+
+def survivor(
+    standings: Standings, first: int, reductions: Collection[int], candidates: Sequence[Candidate]
+) -> int:
+    """`first`, unless a row with only some of its changes has not been shown to be slower."""
+
+    def as_good(index: int) -> bool:
+        behind = standings[first].gain - standings[index].gain
+        return behind <= max(TIE, min(SURE * standings.error(first, index), 2 * WITHIN))
+
+    simpler = [index for index in reductions if as_good(index)]
+    return min(
+        simpler, key=lambda i: (complexity(candidates[i]), -standings[i].gain), default=first
+    )
+
+
+def displaces(standings: Standings, challenger: int, confirmed: int) -> bool:
+    """A confirmation is given up only for a row that is ahead by more than a tie."""
+    return standings[challenger].gain - standings[confirmed].gain > (TIE + WITHIN) / 2
+
+
+def rivals(standings: Standings, usable: Collection[int], chosen: int) -> list[int]:
+    """Rows that may yet beat `chosen` by enough to matter, the likeliest first."""
+    chances = {}
+    for index in set(usable) - {chosen}:
+        own = standings[index]
+        gain, margin = own.gain, WITHIN
+        if own.processes == 1:  # its stalls may have been the machine's, and its bias is unknown
+            gain, margin = own.gain + max(own.stalls, 0), 0
+        over_chosen = (gain - standings[chosen].gain - margin) / standings.error(index, chosen)
+        worthwhile = (gain - math.log(KEEP_BELOW)) / standings.error(index, BASELINE)
+        chances[index] = min(over_chosen, worthwhile)
+    return sorted((i for i in chances if chances[i] > -SURE), key=lambda i: (-chances[i], i))
+
+
+def can_separate(standings: Standings, one: int, other: int) -> bool:
+    return min(standings[one].processes, standings[other].processes) < MAX_PROCESSES
+
+
+def is_near_baseline(standings: Standings, index: int) -> bool:
+    """Whether it is still in doubt that the row gains anything, or loses."""
+    distance = abs(standings[index].gain - math.log(KEEP_BELOW))
+    return distance < 2 * SURE * standings.error(index, BASELINE)

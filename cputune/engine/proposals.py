@@ -1,0 +1,97 @@
+"""Configurations that a sweep thinks of on its way. Pure functions of the figures."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from cputune.engine.applied import excess_threads
+from cputune.engine.policy import WITHIN
+from cputune.hardware.machine import Machine
+from cputune.records.entries import Readback
+from cputune.records.header import Candidate
+from cputune.settings.allocators import allocator_in, preloaded
+from cputune.settings.axes import AFFINITY, ALLOCATOR, BIND, RULE, THREADS
+from cputune.settings.axis import Configuration, Value
+from cputune.settings.launch import most_threads
+from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP, is_ignored
+from cputune.settings.variables import BINDING_VARIABLES, THREAD_VARIABLES
+
+# A change that lost less than this by itself may still pay beside another.
+HARMLESS = -0.1
+BACKEND = "backend"
+
+
+def combinations(
+    gains: Mapping[int, float], candidates: Sequence[Candidate], least_gain: float
+) -> list[Configuration]:
+    """The leader together with each other row that gained `least_gain`, the best first."""
+    ranked = [
+        i
+        for i in sorted(gains, key=lambda i: -gains[i])
+        if RULE.name not in candidates[i].configuration
+    ]
+    if not ranked or gains[ranked[0]] < WITHIN:
+        return []
+    best = candidates[ranked[0]].configuration
+    kept = {BACKEND: best[BACKEND]} if BACKEND in best else {}
+    others = [candidates[index].configuration for index in ranked if gains[index] >= least_gain]
+    return [best | other | kept for other in others if other.keys() - best.keys()]
+
+
+def thread_limits(
+    candidates: Sequence[Candidate], readbacks: Mapping[int, Readback]
+) -> Iterator[Configuration]:
+    """For a program that picks its own OpenMP count, the limit that it cannot override."""
+    for index, readback in readbacks.items():
+        candidate = candidates[index]
+        runtimes = [RUNTIMES[name] for name in readback.runtimes if name in RUNTIMES]
+        on_openmp = any(r.family == "omp" and r is not STANDARD_OPENMP for r in runtimes)
+        safe = not any(runtime.needs_full_team for runtime in runtimes)
+        if on_openmp and safe and excess_threads(candidate, readback):
+            yield {
+                "OMP_THREAD_LIMIT": candidate.configuration[THREADS.name]
+            } | candidate.configuration
+
+
+def _mask_alone(candidate: Candidate, machine: Machine) -> list[Configuration]:
+    launch, configuration = candidate.launches[0], candidate.configuration
+    pins_threads = BINDING_VARIABLES & launch.variables.keys() or "cpus" in launch.options
+    if not (launch.cpus and pins_threads and AFFINITY.name in configuration):
+        return []
+    if BIND.name in configuration:
+        return []
+    if len(candidate.launches) == 1 and set(launch.cpus) == set(machine.cpus):
+        return [{axis: value for axis, value in configuration.items() if axis != AFFINITY.name}]
+    counted = {} if most_threads(configuration) else {THREADS.name: len(launch.cpus)}
+    return [{**counted, **configuration, BIND.name: False}]
+
+
+def _parts_of_rule(candidate: Candidate, loaded: Collection[str]) -> list[Configuration]:
+    """The variables that a loaded runtime reads: each alone, all but each, and all."""
+    rest = {axis: value for axis, value in candidate.configuration.items() if axis != RULE.name}
+    parts: dict[str, dict[str, Value]] = {}
+    for name, value in candidate.launches[0].variables.items():
+        if name == "LD_PRELOAD":
+            allocator = next(filter(None, map(allocator_in, preloaded(value))), "system")
+            parts[name] = {ALLOCATOR.name: allocator}
+        elif name in THREAD_VARIABLES and value.isdecimal():
+            parts[THREADS.name] = {THREADS.name: int(value)}
+        elif not is_ignored(name, loaded):
+            parts[name] = {name: value}
+    choices = [[name] for name in parts] + [[n for n in parts if n != name] for name in parts]
+    return [
+        {axis: value for name in names for axis, value in parts[name].items()} | rest
+        for names in [*choices, list(parts)]
+        if names
+    ]
+
+
+def reductions(
+    candidate: Candidate, loaded: Collection[str], machine: Machine
+) -> list[Configuration]:
+    """Rows with only some of this one's changes, which win unless they are shown to be slower.
+
+    A rule of thumb sets variables that do not matter. Threads pinned one by one can end up on
+    one CPU under another order of imports, which a mask alone cannot.
+    """
+    if RULE.name in candidate.configuration:
+        return _parts_of_rule(candidate, loaded)
+    return _mask_alone(candidate, machine)

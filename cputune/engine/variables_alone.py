@@ -1,0 +1,74 @@
+"""What the env file delivers, when it can carry only a part of the winner."""
+
+from dataclasses import replace
+
+from cputune.analysis.stats import t_estimate
+from cputune.engine.confirm import pair_gain
+from cputune.engine.contest import Contest
+from cputune.engine.contract import Worker, WorkerFailure
+from cputune.engine.state import observed_state
+from cputune.records.header import BASELINE
+from cputune.records.verdict import MIN_PAIRS, Verdict
+from cputune.settings.launch import Launch
+from cputune.settings.variables import TUNING_VARIABLES
+
+
+def _part(contest: Contest, winner: int) -> Launch | None:
+    """The launch that the env file gives, if that needs measuring."""
+    candidates = contest.run.candidates
+    candidate = candidates[winner]
+    part = candidate.launches[0].variables_alone()
+    if candidate.launches == (part,) or len(candidate.launches) > 1 or not part.variables:
+        return None
+    shared = set(candidate.runtimes) & set(candidates[BASELINE].runtimes)
+    if not shared and part.variables.keys() <= TUNING_VARIABLES - {"LD_PRELOAD"}:
+        return None  # they are meant for a library that the baseline does not use
+    return part
+
+
+def _start(contest: Contest, winner: int, part: Launch, read_back: bool) -> dict[int, Worker]:
+    bench = contest.bench
+    orders = [bench.order(BASELINE), bench.order(winner, (part,))._replace(read_back=read_back)]
+    orders = bench.random.sample(orders, 2)
+    width, workers = bench.crew.width, {}
+    for batch in (orders[:width], orders[width:]):
+        for order, started in zip(batch, bench.crew.start(batch) if batch else [], strict=True):
+            if isinstance(started, WorkerFailure):
+                if order.candidate == BASELINE:
+                    bench.fail(BASELINE, started)
+                raise started
+            bench.check_output(order.candidate, started)
+            workers[order.candidate] = started
+    return workers
+
+
+def _is_whole(contest: Contest, winner: int, part: Launch, worker: Worker) -> bool:
+    """Whether the variables alone bring about the winner's state."""
+    alone = replace(contest.run.candidates[winner], launches=(part,))
+    state = observed_state(alone, worker.readbacks[0], contest.run.header.baseline_variables)
+    return state is not None and state == contest.bench.state(winner)
+
+
+def with_variables_alone(contest: Contest, verdict: Verdict, winner: int) -> Verdict:
+    bench, budget = contest.bench, contest.budget
+    if not (part := _part(contest, winner)):
+        return verdict
+    gains, rounds = list[float](), contest.rounds([BASELINE, winner], clear=True)
+    for pair in range(MIN_PAIRS):
+        if (MIN_PAIRS - pair) * min(contest.pairs_s) > budget.left:
+            return verdict
+        contest.report("confirming", f"Measuring the env file alone, pair {pair + 1}")
+        try:
+            workers, heat = _start(contest, winner, part, read_back=not pair), bench.new_heat()
+            if not pair and _is_whole(contest, winner, part, workers[winner]):
+                return replace(verdict, variables_alone=verdict.estimate)
+            slices = [
+                bench.take(index, workers[index], "variables", heat, number)
+                for number in range(rounds)
+                for index in bench.random.sample(list(workers), 2)
+            ]
+        except WorkerFailure as failure:
+            return replace(verdict, env_file_failed=failure.reason)
+        bench.crew.end(workers.values())
+        gains.append(pair_gain(slices, winner, verdict.objective))
+    return replace(verdict, variables_alone=t_estimate(gains))

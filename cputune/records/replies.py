@@ -1,0 +1,46 @@
+"""What a worker answers, besides the Timing and Readback that go into a run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cputune.records.entries import Readback, Status
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """A request failed."""
+
+    status: Status
+    reason: str
+    """In cputune's own words."""
+    detail: str = ""
+    """The workload's own text, which is never stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    has_teardown: bool
+
+
+@dataclass(frozen=True, slots=True)
+class FirstCall:
+    seconds: float
+    output: list[Any]
+    """Its leaves, for the output check."""
+
+
+@dataclass(frozen=True, slots=True)
+class Inspected:
+    readback: Readback
+    notes: list[str] = field(default_factory=list)
+    """Clauses about the workload that the verdict must carry."""
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What only the first baseline worker is asked."""
+
+    versions: dict[str, str]
+    idle_runtimes: frozenset[str]
+    """Loaded pools that did no work in the call."""
+    unread_axes: tuple[str, ...]

@@ -1,0 +1,37 @@
+"""An exception, split into what cputune knows itself and what may hold a secret."""
+
+import os
+
+from cputune.errors import CputuneError, UnsupportedError
+from cputune.records.replies import Fault
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+MAX_DETAIL_CHARACTERS = 20_000
+
+
+def fault_of(error: BaseException) -> Fault:
+    import sysconfig
+    import traceback
+
+    shown = traceback.TracebackException.from_exception(error)
+    raised_here = shown.stack[-1].filename.startswith(PACKAGE)
+    shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(PACKAGE)]
+    if isinstance(error, UnsupportedError) or (isinstance(error, CputuneError) and raised_here):
+        cause = traceback.format_exception(error.__cause__) if error.__cause__ else []
+        detail = "\n".join(["".join(cause), *getattr(error, "__notes__", ())]).strip()
+        status = isinstance(error, UnsupportedError)
+        return Fault("unsupported" if status else "failed", str(error), _end_of(detail))
+    detail = _end_of("".join(shown.format()).strip())
+    if isinstance(error, SystemExit):
+        code = error.code if isinstance(error.code, int) else int(error.code is not None)
+        return Fault("failed", f"the workload exited early with status {code}", detail)
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    own = [frame for frame in shown.stack if not frame.filename.startswith(libraries)]
+    reason = type(error).__name__
+    for frame in (own or shown.stack)[-1:]:
+        reason += f" in {os.path.basename(frame.filename)}, line {frame.lineno}"
+    return Fault("failed", reason, detail)
+
+
+def _end_of(text: str) -> str:
+    return text[-MAX_DETAIL_CHARACTERS:]

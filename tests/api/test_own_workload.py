@@ -1,0 +1,51 @@
+"""ct.Workload, ct.Job and ct.Axis, as somebody else's code uses them."""
+
+import pytest
+
+import cputune as ct
+from tests.real import cell, race_only
+
+pytestmark = pytest.mark.slow
+
+SOURCE = """
+import os, pathlib, time, cputune as ct
+class Nap(ct.Workload):
+    axes = (*ct.Workload.axes, ct.Axis("short", (False, True), label="Napping less"))
+    def __init__(self, folder, key="short"):
+        self.folder, self.key = folder, key
+    def prepare(self, options):
+        marker = pathlib.Path(self.folder, str(os.getpid()))
+        marker.touch()
+        seconds = 0.001 if options.get(self.key, False) else 0.008
+        return ct.Job(lambda: time.sleep(seconds), teardown=marker.unlink)
+"""
+
+
+def test_an_own_axis_is_swept_explained_and_exported_and_every_job_is_torn_down(tmp_path):
+    result = ct.sweep(cell(SOURCE)["Nap"](str(tmp_path)), short=[False, True])
+    assert not list(tmp_path.iterdir())
+    loaded = ct.load(result.save(tmp_path / "run.jsonl"))
+    assert loaded.best == {"short": True}
+    assert loaded.summary.axis("short").label == "Napping less"
+    tuned = {}
+    exec(loaded.to_python(), tuned)
+    assert tuned["options"]() == {"short": True}
+
+
+def test_a_stopped_sweep_tears_its_jobs_down_too(tmp_path):
+    race_only(cell(SOURCE)["Nap"](str(tmp_path)), short=[True])
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_axis_that_prepare_never_reads_is_an_error(tmp_path):
+    with pytest.raises(ct.InputError, match="nothing consumes the axis short"):
+        ct.sweep(cell(SOURCE)["Nap"](str(tmp_path), key="shrot"), short=[True])
+
+
+def test_an_axis_that_options_never_reads_is_an_error(tmp_path):
+    class Deaf(cell(SOURCE)["Nap"]):
+        def options(self, configuration, cpus):
+            return {}
+
+    with pytest.raises(ct.InputError, match="nothing consumes the axis short"):
+        ct.sweep(Deaf(str(tmp_path)), short=[True])
