@@ -81,7 +81,7 @@ def _known_readers(name: str) -> list[str]:
 def _agrees(case: Case, weaker: str, stronger: str) -> bool:
     wanted, given = case.value(weaker), case.value(stronger)
     if weaker not in THREAD_VARIABLES:
-        return OVERRIDDEN_BY[weaker][stronger](wanted).lower() == given
+        return (OVERRIDDEN_BY[weaker][stronger](wanted) or given).lower() == given
     if stronger == "OMP_THREAD_LIMIT":
         return first_count(given) >= first_count(wanted)
     return set(map(int, re.findall(r"\d+", given))) == {first_count(wanted)}

@@ -1,6 +1,5 @@
 """What the doctor learns about this process and its installation, without loading a library."""
 
-import ctypes
 import os
 import re
 from collections.abc import Iterable
@@ -8,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 
 from cputune.hardware.cpulist import MAX_CPUS
 from cputune.hardware.detect import machine
+from cputune.hardware.libraries import loaded_libraries
 from cputune.hardware.machine import Machine
-from cputune.hardware.sysfs import read
 from cputune.kernels.libraries import find
 from cputune.settings.runtimes import ACCELERATE, runtimes_in
 
@@ -46,16 +44,6 @@ def is_loadable(library: str) -> bool:
     return on_path or bool(named and find_library(named[1]))
 
 
-def _loaded() -> tuple[str, ...]:
-    # Not threadpoolctl, whose import sets a variable.
-    process = ctypes.CDLL(None)
-    if hasattr(process, "_dyld_image_count"):
-        image = process._dyld_get_image_name
-        image.restype = ctypes.c_char_p
-        return tuple(os.fsdecode(image(n) or b"") for n in range(process._dyld_image_count()))
-    return tuple(sorted(set(re.findall(r" (/.*\.so\b.*)", read(Path("/proc/self/maps"))))))
-
-
 def _installed() -> list[str]:
     listed = [
         line.partition(",")[0]
@@ -81,7 +69,7 @@ def _pinned_to() -> int | None:
 
 
 def examine_host(*, this_process: bool) -> Host:
-    here, loaded = machine(), _loaded()
+    here, loaded = machine(), loaded_libraries()
     installed = runtimes_in(file_names([*_installed(), *loaded]))
     if here.system == "macOS":
         installed.add(ACCELERATE.name)

@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable
 
 from dotenv.parser import Binding
 
+from cputune.envfile import grammar
 from cputune.envfile import parse as envfile
 from cputune.errors import InputError
-from cputune.settings.variables import BINDING_VARIABLES, OVERRIDDEN_BY
+from cputune.settings.runtimes import Variables
+from cputune.settings.syntax import expected
+from cputune.settings.variables import BINDING_VARIABLES, agreeing
 
 BEGIN = "# >>> cputune: the next export replaces this block"
 COMMENT = "#: "
@@ -21,10 +24,10 @@ def end_line(names: Iterable[str]) -> str:
     return " ".join([_END, *names])
 
 
-def _rivals(names: Collection[str]) -> set[str]:
-    """`names`, and the variables that would override them."""
-    rivals = {*names, *(stronger for name in names for stronger in OVERRIDDEN_BY.get(name, {}))}
-    return rivals | BINDING_VARIABLES if BINDING_VARIABLES & set(names) else rivals
+def _rivals(variables: Variables) -> set[str]:
+    """The names of `variables`, and of those that would override them."""
+    rivals = {*variables, *agreeing(variables)}
+    return rivals | BINDING_VARIABLES if BINDING_VARIABLES & rivals else rivals
 
 
 def _exported(assignment: str) -> str:
@@ -59,51 +62,82 @@ def own_statements(statements: list[Binding]) -> set[int]:
     return own
 
 
-def has_settings(text: str) -> bool:
-    """Whether an earlier export set any variable in this file."""
-    statements = list(envfile.statements(text))
-    return any(statements[position].key for position in own_statements(statements))
+def _refusal(line: int, cause: str, source: object) -> InputError:
+    return InputError(
+        f"{source} is unchanged: line {line} {cause}. cputune merges only into files of "
+        "assignments and comments; mend that line, or export to a file of its own, such as "
+        "cputune.env, and load that (in a script: set -a; . ./cputune.env; set +a)."
+    )
 
 
-def _check(statement: Binding, rivals: set[str]) -> None:
-    """Refuse where readers would disagree on what the merged file sets."""
-    if fault := envfile.unclear(statement, rivals):
-        cause = f"{fault[1]}, and names {fault[0]}"
-    elif BEGIN in map(str.strip, envfile.lines(statement.original.string.strip())[1:]):
-        cause = f"line {envfile.line_of(statement)} opens a quote that runs into cputune's block"
-    else:
-        return
-    raise InputError(f"the env file is unchanged: {cause}; mend that line and export again.")
+def _restored(statement: Binding) -> str:
+    """Its text as it was before an export superseded it."""
+    blank, body = envfile.split_blank_lines(statement)
+    return blank + re.sub(f"^{SUPERSEDED}?", "", body)  # editors strip a trailing space
+
+
+def mergeable_statements(existing: str, source: object) -> list[Binding]:
+    """The statements with superseded ones restored. Raises if no block can go among them."""
+    statements = list(envfile.statements("".join(map(_restored, envfile.statements(existing)))))
+    for statement in statements:
+        if BEGIN in map(str.strip, envfile.lines(statement.original.string.strip())[1:]):
+            cause = "opens a quote that runs into cputune's block"
+            raise _refusal(envfile.line_of(statement), cause, source)
+    if fault := grammar.first_fault(statements):
+        line, cause = fault
+        if envfile.lines(existing)[line - 1].startswith(SUPERSEDED):
+            cause = f"was superseded by an earlier export, and {cause}"
+        raise _refusal(line, cause, source)
+    return statements
+
+
+def _loss(statement: Binding, rivals: Collection[str], removed: Collection[str]) -> str | None:
+    """What superseding `rivals` would do to the rest of this statement, if anything."""
+    name, value = grammar.name_of(statement), statement.value or ""
+    if name is None:
+        return None
+    if not grammar.is_plain(statement) and not name.startswith(";"):
+        if name in rivals and (expected(name, value) or re.search(r"[;&|]", value)):
+            return f"holds more than a value for {name}"
+        if fault := envfile.unclear(statement, rivals):
+            return f"may also set {fault[0]}"
+    for used in re.findall(r"\$\{?(\w+)", statement.value or statement.original.string):
+        if used in removed and name not in rivals:
+            return f"takes its value from {used}, which this export would unset"
+    return None
 
 
 def _in_style(block: str, statements: list[Binding]) -> str:
-    """A file that exports every variable is read with `source`, which drops the others."""
-    assignments = [s.original.string.split()[0] for s in statements if s.key]
-    if set(assignments) == {_EXPORT.strip()}:
+    """A file with `export` is read by `source`, which hands a program only what is exported."""
+    if any(map(grammar.is_exported, statements)):
         return re.sub(r"^\w.*", lambda line: _exported(line[0]), block, flags=re.MULTILINE)
     return block
 
 
-def merge(existing: str, block: str, names: Collection[str]) -> str:
-    """`existing` with `block` in place of any earlier one, and rival lines commented out.
+def merge(existing: str, block: str, variables: Variables, source: object = "the file") -> str:
+    """`existing` with `block` in place of any earlier one, and only its rivals commented out.
 
     The block goes no later than the first rival, since later lines may refer to its value,
-    and before any unclosed quote, which would swallow it.
+    and before any line that a shell might take for a command.
     """
-    statements = list(envfile.statements(existing))
-    own, rivals = own_statements(statements), _rivals(names)
+    statements = mergeable_statements(existing, source)
+    own, rivals = own_statements(statements), _rivals(variables)
+    removed = (rivals - variables.keys()).intersection(map(grammar.name_of, statements))
     parts: list[str] = []
     place = None
     for position, statement in enumerate(statements):
-        _check(statement, rivals)
+        if loss := _loss(statement, rivals, removed):
+            raise _refusal(envfile.line_of(statement), loss, source)
         blank, body = envfile.split_blank_lines(statement)
         parts.append(blank)
-        replaced = position in own or statement.key in rivals
-        if place is None and (replaced or envfile.opens_quote(statement)):
+        replaced = position in own or grammar.name_of(statement) in rivals
+        if place is None and (replaced or not grammar.is_plain(statement)):
             place = len(parts)
-        if position not in own:
-            parts += [SUPERSEDED * replaced + line for line in envfile.lines(body)]
+        if not replaced:
+            parts.append(body)
+        elif position not in own:
+            parts += [SUPERSEDED + line for line in envfile.lines(body)]
     before, after = "".join(parts[:place]), "" if place is None else "".join(parts[place:])
     separator = "\n" if before and not before.endswith("\n") else ""
-    bom = envfile.BOM * existing.startswith(envfile.BOM)
+    bom = envfile.BOM if existing.startswith(envfile.BOM) else ""
     return bom + before + separator + _in_style(block, statements) + after

@@ -16,7 +16,10 @@ from cputune.settings.variables import is_name
 
 MAX_ENV_BYTES = 4 * 2**20
 BOM = "\ufeff"
-OTHER_FORMATS = (".csv", ".html", ".ipynb", ".json", ".jsonl", ".py", ".toml", ".yaml", ".yml")
+_OTHER_FORMAT = re.compile(
+    r"\.(csv|html|ipynb|jsonl?|md|py|service|toml|ya?ml)$"
+    r"|^(requirements|constraints).*\.(txt|in)$|^(docker|make)file$"
+)
 # Further expansion could double a value on each line, and no setting is near this long.
 MAX_VALUE_CHARS = 2**17
 
@@ -35,12 +38,8 @@ class Assignment:
 
 
 def check_kind(text: str, path: Path) -> None:
-    """Refuse a file of another kind, which assignments would damage."""
-    found = list(statements(text))
-    unreadable = sum(s.error or bool(s.key and s.value is None) for s in found)
-    assigned = sum(s.value is not None for s in found)
-    named = re.search(r"(^|[._-])env(rc)?($|[._-])", path.name.lower())
-    if path.suffix.lower() in OTHER_FORMATS or (unreadable > assigned and not named):
+    """Refuse a file of another kind, even if its lines look like assignments."""
+    if text.strip() and _OTHER_FORMAT.search(path.name.lower()):
         raise InputError(
             f"{path.name} is not an env file, and is unchanged; choose a name such as cputune.env."
         )

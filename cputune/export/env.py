@@ -1,8 +1,11 @@
 """The env file, in the subset that bash, Docker, Compose, systemd and python-dotenv share."""
 
 import warnings
+from pathlib import Path
 
-from cputune.envfile.merge import BEGIN, COMMENT, end_line, has_settings, merge
+from cputune import disk
+from cputune.envfile import parse as envfile
+from cputune.envfile.merge import BEGIN, COMMENT, end_line, merge, mergeable_statements
 from cputune.errors import InputError
 from cputune.export.choice import Choice, one_line
 from cputune.hardware.cpulist import format_cpus
@@ -32,12 +35,12 @@ def _gain(choice: Choice, whole: bool) -> str:
 def _left_out(choice: Choice, unportable: list[str]) -> list[str]:
     launch = choice.launches[0]
     options = [f"{name}={v}" for name, v in launch.options.items() if name != "cpus"]
-    parts = [
-        *[f"library options such as packing and fusion ({', '.join(options)})"] * bool(options),
-        *["the process mask"] * bool(launch.cpus),
-        *["the number of processes"] * (len(choice.launches) > 1),
-        *(f"{name}, whose value not every reader takes alike" for name in unportable),
-    ]
+    parts = [f"library options ({', '.join(options)})"] if options else []
+    if launch.cpus:
+        parts.append("the process mask")
+    if len(choice.launches) > 1:
+        parts.append("the number of processes")
+    parts += [f"{name}, whose value not every reader takes alike" for name in unportable]
     if not parts:
         return []
     return [
@@ -52,16 +55,21 @@ def _instances(choice: Choice, instance: int | None, shared: dict[str, str]) -> 
         if len(choice.launches) > 1 and instance in (None, number):
             own = launch.variables_alone().variables
             words = [f"{name}={value}" for name, value in own.items() if name not in shared]
-            words += [f"taskset -c {format_cpus(launch.cpus)}"] * bool(launch.cpus)
+            if launch.cpus:
+                words.append(f"taskset -c {format_cpus(launch.cpus)}")
             lines.append(f"Start instance {number} with: {' '.join([*words, 'PROGRAM'])}")
     return lines
 
 
-def env_block(choice: Choice, instance: int | None = None) -> tuple[str, dict[str, str]]:
-    """The text of cputune's block, and the variables that it sets."""
-    wanted = _variables(choice, instance)
-    variables = {name: value for name, value in wanted.items() if is_portable(value)}
-    unportable = [name for name in wanted if name not in variables]
+def env_variables(choice: Choice, instance: int | None = None) -> dict[str, str]:
+    """The variables that the env file sets."""
+    return {name: v for name, v in _variables(choice, instance).items() if is_portable(v)}
+
+
+def env_text(choice: Choice, instance: int | None = None) -> str:
+    """cputune's block, which is a whole env file."""
+    variables = env_variables(choice, instance)
+    unportable = [name for name in _variables(choice, instance) if name not in variables]
     launch = choice.launches[0]
     whole = choice.launches == (launch.variables_alone(),)
     comments = [*choice.provenance(), _gain(choice, whole), *_left_out(choice, unportable)]
@@ -77,16 +85,37 @@ def env_block(choice: Choice, instance: int | None = None) -> tuple[str, dict[st
         *(f"{name}={value}" for name, value in variables.items()),
         end_line(variables),
     ]
-    return "".join(f"{line}\n" for line in lines), variables
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _existing(target: Path, path: disk.AnyPath) -> str:
+    data = disk.read_bytes(target, envfile.MAX_ENV_BYTES) if target.exists() else b""
+    text = envfile.decode(data, path)
+    mergeable_statements(text, path)
+    envfile.check_kind(text, Path(path))
+    return text
+
+
+def check_target(path: disk.AnyPath) -> None:
+    """Raise now what `write_env` would raise for `path`, whichever variables win."""
+    _existing(disk.writable(path), path)
+
+
+def write_env(choice: Choice, path: disk.AnyPath, instance: int | None = None) -> None:
+    """Merge the block into the file at `path`, or create it."""
+    block, variables = env_text(choice, instance), env_variables(choice, instance)
+    target = disk.writable(path)
+    merged = merge(_existing(target, path), block, variables, path)
+    disk.write_atomically(target, merged.encode("utf-8", "surrogateescape"))
+
+
+def env_block(choice: Choice, instance: int | None = None) -> tuple[str, dict[str, str]]:
+    return env_text(choice, instance), env_variables(choice, instance)
 
 
 def merged_into(existing: str, choice: Choice, instance: int | None, chosen: bool) -> str:
-    """An env file's new text. Unless a row won or was `chosen`, no setting in it changes."""
-    block, variables = env_block(choice, instance)
+    """An env file's new text. Unless a row won or was `chosen`, nothing in it changes."""
     if chosen or choice.is_winner or not existing.strip():
-        return merge(existing, block, variables)
-    if not has_settings(existing):
-        comments = [line for line in block.splitlines() if line.startswith(COMMENT)]
-        return merge(existing, "\n".join([BEGIN, *comments, end_line(()), ""]), ())
+        return merge(existing, *env_block(choice, instance))
     warnings.warn("cputune: the sweep has no winner, so the env file is unchanged.", stacklevel=3)
     return existing

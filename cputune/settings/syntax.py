@@ -3,6 +3,7 @@
 import re
 
 from cputune.hardware.cpulist import MAX_CPUS
+from cputune.settings.performance import is_performance, is_plain_value, sounds_private
 from cputune.settings.variables import THREAD_VARIABLES
 
 
@@ -23,7 +24,12 @@ _KMP_WORD = (
     r"|gran(?:ularity)?\s*=\s*\w+|proclist\s*=\s*\[[\d\s,{}:-]+\]"
 )
 _DOMAIN = r"(?:MKL_(?:DOMAIN_)?(?:ALL|BLAS|FFT|VML|PARDISO|LAPACK)[\s=,:;]*)?\d+"
-_ISA = r"(?:sse|avx|amx)\w*|all|default"
+_MKL_ISA = r"sse(?:2|3|4_[12])|ssse3|avx|avx(?:2|10|512(?:_mic)?)(?:_e\d)?"
+_ONEDNN_ISA = (
+    r"all|default|sse41|avx|avx2(?:_vnni(?:_2)?)?|avx512_mic(?:_4ops)?"
+    r"|avx512_core(?:_vnni|_bf16|_fp16|_amx(?:_fp16)?)?|avx10_\d(?:_512)?(?:_amx(?:_fp16|_2)?)?"
+    r"|advanced_simd|sve_(?:128|256|512)"
+)
 
 # For each variable: a pattern, and the same in words.
 _SYNTAX: dict[str, tuple[str, str]] = {
@@ -41,17 +47,20 @@ _SYNTAX: dict[str, tuple[str, str]] = {
         ),
         (rf"-?{_NUMBER}", "a whole number"),
     ),
-    **dict.fromkeys(("DNNL_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA"), (_ISA, "a name such as AVX2")),
+    **dict.fromkeys(
+        ("DNNL_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA"),
+        (_ONEDNN_ISA, "a name such as AVX2 or AVX512_CORE"),
+    ),
     "GOMP_CPU_AFFINITY": (_list(_RANGE, r"[\s,]+"), "a CPU list such as 0-3,8"),
     "GOMP_SPINCOUNT": (rf"infinite|infinity|{_NUMBER}\s*[kmgt]?", "a count, or infinite"),
     "KMP_AFFINITY": (_list(_KMP_WORD), "words such as granularity=fine,compact"),
     "KMP_BLOCKTIME": (rf"infinite|infinity|{_NUMBER}\s*(?:[um]?s)?", "milliseconds, or infinite"),
     "KMP_HW_SUBSET": (_list(r":?[\d*][\w@:]*"), "counts such as 1s,4c,1t"),
     "KMP_LIBRARY": ("serial|turnaround|throughput", "serial, turnaround or throughput"),
-    "MKL_CBWR": (rf"(?:auto|compatible|off|ssse3|{_ISA})(?:,\s*strict)?", "a name such as AVX2"),
+    "MKL_CBWR": (rf"(?:auto|compatible|off|{_MKL_ISA})(?:,\s*strict)?", "a name such as AVX2"),
     "MKL_DOMAIN_NUM_THREADS": (_list(_DOMAIN, r"[\s,:;]+"), "pairs such as MKL_DOMAIN_BLAS=2"),
     "MKL_DYNAMIC": (_FLAG, "true or false"),
-    "MKL_ENABLE_INSTRUCTIONS": (_ISA, "a name such as AVX2"),
+    "MKL_ENABLE_INSTRUCTIONS": (_MKL_ISA, "a name such as AVX2 or AVX512"),
     "MKL_THREADING_LAYER": ("intel|gnu|tbb|sequential|pgi", "INTEL, GNU, TBB or SEQUENTIAL"),
     "OMP_DYNAMIC": ("true|false", "true or false"),
     "OMP_NUM_THREADS": (_list(_COUNT), "a whole number from 1"),
@@ -72,17 +81,34 @@ _SYNTAX: dict[str, tuple[str, str]] = {
     "MALLOC_CONF": (r"[^=\"'\s]*", "options such as background_thread:true"),
 }
 _FREE_TEXT = ("LD_PRELOAD", "MALLOC_CONF")
+_OPTION_LISTS = ("_CONF", "_FEATURES", "_FLAGS", "_TUNABLES")
+
+
+def _syntax(name: str) -> tuple[str, str]:
+    if name in _SYNTAX:
+        return _SYNTAX[name]
+    if not is_performance(name):
+        return r"[^\r\n]*", "one line"
+    if name.endswith(("_NUM_THREADS", "_MAX_THREADS", "WEB_CONCURRENCY")):
+        return rf"-?{_NUMBER}|all_cpus|auto", "a whole number"
+    if name.endswith(_OPTION_LISTS):
+        return r"[\w.,:;/=+ -]*", "a list of options, with no credential among them"
+    return r"[\w.,+ -]*", "a number or a keyword"
 
 
 def expected(name: str, value: str) -> str | None:
     """What `name` takes, in words, if `value` is not that."""
-    pattern, words = _SYNTAX.get(name, (r"[^\r\n]*", "one line"))
+    pattern, words = _syntax(name)
+    if name.endswith(_OPTION_LISTS) and is_performance(name) and sounds_private(value):
+        return words
     return None if re.fullmatch(pattern, value.strip(" \t"), re.I | re.ASCII) else words
 
 
 def is_plain_setting(name: str, value: str) -> bool:
     """Whether `value` is one of the few that `name` takes, and so cannot be a secret."""
-    closed = name in _SYNTAX and name not in _FREE_TEXT and not expected(name, value)
+    if name not in _SYNTAX:
+        return is_performance(name) and is_plain_value(value)
+    closed = name not in _FREE_TEXT and not expected(name, value)
     counts = name in THREAD_VARIABLES and closed
     return closed and (not counts or first_count(value) <= MAX_CPUS)
 

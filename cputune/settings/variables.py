@@ -49,12 +49,25 @@ def _all_domains(threads: str) -> str:
     return f"MKL_DOMAIN_ALL={threads}"
 
 
-def _no_kmp_binding(_: str) -> str:
-    return "none"
+def domain_counts(value: str) -> dict[str, int]:
+    """MKL_DOMAIN_NUM_THREADS as, for example, {"ALL": 1, "BLAS": 4}."""
+    pairs = re.findall(r"(?:MKL_(?:DOMAIN_)?([A-Z]+)[\s=,:;]*)?(\d{1,9})", value.upper())
+    return {domain or "ALL": int(count) for domain, count in pairs}
 
 
-# For a variable: those that beat it, each with the value that agrees with it.
-OVERRIDDEN_BY: dict[str, dict[str, Callable[[str], str]]] = {
+def _count_for_all_domains(value: str) -> str | None:
+    counts = domain_counts(value)
+    return str(counts["ALL"]) if "ALL" in counts else None
+
+
+def _kmp_deferring(bind: str) -> str:
+    """Any type of affinity beats OMP_PROC_BIND, even "none", so a binding needs no type."""
+    return "none" if bind.lower() == "false" else "noverbose"
+
+
+# For a variable: those that beat it, each with the value that agrees with it,
+# or None where the variable's own value is not beaten.
+OVERRIDDEN_BY: dict[str, dict[str, Callable[[str], str | None]]] = {
     "OMP_NUM_THREADS": {
         "OPENBLAS_NUM_THREADS": str,
         "GOTO_NUM_THREADS": str,
@@ -64,15 +77,27 @@ OVERRIDDEN_BY: dict[str, dict[str, Callable[[str], str]]] = {
         "MKL_DOMAIN_NUM_THREADS": _all_domains,
     },
     "GOTO_NUM_THREADS": {"OPENBLAS_NUM_THREADS": str},
+    # In MKL a named domain beats MKL_NUM_THREADS, which beats MKL_DOMAIN_ALL.
     "MKL_NUM_THREADS": {"MKL_DOMAIN_NUM_THREADS": _all_domains},
+    "MKL_DOMAIN_NUM_THREADS": {"MKL_NUM_THREADS": _count_for_all_domains},
     "OMP_WAIT_POLICY": {
         "GOMP_SPINCOUNT": _spinning("infinite", "0"),
         "KMP_BLOCKTIME": _spinning("infinite", "0"),
         "KMP_LIBRARY": _spinning("turnaround", "throughput"),
     },
-    "OMP_PROC_BIND": {"KMP_AFFINITY": _no_kmp_binding},
+    "OMP_PROC_BIND": {"KMP_AFFINITY": _kmp_deferring},
     "DNNL_MAX_CPU_ISA": {"ONEDNN_MAX_CPU_ISA": str},
 }
+
+
+def agreeing(variables: Variables) -> dict[str, str]:
+    """Each variable that would beat one of `variables`, with the value that agrees."""
+    return {
+        stronger: agreed
+        for name, value in variables.items()
+        for stronger, agree in OVERRIDDEN_BY.get(name, {}).items()
+        if (agreed := agree(value)) is not None
+    }
 
 
 def with_agreeing(swept: Variables, inherited: Variables) -> dict[str, str]:
@@ -80,13 +105,8 @@ def with_agreeing(swept: Variables, inherited: Variables) -> dict[str, str]:
 
     They are set rather than removed because an env file cannot remove a variable.
     """
-    agreeing = {
-        stronger: agree(value)
-        for name, value in swept.items()
-        for stronger, agree in OVERRIDDEN_BY.get(name, {}).items()
-        if stronger in inherited
-    }
-    return {**agreeing, **swept}
+    needed = {name: value for name, value in agreeing(swept).items() if name in inherited}
+    return {**needed, **swept}
 
 
 def tuning_only(environment: Mapping[str, str]) -> dict[str, str]:

@@ -52,7 +52,7 @@ def examine(tmp_path, monkeypatch):
     def run(given, *, machine=FOUR_CPUS, installed=NUMPY_AND_SKLEARN, loaded=()):
         monkeypatch.setattr(doctor_host, "machine", lambda: machine)
         monkeypatch.setattr(doctor_host, "_installed", lambda: installed)
-        monkeypatch.setattr(doctor_host, "_loaded", lambda: tuple(loaded))
+        monkeypatch.setattr(doctor_host, "loaded_libraries", lambda: tuple(loaded))
         if isinstance(given, dict):
             for name, value in given.items():
                 monkeypatch.setenv(name, value)
@@ -137,7 +137,7 @@ def test_what_is_installed_decides_between_ignored_and_overriding(examine):
 
 def test_installing_a_package_ends_the_finding(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
-    monkeypatch.setattr(doctor_host, "_loaded", tuple)
+    monkeypatch.setattr(doctor_host, "loaded_libraries", tuple)
     monkeypatch.setattr(
         sys, "path", [*(p for p in sys.path if "-packages" not in p), str(tmp_path)]
     )
@@ -202,7 +202,7 @@ def test_on_macos_binding_is_ignored_and_accelerate_is_there(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     for name in ("sched_getaffinity", "sched_setaffinity"):
         monkeypatch.delattr(os, name, raising=False)
-    monkeypatch.setattr(doctor_host, "_loaded", tuple)
+    monkeypatch.setattr(doctor_host, "loaded_libraries", tuple)
     monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", "1")
     monkeypatch.setenv("OMP_PLACES", "{999}")
     assert str(ct.doctor()) == "OMP_PLACES is ignored, as macOS cannot pin threads; remove it."
