@@ -1,34 +1,19 @@
 """The doctor's checks on well-formed variables, each a function of them and of the host."""
 
 import math
-import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 
+from cputune.doctor.case import GNU, INTEL, TORCH, Case, known_readers
 from cputune.doctor.findings import Finding
-from cputune.doctor.host import Host, file_names, is_loadable
-from cputune.envfile.parse import Assignment
+from cputune.doctor.host import file_names, is_loadable
+from cputune.doctor.precedence import agrees, overridden
 from cputune.hardware.cpulist import format_cpus
-from cputune.settings import allocators, runtimes
+from cputune.settings import runtimes
 from cputune.settings.syntax import first_count, named_cpus
 from cputune.settings.variables import BINDING_VARIABLES, OVERRIDDEN_BY, THREAD_VARIABLES
 
 DUPLICATES_OK = "KMP_DUPLICATE_LIB_OK"
 
-_GNU, _INTEL = runtimes.GNU_OPENMP.name, runtimes.INTEL_OPENMP.name
-_TORCH = runtimes.PYTORCH.name  # it has MKL and oneDNN built in
-# Who reads a variable, by the start of its name. The C library reads those not listed.
-_READERS = {
-    "DNNL_": (runtimes.ONEDNN.name, _TORCH, "TensorFlow"),
-    "GOMP_CPU_": (_GNU, _INTEL),
-    "GOMP_": (_GNU,),
-    "KMP_": (_INTEL,),
-    "MKL_": (runtimes.MKL.name, _TORCH),
-    "OMP_": (_GNU, _INTEL),
-    "ONEDNN_": (runtimes.ONEDNN.name, _TORCH, "TensorFlow"),
-    "OPENBLAS_": (runtimes.OPENBLAS.name,),
-    "TF_": ("TensorFlow",),
-}
 _INSTEAD = {
     "GOMP_SPINCOUNT": "OMP_WAIT_POLICY",
     "KMP_AFFINITY": "OMP_PROC_BIND and OMP_PLACES",
@@ -38,98 +23,13 @@ _INSTEAD = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Case:
-    settings: Mapping[str, Assignment]
-    host: Host
-    measured: Collection[str] = ()
-    """Variables that a sweep exported together, so that their interplay is intended."""
-
-    def value(self, name: str) -> str:
-        return self.settings[name].value.strip().lower() if name in self.settings else ""
-
-    def shown(self, name: str) -> str:
-        """As written, which is never another variable's value."""
-        return f"{name}={self.settings[name].written.strip()}"
-
-    def intended(self, *names: str) -> bool:
-        return all(name in self.measured for name in names)
-
-    @property
-    def openmp(self) -> set[str]:
-        return runtimes.runtimes_in(file_names(self.host.loaded)) & {_GNU, _INTEL}
-
-    @property
-    def mkl_avoids_intel(self) -> bool:
-        """Intel's OpenMP is then installed only because MKL brings it along."""
-        elsewhere = self.value("MKL_THREADING_LAYER") in ("gnu", "tbb", "sequential")
-        used = _INTEL in self.openmp | runtimes.runtimes_in(file_names(_preloads(self)))
-        return elsewhere and runtimes.MKL.name in self.host.installed and not used
-
-    def readers(self, name: str) -> list[str]:
-        """The runtimes here that read `name`. A loaded OpenMP rules out the other kind."""
-        present = self.host.installed - ({_GNU, _INTEL} - self.openmp if self.openmp else set())
-        return [runtime for runtime in _known_readers(name) if runtime in present]
-
-
-def _known_readers(name: str) -> list[str]:
-    by_prefix = next((who for start, who in _READERS.items() if name.startswith(start)), ())
-    counts = [r.name for r in runtimes.RUNTIMES.values() if name in r.thread_variables]
-    return list(dict.fromkeys([*by_prefix, *counts]))
-
-
-def _agrees(case: Case, weaker: str, stronger: str) -> bool:
-    wanted, given = case.value(weaker), case.value(stronger)
-    if weaker not in THREAD_VARIABLES:
-        return (OVERRIDDEN_BY[weaker][stronger](wanted) or given).lower() == given
-    if stronger == "OMP_THREAD_LIMIT":
-        return first_count(given) >= first_count(wanted)
-    return set(map(int, re.findall(r"\d+", given))) == {first_count(wanted)}
-
-
-def _most_threads(case: Case, name: str) -> int:
-    if name == "MKL_DOMAIN_NUM_THREADS":
-        return max(map(int, re.findall(r"\d+", case.value(name))), default=0)
-    return first_count(case.value(name) or "0") if name in THREAD_VARIABLES else 0
-
-
-def _conflicts(case: Case) -> Iterator[tuple[str, str]]:
-    """Pairs of a variable and one that beats it."""
-    for weaker in case.settings:
-        for stronger in OVERRIDDEN_BY.get(weaker, {}):
-            if stronger in case.settings and not _agrees(case, weaker, stronger):
-                yield weaker, stronger
-    for weaker in ("OMP_PLACES", "GOMP_CPU_AFFINITY"):
-        if weaker in case.settings and case.value("OMP_PROC_BIND") == "false":
-            yield weaker, "OMP_PROC_BIND"
-        if weaker in case.settings and case.value("KMP_AFFINITY") not in ("", "none"):
-            yield weaker, "KMP_AFFINITY"
-    if case.value("MKL_THREADING_LAYER") == "sequential":
-        for weaker in ("MKL_NUM_THREADS", "MKL_DOMAIN_NUM_THREADS"):
-            if _most_threads(case, weaker) > 1:
-                yield weaker, "MKL_THREADING_LAYER"
-    if {"GOMP_CPU_AFFINITY", "OMP_PLACES"} <= case.settings.keys():
-        yield "GOMP_CPU_AFFINITY", "OMP_PLACES"
-
-
-def overridden(case: Case) -> Iterator[Finding]:
-    for weaker, stronger in _conflicts(case):
-        if (readers := case.readers(stronger)) and not case.intended(weaker, stronger):
-            yield Finding(
-                "overridden",
-                weaker,
-                f"is overridden by {case.shown(stronger)} in {' and '.join(readers)}",
-                "remove one of the two, or make them agree",
-            )
-
-
 def _repeats_another(case: Case, name: str) -> bool:
     """Setting every library's variable to one value is a habit that does no harm."""
     for other in case.settings:
         if case.readers(other):
             if {name, other} <= THREAD_VARIABLES and case.value(name) == case.value(other):
                 return True
-            if name in OVERRIDDEN_BY.get(other, {}) and _agrees(case, other, name):
+            if name in OVERRIDDEN_BY.get(other, {}) and agrees(case, other, name):
                 return True
     return False
 
@@ -145,7 +45,7 @@ def ignored(case: Case) -> Iterator[Finding]:
     for name in case.settings:
         if case.intended(name) or name == DUPLICATES_OK:
             continue
-        known = _known_readers(name)
+        known = known_readers(name)
         if name in BINDING_VARIABLES and not machine.can_pin:
             if case.value(name) not in ("false", "none"):
                 cause = f"is ignored, as {machine.system} cannot pin threads"
@@ -155,18 +55,13 @@ def ignored(case: Case) -> Iterator[Finding]:
             if case.host.installed & set(known):
                 cause = f"is ignored by {min(case.openmp)}, which this process has loaded"
             yield Finding("ignored", name, cause, f"remove it{_alternative(case, name)}")
-        elif known == [_INTEL] and case.mkl_avoids_intel and not _repeats_another(case, name):
+        elif known == [INTEL] and case.mkl_avoids_intel and not _repeats_another(case, name):
             cause = f"is ignored by MKL under {case.shown('MKL_THREADING_LAYER')}"
             yield Finding("ignored", name, cause, f"remove it{_alternative(case, name)}")
 
 
-def _preloads(case: Case) -> list[str]:
-    preload = case.settings.get("LD_PRELOAD")
-    return allocators.preloaded(preload.value) if preload else []
-
-
 def not_installed(case: Case) -> Iterator[Finding]:
-    absent = [library for library in _preloads(case) if not is_loadable(library)]
+    absent = [library for library in case.preloads if not is_loadable(library)]
     if absent and case.host.machine.system == "linux":
         which = "" if case.settings["LD_PRELOAD"].borrowed else f" ({absent[0][-80:]!a})"
         problem = f"names a library that is not installed{which}, so the loader passes over it"
@@ -180,7 +75,7 @@ def too_many_threads(case: Case) -> Iterator[Finding]:
     if machine.capacity < len(machine.cpus):
         limit = f"the quota of {machine.quota:g} CPUs can run"
     for name in case.settings:
-        if _most_threads(case, name) > most:
+        if case.most_threads(name) > most:
             problem = f"asks for more threads than {limit}"
             yield Finding("too-many-threads", name, problem, f"set it to {most} or less")
     threads = first_count(case.value("OMP_NUM_THREADS") or "0")
@@ -204,12 +99,12 @@ def outside_mask(case: Case) -> Iterator[Finding]:
 def _openmp_libraries(paths: Collection[str]) -> list[str]:
     """Wheels each bring a copy of GNU OpenMP, and those get on; so they count as one."""
     names = file_names(sorted(set(paths)))
-    gnu = [name for name in names if _GNU in runtimes.runtimes_in([name])]
-    return gnu[:1] + [name for name in names if _INTEL in runtimes.runtimes_in([name])]
+    gnu = [name for name in names if GNU in runtimes.runtimes_in([name])]
+    return gnu[:1] + [name for name in names if INTEL in runtimes.runtimes_in([name])]
 
 
 def two_openmp(case: Case) -> Iterator[Finding]:
-    preloaded = _openmp_libraries(_preloads(case))
+    preloaded = _openmp_libraries(case.preloads)
     loaded = _openmp_libraries(case.host.loaded)
     harm = "their pools compete, and may abort the process"
     two = f"two OpenMP runtimes ({', '.join(loaded)}) in this process: {harm}"
@@ -244,4 +139,31 @@ def pinned(case: Case) -> Iterator[Finding]:
         yield Finding("pinned", "The CPU mask", problem, remedy)
 
 
-CHECKS = (overridden, ignored, not_installed, too_many_threads, outside_mask, two_openmp, pinned)
+def short_teams(case: Case) -> Iterator[Finding]:
+    """oneDNN shares out its work for a full team, and a missing thread's share is never done."""
+    users = [name for name in (runtimes.ONEDNN.name, TORCH) if name in case.host.installed]
+    if not users:
+        return
+    harm = f"so {' and '.join(users)} can return wrong numbers without an error"
+    if case.value("OMP_DYNAMIC") == "true":
+        problem = f"lets OpenMP start fewer threads than asked for on a busy host, {harm}"
+        yield Finding("wrong-results", "OMP_DYNAMIC", problem, "set it to false, or remove it")
+    team = case.most_threads("OMP_NUM_THREADS") or len(case.host.machine.cpus)
+    if TORCH in users:
+        team = max(team, case.most_threads("MKL_NUM_THREADS"))
+    if (limit := case.value("OMP_THREAD_LIMIT")) and first_count(limit) < team:
+        problem = f"allows fewer threads than will be asked for, {harm}"
+        remedy = "remove it, and set the count with OMP_NUM_THREADS"
+        yield Finding("wrong-results", "OMP_THREAD_LIMIT", problem, remedy)
+
+
+CHECKS = (
+    short_teams,
+    overridden,
+    ignored,
+    not_installed,
+    too_many_threads,
+    outside_mask,
+    two_openmp,
+    pinned,
+)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
 from cputune.disk import AnyPath, read_bytes
-from cputune.doctor.checks import CHECKS, DUPLICATES_OK, Case
+from cputune.doctor.case import Case
+from cputune.doctor.checks import CHECKS, DUPLICATES_OK
 from cputune.doctor.findings import Finding, Findings
 from cputune.doctor.host import examine_host
 from cputune.envfile import parse as envfile
@@ -38,7 +39,8 @@ def _malformed(setting: Assignment) -> Finding | None:
         # With an = sign it may have run into the next assignment, and its secret.
         shown = "" if "=" in written else f" ({written[:40]!a})"
         problem = f"has a malformed value{shown}"
-        remedy += ", without quotes" * written.startswith(("'", '"'))
+        if written.startswith(("'", '"')):
+            remedy += ", without quotes"
     return Finding("malformed", setting.name, f"{where} {problem}".lstrip(), remedy)
 
 

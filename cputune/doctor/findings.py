@@ -4,7 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal[
-    "malformed", "overridden", "ignored", "too-many-threads", "outside-mask", "two-openmp", "pinned"
+    "malformed",
+    "overridden",
+    "ignored",
+    "too-many-threads",
+    "outside-mask",
+    "two-openmp",
+    "pinned",
+    "wrong-results",
 ]
 
 

@@ -9,6 +9,7 @@ from cputune.envfile.merge import BEGIN, COMMENT, end_line, merge, mergeable_sta
 from cputune.errors import InputError
 from cputune.export.choice import Choice, one_line
 from cputune.hardware.cpulist import format_cpus
+from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.variables import is_portable
 
 
@@ -32,9 +33,18 @@ def _gain(choice: Choice, whole: bool) -> str:
     return f"This file alone, for {program}: gain not measured."
 
 
+def _carries_threads(choice: Choice) -> bool:
+    """Whether a variable in the file gives the library the count that its option does."""
+    launch = choice.launches[0]
+    used = choice.summary.header.candidates[choice.row.index].runtimes
+    names = [name for r in used if r in RUNTIMES for name in RUNTIMES[r].thread_variables]
+    return str(launch.options.get("threads")) in map(choice.variables(launch).get, names)
+
+
 def _left_out(choice: Choice, unportable: list[str]) -> list[str]:
     launch = choice.launches[0]
-    options = [f"{name}={v}" for name, v in launch.options.items() if name != "cpus"]
+    carried = {"cpus", "threads"} if _carries_threads(choice) else {"cpus"}
+    options = [f"{name}={v}" for name, v in launch.options.items() if name not in carried]
     parts = [f"library options ({', '.join(options)})"] if options else []
     if launch.cpus:
         parts.append("the process mask")

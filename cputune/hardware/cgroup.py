@@ -54,11 +54,15 @@ def memory_limits(root: Path) -> list[tuple[int, int]]:
     """(limit, in use) in bytes for each limited level. Idle file cache does not count as used."""
     limits = []
     for folder in folders(root, "memory"):
-        limit = read(folder / "memory.max") or read(folder / "memory.limit_in_bytes")
-        if limit.isdigit() and int(limit) < NO_LIMIT_BYTES:
+        stat = read(folder / "memory.stat")
+        # Past memory.high a process is throttled; version 1 reports hidden ancestors in its stat.
+        given = [read(folder / f"memory.{name}") for name in ("max", "high", "limit_in_bytes")]
+        given += re.findall(r"hierarchical_memory_limit (\d+)", stat)
+        limit = min((int(text) for text in given if text.isdigit()), default=NO_LIMIT_BYTES)
+        if limit < NO_LIMIT_BYTES:
             used = read(folder / "memory.current") or read(folder / "memory.usage_in_bytes")
-            idle = re.findall(r"inactive_file (\d+)", read(folder / "memory.stat")) or [0]
-            limits.append((int(limit), int(used or 0) - int(idle[-1])))
+            idle = re.findall(r"inactive_file (\d+)", stat) or [0]
+            limits.append((limit, int(used or 0) - int(idle[-1])))
     return limits
 
 

@@ -8,6 +8,7 @@ from itertools import cycle, islice
 from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.cpulist import format_cpus, parse_cpus
 from cputune.hardware.placement import MODES, Cpu
+from cputune.units import counted
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,7 +78,7 @@ class Machine:
         listed = parse_cpus(affinity)
         if outside := set(listed) - set(self.cpus):
             raise InputError(
-                f'affinity "{affinity}" names CPU{"s" * (len(outside) > 1)} '
+                f'affinity "{affinity}" names {"CPUs" if len(outside) > 1 else "CPU"} '
                 f"{format_cpus(outside)}, which this process may not use "
                 f"(allowed: {format_cpus(self.cpus)})."
             )
@@ -101,7 +102,7 @@ class Machine:
 
     def __str__(self) -> str:
         quota = f", quota {self.quota:g} CPUs" if self.quota else ""
-        cores = f"{self.cores} core{'s' * (self.cores > 1)}"
+        cores = counted(self.cores, "core")
         return f"{self.model}, {cores}, CPUs {format_cpus(self.cpus)}{quota}"
 
     def __repr__(self) -> str:

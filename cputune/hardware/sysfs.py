@@ -1,11 +1,11 @@
 """CPU topology from Linux's /sys and /proc."""
 
 import platform
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cputune.hardware.cpulist import parse_cpus
+from cputune.hardware.model import cpu_name
 from cputune.hardware.placement import Cpu
 
 CPU_FOLDER = "sys/devices/system/cpu"
@@ -33,9 +33,8 @@ def online_cpus(root: Path) -> tuple[int, ...]:
 
 
 def model_name(root: Path) -> str:
-    match = re.search(r"^(?:model name|cpu)\s*: (.+)$", read(root / "proc/cpuinfo"), re.MULTILINE)
-    if match:
-        return match[1].strip()
+    if name := cpu_name(read(root / "proc/cpuinfo")):
+        return name
     return platform.machine() if root == Path("/") else "unnamed CPU"
 
 

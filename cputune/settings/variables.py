@@ -1,7 +1,7 @@
 """Which environment variables are about tuning, and how they override each other."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from cputune.settings.runtimes import RUNTIMES, Variables
 
@@ -107,10 +107,6 @@ def with_agreeing(swept: Variables, inherited: Variables) -> dict[str, str]:
     """
     needed = {name: value for name, value in agreeing(swept).items() if name in inherited}
     return {**needed, **swept}
-
-
-def tuning_only(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: environment[name] for name in sorted(TUNING_VARIABLES & environment.keys())}
 
 
 def acts_only_at_launch(name: str) -> bool:

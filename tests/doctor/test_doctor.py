@@ -20,6 +20,7 @@ from cputune.kernels.libraries import find
 from cputune.settings.launch import resolve
 from cputune.settings.rules import RULES
 from cputune.settings.runtimes import RUNTIMES
+from cputune.settings.variables import with_agreeing
 
 FOUR_CPUS = Machine("Test CPU", tuple(Cpu(n, n) for n in range(4)), online=8)
 NUMPY_AND_SKLEARN = ["numpy.libs/libscipy_openblas64_-1a.so", "scikit_learn.libs/libgomp-2b.so.1"]
@@ -92,6 +93,8 @@ def python(code, **variables):
         ("OMP_NUM_THREADS=", "malformed", "OMP_NUM_THREADS", "empty"),
         ("OMP_NUM_THREADS=$(nproc)", "malformed", "OMP_NUM_THREADS", "shell"),
         ("OMP_NUM_THREADS 4", "malformed", "OMP_NUM_THREADS", "line 1"),
+        ("ONEDNN_MAX_CPU_ISA=AVX512", "malformed", "ONEDNN_MAX_CPU_ISA", "AVX512_CORE"),
+        ("MKL_ENABLE_INSTRUCTIONS=AVX512_CORE", "malformed", "MKL_ENABLE_INSTRUCTIONS", "AVX512"),
         ("OMP_PLACES=0-3", "malformed", "OMP_PLACES", "{0},{1}"),
         ("KMP_DUPLICATE_LIB_OK=True", "two-openmp", "KMP_DUPLICATE_LIB_OK", "remove it"),
         ("LD_PRELOAD=/$LIB/libgomp.so.1:/$LIB/libiomp5.so", "two-openmp", "LD_PRELOAD", "keep one"),
@@ -135,6 +138,7 @@ def test_what_is_installed_decides_between_ignored_and_overriding(examine):
         assert kinds(examine(text, installed=installed)) == [("overridden", "OMP_NUM_THREADS")]
 
 
+@pytest.mark.slow
 def test_installing_a_package_ends_the_finding(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
     monkeypatch.setattr(doctor_host, "loaded_libraries", tuple)
@@ -171,6 +175,7 @@ def test_two_kinds_of_openmp_are_a_finding_and_two_copies_of_gnus_are_not(examin
     assert "libiomp5.so, libomp.so" in str(examine({}, loaded=["/libiomp5.so", "/libomp.so"]))
 
 
+@pytest.mark.slow
 @needs_pinning
 def test_two_runtimes_are_seen_in_a_real_process(tmp_path):
     gomp = python(f"import ctypes; ctypes.CDLL({find('gomp')!r}); {LOADED_GOMP}")
@@ -179,6 +184,7 @@ def test_two_runtimes_are_seen_in_a_real_process(tmp_path):
     assert "two OpenMP runtimes" in python(code)
 
 
+@pytest.mark.slow
 @needs_pinning
 def test_a_process_that_openmp_pinned_is_found_and_left_as_it_was():
     report = python(f"import ctypes; ctypes.CDLL({find('gomp')!r}){REPORT}", OMP_PROC_BIND="true")
@@ -186,6 +192,7 @@ def test_a_process_that_openmp_pinned_is_found_and_left_as_it_was():
     assert "\n" not in report
 
 
+@pytest.mark.slow
 @needs_pinning
 def test_a_one_cpu_mask_from_the_parent_is_found_and_left_as_it_was():
     cpu = ct.machine().cpus[-1]
@@ -193,10 +200,12 @@ def test_a_one_cpu_mask_from_the_parent_is_found_and_left_as_it_was():
 
 
 @pytest.mark.parametrize("imports", ["", "import numpy, threadpoolctl"])
+@pytest.mark.slow
 def test_a_clean_process_has_no_findings_and_is_left_as_it_was(imports):
     assert python(imports + REPORT) == "No problems found."
 
 
+@pytest.mark.slow
 def test_on_macos_binding_is_ignored_and_accelerate_is_there(monkeypatch):
     importlib.import_module("psutil")  # it picks its native half by the platform
     monkeypatch.setattr(sys, "platform", "darwin")
@@ -262,6 +271,7 @@ def test_values_of_other_variables_are_neither_printed_nor_stored(examine, monke
 
 
 @pytest.mark.parametrize(("text", "status"), [("A=1", 0), ("OMP_DYNAMIC=maybe", 1), (None, 2)])
+@pytest.mark.slow
 def test_the_shells_exit_status(tmp_path, text, status):
     if text:
         (tmp_path / "a.env").write_text(text)
@@ -283,3 +293,56 @@ def test_the_shells_exit_status(tmp_path, text, status):
 )
 def test_what_mkl_makes_of_its_variables(examine, text, found):
     assert kinds(examine(text, installed=INTEL)) == ([found] if found else [])
+
+
+@pytest.mark.parametrize(
+    ("text", "beaten"),
+    [
+        ("GOMP_CPU_AFFINITY=0 OMP_PLACES=cores", ["OMP_PLACES"]),
+        ("GOMP_CPU_AFFINITY=0 OMP_PROC_BIND=false", ["OMP_PROC_BIND"]),
+        ("KMP_AFFINITY=none OMP_PLACES=cores", ["OMP_PLACES"]),
+        ("KMP_AFFINITY=none OMP_PROC_BIND=false", []),
+        ("KMP_AFFINITY=verbose OMP_PLACES=cores OMP_PROC_BIND=close", []),
+        ("KMP_AFFINITY=compact GOMP_CPU_AFFINITY=0", ["GOMP_CPU_AFFINITY"]),
+        ("MKL_NUM_THREADS=2 MKL_DOMAIN_NUM_THREADS=MKL_DOMAIN_ALL=1", ["MKL_DOMAIN_NUM_THREADS"]),
+        ("MKL_NUM_THREADS=2 MKL_DOMAIN_NUM_THREADS=MKL_DOMAIN_BLAS=1", ["MKL_NUM_THREADS"]),
+        ("OMP_NUM_THREADS=2 MKL_DOMAIN_NUM_THREADS=MKL_DOMAIN_ALL=1", ["OMP_NUM_THREADS"]),
+    ],
+)
+def test_precedence_in_intels_runtimes(examine, text, beaten):
+    findings = examine(text.replace(" ", "\n"), installed=INTEL)
+    assert kinds(findings) == [("overridden", name) for name in beaten]
+
+
+def test_gnu_openmp_has_the_opposite_order(examine):
+    findings = examine("GOMP_CPU_AFFINITY=0\nOMP_PLACES=cores")
+    assert kinds(findings) == [("overridden", "GOMP_CPU_AFFINITY")]
+
+
+@pytest.mark.parametrize(
+    ("swept", "inherited", "agreed"),
+    [
+        ({"MKL_DOMAIN_NUM_THREADS": "MKL_DOMAIN_ALL=1"}, "MKL_NUM_THREADS", "1"),
+        ({"MKL_DOMAIN_NUM_THREADS": "MKL_DOMAIN_BLAS=1"}, "MKL_NUM_THREADS", None),
+        ({"OMP_PROC_BIND": "close"}, "KMP_AFFINITY", "noverbose"),
+    ],
+)
+def test_a_launch_follows_the_same_precedence(swept, inherited, agreed):
+    assert with_agreeing(swept, {inherited: "2"}).get(inherited) == agreed
+
+
+@pytest.mark.parametrize("library", ["libdnnl.so.3", "libtorch_cpu.so"])
+@pytest.mark.parametrize(
+    ("variables", "flagged"),
+    [
+        ({"OMP_DYNAMIC": "TRUE"}, ["OMP_DYNAMIC"]),
+        ({"OMP_THREAD_LIMIT": "3"}, ["OMP_THREAD_LIMIT"]),
+        ({"OMP_THREAD_LIMIT": "1", "OMP_NUM_THREADS": "1", "OMP_DYNAMIC": "false"}, []),
+    ],
+)
+def test_short_teams_are_flagged_where_onednn_is_even_in_an_export(
+    examine, library, variables, flagged
+):
+    assert not examine(exported(variables))
+    findings = examine(exported(variables), installed=[library, "libgomp.so.1"])
+    assert kinds(findings) == [("wrong-results", name) for name in flagged]

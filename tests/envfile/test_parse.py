@@ -2,10 +2,9 @@
 
 import pytest
 
-from cputune.engine.request import read_baseline
+from cputune.envfile.baseline import read_baseline
 from cputune.errors import InputError
 from cputune.settings.syntax import expected, named_cpus
-from cputune.settings.variables import TUNING_VARIABLES
 
 SECRET = "hunter2"
 CLEAN = {"OMP_NUM_THREADS": "2", "OMP_PROC_BIND": "close"}
@@ -16,10 +15,10 @@ def baseline(tmp_path):
     def read(content, swept=()):
         path = tmp_path / "prod.env"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        wanted = TUNING_VARIABLES.union(swept)
-        environment, _ = read_baseline(path, wanted)
-        assert "DB_PASSWORD" not in environment
-        return {name: value for name, value in environment.items() if name in wanted}
+        found = read_baseline(path, swept)
+        assert "DB_PASSWORD" not in found.environment
+        assert found.variables.items() <= found.environment.items()
+        return found.variables
 
     return read
 

@@ -8,6 +8,9 @@ import pytest
 from dotenv import dotenv_values
 
 import cputune as ct
+from cputune.export.choice import Choice
+from cputune.export.env import env_text
+from cputune.settings.launch import Launch
 from tests.simulation import simulate, simulated_header
 
 
@@ -83,10 +86,13 @@ def test_a_sweep_with_no_winner_changes_no_setting_in_a_file(tmp_path):
         simulated_header({"threads": [1]}), baseline_variables={"OMP_NUM_THREADS": "3"}
     )
     keep = simulate(header, lambda c: 1e-3)
-    assert dotenv_values(keep.to_env(path)) == {"OMP_NUM_THREADS": "4"}
+    with pytest.warns(UserWarning, match="no winner"):
+        keep.to_env(path)
+    assert path.read_text() == "OMP_NUM_THREADS=4\n"
     tuned = simulate(header, faster).to_env(path).read_text()
     with pytest.warns(UserWarning, match="no winner"):
-        assert keep.to_env(path).read_text() == tuned
+        keep.to_env(path)
+    assert path.read_text() == tuned
 
 
 def test_braces_survive_bash_in_a_file_that_exports(tmp_path):
@@ -121,10 +127,23 @@ def test_users_text_stays_text():
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("lesson.ipynb", "{}"), ("env.py", "x = 1"), ("notes", "Some words\nand more\nA=1\n")],
+    [("lesson.ipynb", "{}"), ("env.py", "x = 1"), ("requirements.txt", "numpy=1.2\n")],
 )
 def test_a_file_of_another_kind_is_left_alone(tmp_path, name, text):
     (path := tmp_path / name).write_text(text)
-    with pytest.raises(ct.InputError, match=f"{name} is not an env file"):
+    with pytest.raises(ct.InputError, match="is unchanged"):
         simulate({"threads": [1]}, faster).to_env(path)
     assert path.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("variables", "left_out"),
+    [({"ORT_INTRA_OP_NUM_THREADS": "1"}, "(wait=sleep)"), ({}, "(threads=1, wait=sleep)")],
+)
+def test_an_option_that_a_variable_carries_is_not_listed_as_left_out(variables, left_out):
+    summary = simulate({"threads": [1]}, faster).summary
+    candidates = tuple(replace(c, runtimes=("ONNX Runtime",)) for c in summary.header.candidates)
+    summary = replace(summary, header=replace(summary.header, candidates=candidates))
+    launch = Launch(variables, options={"threads": 1, "wait": "sleep"})
+    text = env_text(Choice(summary, replace(summary.rows[1], launches=(launch,))))
+    assert f"cannot carry library options {left_out}." in text

@@ -1,5 +1,8 @@
+import ctypes
 import json
 import os
+import re
+import shutil
 import sys
 import tarfile
 
@@ -7,6 +10,8 @@ import pytest
 
 import cputune as ct
 from cputune.hardware.cpulist import format_cpus, parse_cpus
+from cputune.hardware.libraries import loaded_libraries
+from cputune.kernels.libraries import find
 from tests.simulation import fake_machine
 
 REAL = [
@@ -113,12 +118,14 @@ def test_cpu_lists_go_both_ways():
 
 
 @pytest.mark.parametrize("name", REAL)
+@pytest.mark.slow
 def test_real_machines(name, tmp_path, outside_folder):
     folder = outside_folder("CPUTUNE_TOPOLOGIES")
     expected = json.loads((folder / "expected.json").read_text())[name]
     with tarfile.open(folder / f"{name}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     machine = ct.machine(root=tmp_path)
+    assert name != "arm-gb10-hybrid" or machine.model == "Arm Cortex-A725 + Arm Cortex-X925"
     assert format_cpus(machine.cpus) == expected["cpu_list"]
     for count in ("cores", "sockets", "numa_nodes", "l3_domains"):
         assert expected[count] in (None, getattr(machine, count))
@@ -137,6 +144,7 @@ def test_real_machines(name, tmp_path, outside_folder):
     assert distinct("core", "compact", 2) == (1 if machine.cores < len(machine.cpus) else 2)
 
 
+@pytest.mark.slow
 def test_the_process_mask_limits_the_usable_cpus(python, two_cpus):
     source = f"""
 import os, cputune
@@ -146,6 +154,7 @@ print(cputune.machine().cpus)
     assert python(source).stdout == f"({two_cpus[1]},)\n"
 
 
+@pytest.mark.slow
 def test_a_main_thread_pinned_by_gnu_openmp_does_not_shrink_the_machine(python, two_cpus):
     from ctypes.util import find_library
 
@@ -166,3 +175,50 @@ def test_windows_is_pointed_to_wsl(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(ct.UnsupportedError, match="WSL"):
         ct.machine()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"sys/fs/cgroup/memory.high": "5000", "sys/fs/cgroup/memory.max": "9000"},
+        {
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": "9223372036854771712",
+            "sys/fs/cgroup/memory/memory.stat": "cache 1\nhierarchical_memory_limit 5000",
+        },
+    ],
+)
+def test_throttling_and_hidden_ancestors_limit_memory_too(tmp_path, files):
+    assert tree(tmp_path, files).memory_limit == 5000
+
+
+@pytest.mark.parametrize(
+    ("maker", "part", "name"),
+    [("0x41", "0xd0c", "Arm Neoverse-N1"), ("0xc0", "0xac3", "Ampere part 0xac3")],
+)
+def test_arm_chips_are_told_apart(tmp_path, maker, part, name):
+    info = f"model name\t: ARMv8 Processor\nCPU implementer\t: {maker}\nCPU part\t: {part}"
+    assert tree(tmp_path, {"proc/cpuinfo": info}).model == name
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find("mkl_rt"), reason="needs MKL")
+def test_a_thread_pinned_by_an_mkl_call_does_not_shrink_the_machine(python, two_cpus):
+    source = f"""
+import ctypes, os, cputune
+n, one = 300, ctypes.c_float(1)
+a, c = (ctypes.c_float * n**2)(), (ctypes.c_float * n**2)()
+ctypes.CDLL({find("mkl_rt")!r}).cblas_sgemm(101, 111, 111, n, n, n, one, a, n, a, n, one, c, n)
+print(len(cputune.machine().cpus), len(os.sched_getaffinity(0)))
+"""
+    done = python(source, KMP_AFFINITY="granularity=fine,compact", MKL_DYNAMIC="false")
+    assert done.stdout == f"{len(os.sched_getaffinity(0))} 1\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_library_is_listed_by_its_path_even_after_it_was_replaced(tmp_path):
+    (folder := tmp_path / "My Projects").mkdir()
+    maths = next(path for path in loaded_libraries() if re.search(r"/libm[.-]", path))
+    copy = shutil.copy(maths, str(folder / "libcopy.so.1"))
+    ctypes.CDLL(copy)
+    os.remove(copy)
+    assert copy in loaded_libraries(os.getpid())
