@@ -26,6 +26,8 @@ def _variables(choice: Choice, instance: int | None) -> dict[str, str]:
 def _gain(choice: Choice, whole: bool) -> str:
     program = choice.summary.header.workload.program
     alone = choice.summary.verdict.variables_alone if choice.is_winner else None
+    if choice.is_winner and (cause := choice.summary.verdict.env_file_failed):
+        return f"Do not use this file alone: {program} failed with only its variables ({cause})."
     if whole:
         return f"Gain of this file alone, for {program}: {choice.gain()}."
     if alone:

@@ -147,3 +147,11 @@ def test_an_option_that_a_variable_carries_is_not_listed_as_left_out(variables, 
     launch = Launch(variables, options={"threads": 1, "wait": "sleep"})
     text = env_text(Choice(summary, replace(summary.rows[1], launches=(launch,))))
     assert f"cannot carry library options {left_out}." in text
+
+
+def test_the_header_says_that_the_variables_failed_by_themselves():
+    result = simulate({"threads": [2], "packed": [True]}, faster)
+    result.run.add(replace(result.verdict, variables_alone=None, env_file_failed="crashed"))
+    text = ct.Result(result.run).to_env()
+    assert "Do not use this file alone: a simulation failed with only its variables (crash" in text
+    assert "Gain of this file alone" not in text

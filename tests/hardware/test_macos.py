@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 SITECUSTOMIZE = """
 import builtins, io, os, sys
 import psutil  # on a Mac it asks the kernel, so it keeps its own way to /proc here
@@ -40,6 +42,7 @@ print(json.dumps([machine.model, machine.performance_cpus, repr(machine), rows])
 """
 
 
+@pytest.mark.long
 def test_pinning_is_unsupported_and_the_rest_runs(tmp_path, python):
     (tmp_path / "sitecustomize.py").write_text(SITECUSTOMIZE)
     (tmp_path / "sysctl").write_text(SYSCTL)
