@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
 from dataclasses import dataclass
 from importlib import metadata
+from importlib.util import find_spec
 
 from cputune.hardware.cpulist import MAX_CPUS
 from cputune.hardware.detect import machine
 from cputune.hardware.libraries import loaded_libraries
 from cputune.hardware.machine import Machine
 from cputune.kernels.libraries import find
-from cputune.settings.runtimes import ACCELERATE, runtimes_in
+from cputune.settings.runtimes import ACCELERATE, RUNTIMES, runtimes_in
 
 # Conda and system packages keep these outside any wheel.
 SHARED_LIBRARIES = ("gomp", "iomp5", "omp", "mkl_rt", "openblas", "blis", "dnnl")
@@ -71,6 +72,8 @@ def _pinned_to() -> int | None:
 def examine_host(*, this_process: bool) -> Host:
     here, loaded = machine(), loaded_libraries()
     installed = runtimes_in(file_names([*_installed(), *loaded]))
+    installed |= {name for name, r in RUNTIMES.items() if r.package and find_spec(r.package)}
+    installed.add("Rayon")  # any Rust library may have it built in, so it is never ruled out
     if here.system == "macOS":
         installed.add(ACCELERATE.name)
     if this_process:

@@ -121,7 +121,7 @@ def test_each_fault_is_one_finding_with_its_variable_and_remedy(
         "CORES=2\nOMP_NUM_THREADS=${CORES}\nOPENBLAS_NUM_THREADS=${OMP_NUM_THREADS}",
         "OMP_NUM_THREADS=2,2\nOMP_THREAD_LIMIT=4\nOPENBLAS_NUM_THREADS=2",
         "OMP_WAIT_POLICY=passive\nKMP_BLOCKTIME=0\nGOMP_SPINCOUNT=0",
-        "RAYON_NUM_THREADS=64\nNUMEXPR_MAX_THREADS=64\nMALLOC_TRIM_THRESHOLD_=65536",
+        "RAYON_NUM_THREADS=3\nNUMEXPR_MAX_THREADS=64\nMALLOC_TRIM_THRESHOLD_=65536",
     ],
 )
 def test_a_sound_file_has_no_findings_whatever_the_environment(examine, monkeypatch, text):
@@ -235,6 +235,8 @@ def test_no_export_raises_an_alarm(examine, configuration):
     inherited = {"MKL_DOMAIN_NUM_THREADS": "MKL_DOMAIN_ALL=2", "OMP_PROC_BIND": "true"}
     inherited |= {"KMP_LIBRARY": "serial", "LD_PRELOAD": "libjemalloc.so.2"}
     runtimes = list(RUNTIMES.values())
+    if configuration.get("dynamic"):  # refused where oneDNN is
+        runtimes = [r for r in runtimes if r.name not in ("oneDNN", "PyTorch")]
     (launch,) = resolve(configuration, runtimes, lambda *_: {}, FOUR_CPUS, inherited)
     assert not examine(exported(inherited | launch.variables))
 
@@ -346,3 +348,10 @@ def test_short_teams_are_flagged_where_onednn_is_even_in_an_export(
     assert not examine(exported(variables))
     findings = examine(exported(variables), installed=[library, "libgomp.so.1"])
     assert kinds(findings) == [("wrong-results", name) for name in flagged]
+
+
+def test_a_runtime_with_no_library_counts_by_its_package(examine, monkeypatch):
+    monkeypatch.setattr(doctor_host, "find_spec", lambda package: package == "joblib")
+    assert not examine("LOKY_MAX_CPU_COUNT=2")
+    monkeypatch.setattr(doctor_host, "find_spec", lambda package: None)
+    assert kinds(examine("LOKY_MAX_CPU_COUNT=2")) == [("ignored", "LOKY_MAX_CPU_COUNT")]

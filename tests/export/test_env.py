@@ -24,6 +24,7 @@ def values(text):
 
 def test_bash_and_python_dotenv_read_the_file_alike(tmp_path):
     grid = {"threads": [2], "affinity": ["cores"], "wait": ["sleep"], "KNOB": ["a=[1,2]"]}
+    grid["bind"] = [True]
     path = simulate(grid, faster).to_env(tmp_path / "cputune.env")
     shell = ["bash", "-ec", 'set -a; . "$0"; env', path]
     printed = subprocess.run(shell, env={"PATH": os.defpath}, capture_output=True, text=True).stdout
@@ -105,7 +106,7 @@ def test_braces_survive_bash_in_a_file_that_exports(tmp_path):
 
 
 def test_each_instance_has_its_own_settings():
-    grid = {"instances": [2], "threads": [2], "affinity": ["cores"]}
+    grid = {"instances": [2], "threads": [2], "affinity": ["cores"], "bind": [True]}
     result = simulate(grid, faster, objective="throughput")
     assert "OMP_PLACES" not in values(result.to_env())
     assert "instance 1 with: OMP_PLACES={2},{3} taskset -c 2-3 PROGRAM" in result.to_env()

@@ -52,6 +52,6 @@ def test_pinning_is_unsupported_and_the_rest_runs(tmp_path, python):
     assert (model, fast) == ("Apple M2", [0])
     assert "unsupported on macOS" in shown
     assert baseline == ["ok", "", True]
-    assert unpinned == ["ok", "thread count not read back", True]
+    assert unpinned == ["ok", "", True]  # its CPU time shows that one thread worked
     assert pinned[0] == "unsupported"
     assert "pinning is unsupported on macOS" in pinned[1]
