@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from cputune.errors import InputError as InputError
     from cputune.errors import OverwriteError as OverwriteError
     from cputune.errors import UnsupportedError as UnsupportedError
+    from cputune.export.choice import Choice as Choice
+    from cputune.export.format import Format as Format
     from cputune.hardware.detect import machine as machine
     from cputune.kernels.linear import linear as linear
     from cputune.settings.axis import Axis as Axis
@@ -44,8 +46,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "Axis": "settings.axis",
     "BaselineError": "errors",
+    "Choice": "export.choice",
     "Comparison": "api.compare",
     "CputuneError": "errors",
+    "Format": "export.format",
     "InputError": "errors",
     "Job": "workloads.job",
     "OverwriteError": "errors",
@@ -72,12 +76,22 @@ _HOMES = {
     "torch_module": "workloads.torch.module",
 }
 __all__ = list(_HOMES)
+_POSIX_MODULES = ("fcntl", "resource", "pty", "termios", "pwd", "grp")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cputune' has no attribute {name!r}")
-    return getattr(import_module(f"cputune.{_HOMES[name]}"), name)
+    try:
+        return getattr(import_module(f"cputune.{_HOMES[name]}"), name)
+    except ImportError as error:
+        if error.name not in _POSIX_MODULES:
+            raise
+        from cputune.errors import UnsupportedError
+
+        raise UnsupportedError(
+            "cputune does not run on Windows itself; run it inside WSL."
+        ) from None
 
 
 def __dir__() -> list[str]:

@@ -3,21 +3,45 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cputune.errors import CputuneError, InputError, OverwriteError
 
 AnyPath = str | os.PathLike[str]
 
+MAX_SHOWN_NAME = 300
+
+
+def _refusal(verb: str, path: AnyPath, cause: str) -> InputError:
+    name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(path))
+    name = name if len(name) <= MAX_SHOWN_NAME else f"{name[:MAX_SHOWN_NAME]}..."
+    return InputError(f"cannot {verb} {name}: {cause}.")
+
+
+@contextmanager
+def reaching(path: AnyPath, verb: str) -> Iterator[Path]:
+    """`path` with any ~ expanded. What the system refuses in the block becomes an InputError."""
+    if not (isinstance(path, str | os.PathLike) and isinstance(name := os.fspath(path), str)):
+        raise InputError(f"a {type(path).__name__} is not a path; give text or a Path.")
+    if not name:
+        raise InputError("the file name is empty; give one.")
+    try:
+        if b"\0" in os.fsencode(name):
+            raise _refusal(verb, path, "a path cannot hold a NUL character; check the path")
+    except UnicodeError:
+        raise _refusal(verb, path, "this system cannot spell that name; check the path") from None
+    try:
+        yield Path(os.path.expanduser(name))  # as in a shell, an unknown ~user is a plain name
+    except OSError as error:
+        raise _refusal(verb, path, f"{error.strerror}; check the path") from None
+
 
 def read_bytes(path: AnyPath, limit: int) -> bytes:
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path.") from None
+    with reaching(path, "read") as source, source.open("rb") as file:
+        data = file.read(limit + 1)
     if len(data) > limit:
         raise InputError(f"{path} is over the limit of {limit // 2**20} MiB; check the path.")
     return data
@@ -25,25 +49,31 @@ def read_bytes(path: AnyPath, limit: int) -> bytes:
 
 def writable(path: AnyPath) -> Path:
     """The file that `path` leads to, through any symlink, if it can be written."""
-    if not os.fspath(path):
-        raise InputError("the file name is empty; give one.")
-    target = Path(os.path.realpath(Path(path).expanduser()))
-    if not target.parent.is_dir():
-        raise InputError(f"cannot write {path}: its folder does not exist; create it first.")
-    if target.exists() and not target.is_file():
-        raise InputError(f"cannot write {path}: it is not a regular file; give a file name.")
-    if not all(os.access(part, os.W_OK) for part in (target.parent, target) if part.exists()):
-        raise InputError(f"cannot write {path}: permission denied; choose another place.")
+    with reaching(path, "write") as given:
+        target = Path(os.path.realpath(given))
+        if not target.parent.is_dir():
+            raise _refusal("write", path, "its folder does not exist; create it first")
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(target.stat().st_mode):
+                raise _refusal("write", path, "it is not a regular file; give a file name")
+        if not all(os.access(part, os.W_OK) for part in (target.parent, target) if part.exists()):
+            raise _refusal("write", path, "permission denied; choose another place")
     return target
+
+
+def has_content(target: Path) -> bool:
+    return target.exists() and target.stat().st_size > 0
 
 
 def replaceable(path: AnyPath, untouched: Callable[[Path], bool], overwrite: bool) -> Path:
     """Like `writable`, but refuses a file that is not exactly as cputune wrote it."""
     target = writable(path)
-    if not overwrite and target.exists() and target.stat().st_size and not untouched(target):
+    with reaching(path, "read"):
+        safe = overwrite or not has_content(target) or untouched(target)
+    if not safe:
         raise OverwriteError(
             f"{path} was not written by cputune, or was edited since; choose another name, "
-            "or pass overwrite=True (--overwrite in the shell)."
+            "or pass overwrite=True."
         )
     return target
 
@@ -68,4 +98,5 @@ def write_atomically(target: Path, data: bytes) -> None:
             f"cannot write {target}: {error.strerror}; what it held before is unchanged."
         ) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # it was renamed, or never made
+            draft.unlink()

@@ -1,7 +1,6 @@
 """What a sweep returns."""
 
-import ast
-from contextlib import suppress
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
@@ -10,11 +9,9 @@ from cputune import disk
 from cputune.analysis.summarise import summarise
 from cputune.analysis.why import explain
 from cputune.disk import AnyPath
-from cputune.envfile import parse as envfile
-from cputune.errors import InputError
-from cputune.export import snippet
-from cputune.export.choice import Choice
-from cputune.export.env import env_block, merged_into
+from cputune.errors import InputError, OverwriteError
+from cputune.export import formats
+from cputune.export.code import sweep_call
 from cputune.hardware.machine import Machine
 from cputune.present import table
 from cputune.records import file
@@ -28,13 +25,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _free_names(code: str) -> list[str]:
-    with suppress(SyntaxError, ValueError):
-        nodes = ast.walk(ast.parse(code))
-        return sorted({node.id for node in nodes if isinstance(node, ast.Name)} - {"ct"})
-    return []
-
-
 class Result:
     """The measurements of one sweep, its verdict and its exports."""
 
@@ -45,6 +35,11 @@ class Result:
     @cached_property
     def summary(self) -> Summary:
         return summarise(self.run)
+
+    @cached_property
+    def stored_summary(self) -> Summary:
+        """Without the workload's own error text. Whatever is written is made from this."""
+        return summarise(self.run.stored())
 
     @property
     def verdict(self) -> Verdict:
@@ -96,16 +91,51 @@ class Result:
 
     def to_code(self) -> str:
         """The call that repeats this sweep."""
-        header = self.run.header
-        arguments = [f"{name}={value!r}" for name, value in header.arguments.items()]
-        code = header.workload.code
-        # A result keeps none of the user's code or data, so the call can only name them.
-        names = _free_names(code)
-        if not arguments and not names:
-            return f"ct.sweep({code})"
-        remark = f"  # supply {', '.join(names)} as in the original sweep" * bool(names)
-        lines = "".join(f"    {part},\n" for part in arguments)
-        return f"ct.sweep(\n    {code},{remark}\n{lines})"
+        return sweep_call(self.run.header)
+
+    @overload
+    def export(
+        self, name: str, path: None = None, *, row: int | None = None, **options: object
+    ) -> str: ...
+    @overload
+    def export(
+        self,
+        name: str,
+        path: AnyPath,
+        *,
+        row: int | None = None,
+        overwrite: bool = False,
+        **options: object,
+    ) -> Path: ...
+    def export(  # type: ignore[misc]
+        self,
+        name: str,
+        path: AnyPath | None = None,
+        *,
+        row: int | None = None,
+        overwrite: bool = False,
+        **options: object,
+    ) -> str | Path:
+        """The winner, or `row`, in a format such as "env" or "python"; with no path, its text.
+
+        With no winner and no `row`, an existing file is left alone, with a warning.
+        `options` are the format's own, such as `instance` for "env".
+        """
+        return self._export(name, path, row, overwrite, options)
+
+    def _export(
+        self,
+        name: str,
+        path: AnyPath | None,
+        row: int | None,
+        overwrite: bool,
+        options: dict[str, object],
+    ) -> str | Path:
+        if path is None:
+            return formats.text(name, self.stored_summary, row, **options)
+        if not formats.write(name, self.stored_summary, path, row, overwrite, **options):
+            warnings.warn(f"cputune: {formats.left_alone(path)}", stacklevel=3)
+        return Path(path)
 
     @overload
     def to_env(
@@ -123,16 +153,7 @@ class Result:
         In an existing file only cputune's own block is replaced, and lines that it supersedes
         are commented out. `instance` gives the file for one of several processes.
         """
-        choice = Choice.of(self.summary, row)
-        if path is None:
-            return env_block(choice, instance)[0]
-        target = disk.writable(path)
-        before = disk.read_bytes(target, envfile.MAX_ENV_BYTES) if target.exists() else b""
-        if existing := envfile.decode(before, path):
-            envfile.check_kind(existing, Path(path))
-        merged = merged_into(existing, choice, instance, row is not None)
-        disk.write_atomically(target, merged.encode("utf-8", "surrogateescape"))
-        return Path(path)
+        return self._export("env", path, row, False, {"instance": instance})
 
     @overload
     def to_python(self, path: None = None, *, row: int | None = None) -> str: ...
@@ -144,11 +165,7 @@ class Result:
         self, path: AnyPath | None = None, *, row: int | None = None, overwrite: bool = False
     ) -> str | Path:
         """The winner, or `row`, as a module with `apply()`; with no path, its text."""
-        text = snippet.python_module(Choice.of(self.summary, row))
-        if path is None:
-            return text
-        disk.write_atomically(disk.replaceable(path, snippet.untouched, overwrite), text.encode())
-        return Path(path)
+        return self._export("python", path, row, overwrite, {})
 
     @overload
     def to_html(self, path: None = None) -> str: ...
@@ -156,21 +173,20 @@ class Result:
     def to_html(self, path: AnyPath, *, overwrite: bool = False) -> Path: ...
     def to_html(self, path: AnyPath | None = None, *, overwrite: bool = False) -> str | Path:
         """The verdict, the charts and the exports as one page; with no path, its text."""
-        from cputune.export import report
-
-        target = None if path is None else disk.replaceable(path, report.untouched, overwrite)
-        texts = {"The call that repeats this sweep": self.to_code()}
-        if self.summary.winner:
-            texts = {"Env file": self.to_env(), "Python snippet": self.to_python(), **texts}
-        text = report.page(self.summary, texts)
-        if path is None or target is None:
-            return text
-        disk.write_atomically(target, text.encode())
-        return Path(path)
+        return self._export("html", path, None, overwrite, {})
 
     def save(self, path: AnyPath, *, overwrite: bool = False) -> Path:
+        """Write the result file. It replaces only an unedited result of the same workload."""
         target = disk.replaceable(path, file.untouched, overwrite)
-        disk.write_atomically(target, file.encode(self.run))
+        if not overwrite and disk.has_content(target):
+            old, new = file.read(path).header.workload, self.run.header.workload
+            if (old.kind, old.name, old.digest) != (new.kind, new.name, new.digest):
+                other = "other code or data" if old.name == new.name else "another workload"
+                raise OverwriteError(
+                    f"{path} holds a result for {other} ({old.name}); choose another name, "
+                    "or pass overwrite=True."
+                )
+        disk.write_atomically(target, file.encode(self.run.stored()))
         return Path(path)
 
     def __repr__(self) -> str:

@@ -1,22 +1,20 @@
 """A sweep as one page that needs nothing else: no script, no network, no other file."""
 
-import hashlib
-from collections.abc import Mapping
 from importlib.resources import files
-from pathlib import Path
 
 from markupsafe import Markup
 
-from cputune.charts.render import svg
-from cputune.charts.views import VIEWS, informative
+from cputune.export.choice import Choice
+from cputune.export.code import sweep_call
+from cputune.export.env import env_text
+from cputune.export.format import Format
+from cputune.export.snippet import python_module
 from cputune.present import fragments
 from cputune.present.fragments import joined
-from cputune.records.header import BASELINE
-from cputune.records.summary import Summary
+from cputune.present.table import leading_rows
 from cputune.settings.axes import label
 
 MAX_TABLE_ROWS = 500
-_SEAL = b"<!-- Checksum, by which cputune knows that this file was not edited: "
 
 _PAGE = Markup("""\
 <!doctype html>
@@ -48,12 +46,17 @@ _PAGE = Markup("""\
 """)
 
 
-def page(summary: Summary, texts: Mapping[str, str]) -> str:
-    """`texts` are the exports, by heading."""
-    header, ranked = summary.header, summary.ranked()
-    chosen = summary.winner or summary.rows[BASELINE]
-    rows = [row for rank, row in enumerate(ranked) if rank < MAX_TABLE_ROWS or row.baseline]
-    hidden = len(ranked) - len(rows)
+def page(choice: Choice) -> str:
+    from cputune.charts.render import svg  # Altair takes seconds to import
+    from cputune.charts.views import VIEWS, informative
+
+    summary, header, chosen = choice.summary, choice.summary.header, choice.row
+    texts = {"The call that repeats this sweep": sweep_call(header)}
+    if choice.is_winner or not chosen.baseline:
+        texts = {"Env file": env_text(choice), "Python snippet": python_module(choice), **texts}
+    title = "The baseline" if chosen.baseline else f"Row {chosen.index}"
+    rows = leading_rows(summary, MAX_TABLE_ROWS)
+    hidden = len(summary.rows) - len(rows)
     figure = Markup("<figure>{}</figure>\n")
     folded = Markup('<details><summary>{}</summary><pre class="ct-code">{}</pre></details>\n')
     own_css = files("cputune.export").joinpath("report.css").read_text(encoding="utf-8")
@@ -62,11 +65,11 @@ def page(summary: Summary, texts: Mapping[str, str]) -> str:
         css=Markup(fragments.CSS + own_css),
         verdict=fragments.verdict(summary, linked=False),
         charts=joined(figure.format(svg(VIEWS[v].draw(summary))) for v in informative(summary)),
-        chosen="The baseline" if chosen.baseline else "The winner",
+        chosen="The winner" if choice.is_winner else title,
         details=fragments.details(summary, chosen),
         texts=joined(folded.format(*item) for item in texts.items()),
-        table=fragments.table(rows),
-        left_out=fragments.note(f"{hidden:,} more are in the result's frame." * bool(hidden)),
+        table=fragments.table(summary, rows),
+        left_out=fragments.note(f"{hidden:,} more are in the result's frame." if hidden else ""),
         provenance=fragments.facts(
             {
                 "Date": header.created,
@@ -78,14 +81,15 @@ def page(summary: Summary, texts: Mapping[str, str]) -> str:
             }
         ),
     )
-    body = str(text).encode(errors="replace")  # a file name may hold bytes that are not text
-    return (body + _seal(body)).decode()
+    return str(text)
 
 
-def _seal(body: bytes) -> bytes:
-    return b"%s%s -->\n" % (_SEAL, hashlib.sha256(body).hexdigest()[:16].encode())
-
-
-def untouched(path: Path) -> bool:
-    body, seal, checksum = path.read_bytes().rpartition(_SEAL)
-    return seal + checksum == _seal(body)
+FORMAT = Format(
+    page,
+    "cputune-report.html",
+    "The verdict, every view and the winner's exports as one page that needs nothing else.",
+    label="Report",
+    comment=("<!--", "-->"),
+    of_row=False,
+    previewed=False,
+)

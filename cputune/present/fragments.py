@@ -13,9 +13,10 @@ from markupsafe import Markup
 from cputune.analysis.why import LESSONS, explain
 from cputune.bundled import bundled
 from cputune.hardware.cpulist import format_cpus
+from cputune.present.table import basis, cells, headings, interval
 from cputune.records.summary import Row, Summary
 from cputune.settings.axes import label
-from cputune.units import duration, size
+from cputune.units import counted, duration, size
 
 CSS = files("cputune.present").joinpath("fragments.css").read_text(encoding="utf-8")
 # MathJax would take the text between two dollar signs for a formula.
@@ -74,17 +75,16 @@ def facts(pairs: Mapping[str, object]) -> Markup:
     return Markup('<dl class="ct-facts">{}</dl>').format(items)
 
 
-def _interval(row: Row) -> str:
-    return "" if row.low is None or row.baseline else f"{row.low:.2f}-{row.high:.2f}"
-
-
-def _measurements(row: Row) -> dict[str, object]:
+def _measurements(summary: Summary, row: Row) -> dict[str, object]:
     if not row.seconds:
         return {}
-    interval = _interval(row) and f" (95% interval {_interval(row)})"
-    basis = "confirmed in fresh processes" if row.confirmed else "in one process, not confirmed"
+    within = interval(row) and f" (95% interval {interval(row)})"
+    rests_on = (
+        "confirmed in fresh processes" if row.confirmed else f"in {basis(row)}, not confirmed"
+    )
     return {
-        "Speedup": f"{row.speedup:.2f}x{interval}, {basis}",
+        "Speedup": f"{row.speedup:.2f}x{within}, {rests_on}",
+        "Objective": f"{summary.quantity}: {summary.figure(row)}",
         "Time per call": duration(row.seconds)
         + (f", {row.gflops:,.1f} GFLOP/s" if row.gflops else ""),
         "99th percentile": row.p99_seconds and duration(row.p99_seconds),
@@ -103,7 +103,7 @@ def _readback(row: Row) -> dict[str, object]:
     return {
         "Thread pools": ", ".join(f"{name}: {count}" for name, count in seen.threads.items()),
         "CPU masks": "; ".join(
-            f"{count} thread{'s' * (count > 1)} on {mask}" for mask, count in seen.masks.items()
+            f"{counted(count, 'thread')} on {mask}" for mask, count in seen.masks.items()
         ),
         "Runtimes": ", ".join(seen.runtimes),
         "Allocator": seen.allocator,
@@ -123,11 +123,13 @@ def details(summary: Summary, row: Row) -> Markup:
         "Pinned to": " | ".join(format_cpus(one.cpus) for one in row.launches if one.cpus),
     }
     sections = {
-        "Measured": _measurements(row),
+        "Measured": _measurements(summary, row),
         "What the worker ran with" if row.readback else "Asked for": given | _readback(row),
     }
     failed = row.status != "ok"
     remark = note(f"{row.status}: {row.reason}", "error") if failed else note(row.reason)
+    if row.detail:
+        remark += Markup('<pre class="ct-code">{}</pre>').format(row.detail)
     section = Markup('<div><div class="ct-heading">{}</div>{}</div>')
     return Markup('<div class="ct-details">{}<div class="ct-columns">{}</div></div>').format(
         remark,
@@ -135,24 +137,11 @@ def details(summary: Summary, row: Row) -> Markup:
     )
 
 
-def table(rows: Iterable[Row]) -> Markup:
-    def line(row: Row) -> Markup:
-        basis = "confirmed" if row.confirmed else "one process"
-        return Markup("<tr>{}</tr>").format(
-            joined(
-                Markup("<td>{}</td>").format(cell)
-                for cell in (
-                    row.index,
-                    row.label,
-                    duration(row.seconds) if row.seconds else "",
-                    f"{row.speedup:.2f}x" if row.speedup else "",
-                    _interval(row),
-                    basis if row.status == "ok" else f"{row.status}: {row.reason}",
-                )
-            )
-        )
+def table(summary: Summary, rows: Iterable[Row]) -> Markup:
+    def line(tag: str, texts: Iterable[str]) -> Markup:
+        cell = Markup("<{0}>{1}</{0}>")
+        return Markup("<tr>{}</tr>").format(joined(cell.format(tag, text) for text in texts))
 
-    names = ("Row", "Configuration", "Time", "Speedup", "95% interval", "Basis")
-    head = joined(Markup("<th>{}</th>").format(name) for name in names)
-    whole = Markup('<table class="ct-table"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>')
-    return whole.format(head, joined(map(line, rows)))
+    head = line("th", (name[:1].upper() + name[1:] for name in headings(summary)))
+    whole = Markup('<table class="ct-table"><thead>{}</thead><tbody>{}</tbody></table>')
+    return whole.format(head, joined(line("td", cells(summary, row)) for row in rows))

@@ -1,19 +1,22 @@
 """A summary as a DataFrame and as text."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cputune.records.summary import Row, Summary
-from cputune.units import duration
+from cputune.units import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_DTYPES = {"baseline": "bool", "confirmed": "bool", "payoff_calls": "Int64", "same_as": "Int64"}
+_DTYPES = dict.fromkeys(("baseline", "confirmed"), "bool")
+_DTYPES |= dict.fromkeys(("processes", "payoff_calls", "same_as"), "Int64")
+MAX_DETAIL_CHARS = 200
 _TEXT_COLUMNS = ("status", "reason", "implementation", "fusions")
 
 
 def columns(row: Row) -> dict[str, Any]:
-    """Everything in the frame but the axes, as JSON values."""
+    """Everything in the frame but the axes and the workload's own text, as JSON values."""
     readback = row.readback
     facts = readback.facts if readback else {}
     return {
@@ -36,6 +39,7 @@ def columns(row: Row) -> dict[str, Any]:
         "implementation": facts.get("implementation", ""),
         "fusions": facts.get("fusions", ""),
         "same_as": row.same_as,
+        "processes": row.processes,
     }
 
 
@@ -46,6 +50,7 @@ def frame(summary: Summary) -> "pd.DataFrame":
     table = table.astype(
         {c: _DTYPES.get(str(c), "float64") for c in table if c not in _TEXT_COLUMNS}
     )
+    table["message"] = [row.detail for row in summary.rows]
     for position, axis in enumerate(summary.axes):
         values = pd.Series([row.configuration.get(axis) for row in summary.rows], dtype=object)
         # Nullable types keep counts whole and flags boolean beside the baseline's blanks.
@@ -54,21 +59,33 @@ def frame(summary: Summary) -> "pd.DataFrame":
     return table
 
 
-HEADINGS = ("row", "configuration", "time", "speedup", "95% interval", "basis")
+def headings(summary: Summary) -> tuple[str, ...]:
+    return "row", "configuration", summary.quantity, "speedup", "95% interval", "basis"
 
 
-def cells(row: Row) -> tuple[str, ...]:
-    """A row under HEADINGS."""
+def interval(row: Row) -> str:
+    return "" if row.low is None or row.baseline else f"{row.low:.2f}-{row.high:.2f}"
+
+
+def basis(row: Row) -> str:
+    """What a measured row's figures rest on."""
+    return "confirmed" if row.confirmed else counted(row.processes, "process", "processes")
+
+
+def _last_line(detail: str) -> str:
+    """Where a traceback or a program's output says what went wrong."""
+    line = detail.strip().rpartition("\n")[2][:MAX_DETAIL_CHARS]
+    return "".join(c if c.isprintable() else " " for c in line)
+
+
+def cells(summary: Summary, row: Row, worded: Callable[[str], str] = str) -> tuple[str, ...]:
+    """A row under `headings`. `worded` may put cputune's advice in other terms."""
     if row.seconds is None:
-        return str(row.index), row.label, "", "", "", f"{row.status}: {row.reason}"
-    return (
-        str(row.index),
-        row.label,
-        duration(row.seconds),
-        f"{row.speedup:.2f}x",
-        "" if row.low is None or row.baseline else f"{row.low:.2f}-{row.high:.2f}",
-        "confirmed" if row.confirmed else "one process",
-    )
+        why = f"{row.status}: {worded(row.reason)}"
+        why += f" ({_last_line(row.detail)})" if row.detail else ""
+        return str(row.index), row.label, "", "", "", why
+    speedup = f"{row.speedup:.2f}x" if row.speedup else ""
+    return str(row.index), row.label, summary.figure(row), speedup, interval(row), basis(row)
 
 
 def leading_rows(summary: Summary, most: int) -> list[Row]:
@@ -76,13 +93,20 @@ def leading_rows(summary: Summary, most: int) -> list[Row]:
     return [row for rank, row in enumerate(summary.ranked()) if rank < most or row.baseline]
 
 
-def text(summary: Summary, most: int = 20) -> str:
+def text(
+    summary: Summary,
+    most: int = 20,
+    more: str = ".frame has them all",
+    worded: Callable[[str], str] = str,
+) -> str:
     rows = leading_rows(summary, most)
-    lines = [HEADINGS, *(tuple(" ".join(cell.split()) for cell in cells(row)) for row in rows)]
+    lines = [headings(summary)]
+    lines += [tuple(" ".join(c.split()) for c in cells(summary, row, worded)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
     if hidden := len(summary.rows) - len(rows):
-        table.append(f"... and {hidden} more in .frame")
+        table.append(f"... and {hidden} more; {more}")
     header = summary.header
     title = f"{header.workload.name} on {header.machine}"
-    return "\n".join([title, str(summary.verdict), *summary.remarks, "", *table])
+    said = map(worded, (str(summary.verdict), *summary.remarks))
+    return "\n".join([title, *said, "", *table])

@@ -1,6 +1,7 @@
 """Workloads and axis values as they are typed in a shell."""
 
 import importlib.util
+import inspect
 import re
 import sys
 from collections.abc import Sequence
@@ -9,11 +10,13 @@ from types import ModuleType
 from typing import Any
 
 import cputune as ct
+from cputune.disk import reaching
 from cputune.errors import BaselineError, InputError
+from cputune.settings.axis import Value
+from cputune.workloads import kinds
 from cputune.workloads.base import Workload
 
-_LAYERS = {"gemm": "MxNxK", "fc": "BATCHxINPUTSxOUTPUTS", "rnn": "BATCHxHIDDENxSTEPS"}
-_FORMS = "gemm:4x1024x1024, fc:4x1024x1024, model.onnx, file.py:function, or -- and a command"
+_WRITTEN_OTHERWISE = ("function", "command", "onnx_model", "torch_module")
 
 
 def _whole(text: str) -> int | str:
@@ -26,6 +29,19 @@ def assignments(option: str, given: Sequence[str]) -> list[tuple[str, str]]:
         if "=" not in text:
             raise InputError(f'{option} "{text}" has no value; write NAME=VALUE.')
     return [(name, value) for name, _, value in (text.partition("=") for text in given)]
+
+
+def axes(subject: Workload, typed: Sequence[tuple[str, str]]) -> dict[str, list[Value]]:
+    """The values of each axis, read as this workload's own axis of that name reads them."""
+    declared = {axis.name: axis for axis in subject.axes}
+    values: dict[str, list[Value]] = {}
+    for name, text in typed:
+        if name not in declared:
+            raise InputError(
+                f"{subject.name} has no axis {name}; use one of {', '.join(declared)}."
+            )
+        values.setdefault(name, []).extend(declared[name].parsed(text))
+    return values
 
 
 def _import(path: Path) -> ModuleType:
@@ -49,44 +65,54 @@ def _import(path: Path) -> ModuleType:
     return module
 
 
-def _function(path: Path, name: str, setup: str | None) -> Workload:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist; give the path of a Python file.")
+def _function(file: str, name: str, setup: str | None) -> Workload:
+    with reaching(file, "read") as path:
+        if not path.is_file():
+            raise InputError(f"{path} does not exist; give the path of a Python file.")
     try:
         module = _import(path)
     except Exception as error:
-        raise BaselineError(f"importing {path} fails: {type(error).__name__}: {error}") from None
+        raise BaselineError(f"importing {path} fails.") from error
     for wanted in filter(None, (name, setup)):
         if not hasattr(module, wanted):
             raise InputError(f"{path} defines no {wanted}; name one of its functions.")
     return ct.function(getattr(module, name), setup=getattr(module, setup) if setup else None)
 
 
+def _of_kind(kind: str, text: str, extras: dict[str, Any]) -> Workload:
+    make = kinds.workload_class(kind).from_text
+    parameters = inspect.signature(make).parameters.values()
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+        _only(kind, extras, *(each.name for each in parameters))
+    return make(text, **extras)
+
+
+def _only(subject: str, extras: dict[str, Any], *names: str) -> dict[str, Any]:
+    if stray := extras.keys() - set(names):
+        raise InputError(f"--{min(stray)} does not apply to {subject}; leave it out.")
+    return extras
+
+
 def workload(words: Sequence[str], is_command: bool, **extras: Any) -> Workload:
     """The workload that `words` name. `extras` are the options that only some kinds take."""
-
-    def only(*names: str) -> dict[str, Any]:
-        given = {name: value for name, value in extras.items() if value}
-        if stray := given.keys() - set(names):
-            raise InputError(f"--{min(stray)} does not apply to {words[0]}; leave it out.")
-        return given
-
+    extras = {name: value for name, value in extras.items() if value}
     if is_command:
-        return ct.command(words, **only("metric"))
+        return ct.command(words, **_only(words[0], extras, "metric"))
     if len(words) > 1:
         raise InputError(f'"{words[1]}" is a second workload; put -- before a command.')
     (target,) = words
-    head, _, tail = target.rpartition(":")
-    if head in _LAYERS:
-        sizes = [_whole(size) for size in tail.lower().split("x")]
-        if len(sizes) != 3:
-            raise InputError(f'"{target}" needs three sizes; write {head}:{_LAYERS[head]}.')
-        options = only("cold") if head == "gemm" else only("cold", "activation")
-        layer: Workload = getattr(ct, head)(*sizes, **options)
-        return layer
+    kind, _, text = target.partition(":")
+    named = [each for each in kinds.kinds() if each not in _WRITTEN_OTHERWISE]
+    if kind in named:
+        return _of_kind(kind, text, extras)
     if target.endswith(".onnx"):
-        pairs = assignments("--dim", only("dim").get("dim", []))
-        return ct.onnx_model(target, dims={name: _whole(v) for name, v in pairs})  # type: ignore[misc]
-    if head.endswith(".py") and tail:
-        return _function(Path(head), tail, only("setup").get("setup"))
-    raise InputError(f'"{target}" is not a workload; write {_FORMS}.')
+        _only(target, extras, "dim", "inputs")
+        dims: Any = {name: _whole(v) for name, v in assignments("--dim", extras.get("dim", []))}
+        return ct.onnx_model(target, inputs=extras.get("inputs"), dims=dims)
+    file, _, name = target.rpartition(":")
+    if file.endswith(".py") and name:
+        return _function(file, name, _only(target, extras, "setup").get("setup"))
+    raise InputError(
+        f'"{target}" is not a workload; write model.onnx, file.py:function, -- and a command, or '
+        f"one of {', '.join(named)}, as in gemm:4x1024x1024."
+    )

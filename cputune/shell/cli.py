@@ -1,14 +1,19 @@
 """The `cputune` command. Each subcommand imports what it needs, so that start-up stays quick."""
 
+import codecs
+import io
 import json
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import cputune as ct
-from cputune.shell.tune import tune
+from cputune.present.errors import error_text
+from cputune.shell import terms
+from cputune.shell.tune import tune, with_axes
 
 app = typer.Typer(
     help="Find, explain and export the fastest CPU settings for numerical Python code.",
@@ -18,9 +23,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(tune)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace any file.")]
+Saved = Annotated[Path, typer.Argument(help="A saved result.")]
 
 
 @app.command()
@@ -61,14 +67,39 @@ def machine(
 
 @app.command()
 def report(
-    result: Annotated[Path, typer.Argument(help="A saved result.")],
+    result: Saved,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default, RESULT with .html.")
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace any file.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a saved result as one self-contained page."""
     typer.echo(ct.load(result).to_html(output or result.with_suffix(".html"), overwrite=overwrite))
+
+
+@app.command()
+def export(
+    result: Saved,
+    name: Annotated[str, typer.Argument(help="A format, such as env, python or html.")],
+    path: Annotated[Path | None, typer.Argument(help="By default, it is printed.")] = None,
+    row: Annotated[int | None, typer.Option(help="This row, in place of the winner.")] = None,
+    instance: Annotated[int | None, typer.Option(help="One of several processes.")] = None,
+    option: Annotated[list[str] | None, typer.Option(help="NAME=TEXT, for the format.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Export a saved result's winner."""
+    loaded = ct.load(result)
+    from cputune.export import formats
+    from cputune.shell import arguments, output
+
+    options: dict[str, object] = dict(arguments.assignments("--option", option or []))
+    if instance is not None:
+        options["instance"] = instance
+    if path is None:  # as bytes, since it is a file's content and may have a checksum
+        text = formats.text(name, loaded.stored_summary, row, **options)
+        typer.echo(text.encode(errors="replace"), nl=False)
+    else:
+        typer.echo(output.exported(loaded, name, path, row, overwrite, options), err=True)
 
 
 @app.command()
@@ -81,14 +112,35 @@ def doctor(
     raise typer.Exit(1 if findings else 0)
 
 
+def _spelt_out(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].replace("µ", "u").replace("…", ".")
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
 def main() -> None:
+    codecs.register_error("cputune", _spelt_out)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="cputune")
+    warnings.formatwarning = lambda message, *_, **__: (
+        f"cputune: {terms.translated(str(message).removeprefix('cputune: '), _options())}\n"
+    )
     try:
-        if sys.platform == "win32":
-            ct.machine()  # says to use WSL, before a POSIX-only import fails
+        # Listing the axes imports every kind of workload, which only `tune` needs.
+        app.command("tune")(with_axes(sys.argv[2:]) if sys.argv[1:2] == ["tune"] else tune)
         app()
     except ct.CputuneError as error:
-        typer.echo(f"cputune: {error}", err=True)
+        message, newline, rest = error_text(error).partition("\n")  # the rest is not cputune's
+        print(f"cputune: {terms.translated(message, _options())}{newline}{rest}", file=sys.stderr)
         sys.exit(2)
+
+
+def _options() -> set[str]:
+    """Those of the subcommand that is running."""
+    commands = typer.main.get_group(app).commands
+    running = [commands[word] for word in sys.argv[1:2] if word in commands]
+    return {option for command in running for each in command.params for option in each.opts}
 
 
 if __name__ == "__main__":

@@ -1,71 +1,104 @@
-"""A sweep's progress and result in a terminal."""
+"""A sweep's result in a terminal, and its exports."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from cputune import disk
 from cputune.api.result import Result
-from cputune.api.update import Update
+from cputune.errors import InputError
+from cputune.export import formats
 from cputune.present import table
+from cputune.present.errors import error_text
 
 SHOWN_ROWS = 40
+_MORE = "--json shows them all"
+_VERDICT_FIELDS = (
+    *("outcome", "improved", "speedup", "low", "high", "pairs", "tried", "total", "rivals"),
+    *("budget_needed", "env_file_failed", "output_checked"),
+)
+
+Exports = Sequence[tuple[str, Path]]
+"""Each has a format's name and a path."""
 
 
-@contextmanager
-def progress_bar() -> Iterator[Callable[[Update], None]]:
-    """It draws on stderr, and only when called, so never during a slice."""
-    console = Console(stderr=True)
-    columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    stages: set[str] = set()
-    with Progress(*columns, console=console, auto_refresh=False, transient=True) as bar:
-        task = bar.add_task("", total=1)
-
-        def show(update: Update) -> None:
-            bar.update(task, completed=update.fraction, description=update.message, refresh=True)
-            if not console.is_terminal and update.stage not in {*stages, "done"}:
-                console.print(update.message, markup=False, highlight=False, soft_wrap=True)
-            stages.add(update.stage)
-
-        yield show
+def check_targets(exports: Exports, save: Path | None, overwrite: bool) -> None:
+    """Find out now, not after the sweep, that an export cannot be written."""
+    targets = [formats.check_target(name, path, overwrite) for name, path in exports]
+    if save:
+        targets.append(disk.writable(save))
+    for target in targets:
+        if targets.count(target) > 1:
+            raise InputError(f"two outputs name {target}; give each its own file.")
 
 
-def print_table(result: Result) -> None:
+def exported(
+    result: Result,
+    name: str,
+    path: Path,
+    row: int | None,
+    overwrite: bool,
+    options: Mapping[str, object],
+) -> str:
+    """Write one export, and say what was done."""
+    if formats.write(name, result.stored_summary, path, row, overwrite, **options):
+        return f"wrote {path}"
+    return f"cputune: {formats.left_alone(path)}"
+
+
+def export_all(result: Result, exports: Exports, overwrite: bool) -> tuple[list[str], bool]:
+    """What was done, and whether any failed. One that fails costs neither the rest nor the table."""
+    if result.verdict.outcome == "unconfirmed":
+        return [
+            f"cputune: the sweep was stopped, so {p} is not written." for _, p in exports
+        ], False
+    lines, failed = [], False
+    for name, path in exports:
+        try:
+            lines.append(exported(result, name, path, None, overwrite, {}))
+        except Exception as error:  # another package's format may raise anything
+            lines.append(f"cputune: {path} is not written: {error_text(error)}")
+            failed = True
+    return lines, failed
+
+
+def print_table(result: Result, worded: Callable[[str], str]) -> None:
+    """`worded` puts cputune's advice in the shell's terms."""
     console, summary = Console(markup=False, highlight=False, emoji=False), result.summary
     if not console.is_terminal:
-        print(table.text(summary, SHOWN_ROWS))
+        print(table.text(summary, SHOWN_ROWS, _MORE, worded), flush=True)
         return
-    grid = Table(*table.HEADINGS, box=None, header_style="bold")
+    grid = Table(*table.headings(summary), box=None, header_style="bold")
     for column in grid.columns[2:5]:
         column.no_wrap = True
     rows = table.leading_rows(summary, SHOWN_ROWS)
     for row in rows:
         style = "bold green" if row is summary.winner else "" if row.confirmed else "dim"
-        grid.add_row(*table.cells(row), style=style)
+        grid.add_row(*table.cells(summary, row, worded), style=style)
     console.print(f"{summary.header.workload.name} on {result.machine}\n")
     console.print(grid)
     if hidden := len(summary.rows) - len(rows):
-        console.print(f"... and {hidden} more; --json shows them all")
-    console.print("", *summary.remarks, sep="\n")
-    console.print(str(result.verdict), style="bold", soft_wrap=True)
+        console.print(f"... and {hidden} more; {_MORE}")
+    console.print("", *map(worded, summary.remarks), sep="\n")
+    console.print(worded(str(result.verdict)), style="bold", soft_wrap=True)
 
 
-def as_json(result: Result) -> str:
-    summary, verdict = result.summary, result.verdict
-    figures = ("outcome", "improved", "speedup", "low", "high")
-    return json.dumps(
-        {
-            "workload": summary.header.workload.name,
-            "machine": str(result.machine),
-            "objective": summary.header.objective,
-            "verdict": {name: getattr(verdict, name) for name in figures} | {"text": str(verdict)},
-            "best": result.best,
-            "rows": [
-                {"configuration": row.configuration, **table.columns(row)} for row in summary.rows
-            ],
-        },
-        indent=1,
-    )
+def print_json(result: Result, worded: Callable[[str], str]) -> None:
+    summary = result.stored_summary
+    verdict = {name: getattr(summary.verdict, name) for name in _VERDICT_FIELDS}
+    rows = [
+        {"configuration": row.configuration, **table.columns(row), "reason": worded(row.reason)}
+        for row in summary.rows
+    ]
+    shown = {
+        "workload": summary.header.workload.name,
+        "machine": str(result.machine),
+        "objective": summary.header.objective,
+        "verdict": verdict | {"text": worded(str(summary.verdict))},
+        "best": result.best,
+        "rows": rows,
+    }
+    print(json.dumps(shown, indent=1), flush=True)

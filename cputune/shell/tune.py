@@ -1,28 +1,25 @@
 """`cputune tune`."""
 
+import inspect
 import sys
+from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import cputune as ct
+from cputune.settings.axis import Axis
 from cputune.settings.variables import split_values
-from cputune.shell import arguments
-from cputune.workloads.kinds import all_axes
+from cputune.shell import terms
 
 INTERRUPTED = 130
-AXES = all_axes()
 
 Values = list[str] | None
 
-
-def _axis(name: str) -> Any:
-    axis = AXES[name]
-    examples = {"count": "1,2", "affinity": "none,cores,0-3"}
-    return typer.Option(
-        help=axis.help, metavar=examples.get(axis.kind, ",".join(map(str, axis.values)))
-    )
+_AXIS_PREFIX = "axis_"
+_EXAMPLES = {"count": "1,2", "affinity": "none,cores,0-3"}
 
 
 def _option(text: str, *names: str) -> Any:
@@ -32,20 +29,7 @@ def _option(text: str, *names: str) -> Any:
 def tune(
     context: typer.Context,
     workload: Annotated[list[str], typer.Argument(metavar="WORKLOAD | -- COMMAND...")],
-    backend: Annotated[Values, _axis("backend")] = None,
-    threads: Annotated[Values, _axis("threads")] = None,
-    blas_threads: Annotated[Values, _axis("blas_threads")] = None,
-    omp_threads: Annotated[Values, _axis("omp_threads")] = None,
-    affinity: Annotated[Values, _axis("affinity")] = None,
-    packed: Annotated[Values, _axis("packed")] = None,
-    fused: Annotated[Values, _axis("fused")] = None,
-    runtime: Annotated[Values, _axis("runtime")] = None,
-    isa: Annotated[Values, _axis("isa")] = None,
-    wait: Annotated[Values, _axis("wait")] = None,
-    dynamic: Annotated[Values, _axis("dynamic")] = None,
-    allocator: Annotated[Values, _axis("allocator")] = None,
-    instances: Annotated[Values, _axis("instances")] = None,
-    rule: Annotated[Values, _axis("rule")] = None,
+    axis: Annotated[Values, _option("NAME=A,B sweeps any axis of the workload.")] = None,
     env: Annotated[Values, _option("NAME=A,B sweeps any variable.")] = None,
     objective: Annotated[str, _option("latency, p99, throughput or cpu.")] = "latency",
     baseline: Annotated[Path | None, _option("An env file with today's settings.")] = None,
@@ -54,30 +38,26 @@ def tune(
     gap: Annotated[float, _option("Idle seconds between calls.")] = 0,
     tolerance: Annotated[float | None, _option("Relative error allowed in the output.")] = None,
     seed: Annotated[int, _option("Fixes the order of slices and of the search.")] = 0,
-    activation: Annotated[str | None, _option("For fc and rnn.")] = None,
+    activation: Annotated[str | None, _option("For fc.")] = None,
     cold: Annotated[bool, _option("Layers: keep the weight out of cache.", "--cold")] = False,
     dim: Annotated[Values, _option("ONNX: NAME=SIZE sets a dynamic dimension.")] = None,
+    inputs: Annotated[Path | None, _option("ONNX: an .npz file of real inputs.")] = None,
     setup: Annotated[str | None, _option("Functions: the file's set-up function.")] = None,
     metric: Annotated[str | None, _option("Commands: a regex for a printed number.")] = None,
-    env_file: Annotated[Path | None, _option("Write the winner to this env file.")] = None,
-    python: Annotated[Path | None, _option("Write the winner as a Python module.")] = None,
+    export: Annotated[Values, _option("NAME=PATH writes the winner in that format.")] = None,
+    env_file: Annotated[Path | None, _option("The same as --export env=PATH.")] = None,
+    python: Annotated[Path | None, _option("The same as --export python=PATH.")] = None,
     save: Annotated[Path | None, _option("Write measurements here; run again to resume.")] = None,
-    overwrite: Annotated[
-        bool, _option("Replace --save and --python files.", "--overwrite")
-    ] = False,
+    overwrite: Annotated[bool, _option("Replace any file.", "--overwrite")] = False,
     as_json: Annotated[bool, _option("Print JSON in place of the table.", "--json")] = False,
 ) -> None:
     """Sweep a workload: gemm:MxNxK, fc:BATCHxINxOUT, rnn:BATCHxHIDDENxSTEPS, model.onnx,
-    file.py:function, or a command after --.
+    file.py:function, another package's KIND or KIND:TEXT, or a command after --.
     """
-    from cputune import disk
-    from cputune.export import snippet
-    from cputune.shell import output
+    sweep = ct.sweep  # first, since on Windows it says to use WSL
+    from cputune.present.progress import display
+    from cputune.shell import arguments, output
 
-    given = {axis: context.params[axis] for axis in AXES if context.params.get(axis)}
-    axes: dict[str, object] = {
-        axis: [x for t in v for x in AXES[axis].parsed(t)] for axis, v in given.items()
-    }
     variables: dict[str, list[str]] = {}
     for name, values in arguments.assignments("--env", env or []):
         variables.setdefault(name, []).extend(split_values(name, values))
@@ -87,17 +67,22 @@ def tune(
         activation=activation,
         cold=cold,
         dim=dim,
+        inputs=inputs,
         setup=setup,
         metric=metric,
     )
-    # Find out now, not after the sweep, that an export cannot be written.
-    targets = [disk.writable(path) for path in (env_file, python, save) if path]
-    if len(set(targets)) < len(targets):
-        raise ct.InputError("--env-file, --python and --save name one file; give each its own.")
-    if python:
-        disk.replaceable(python, snippet.untouched, overwrite)
-    with output.progress_bar() as progress:
-        result = ct.sweep(
+    typed = [
+        (name.removeprefix(_AXIS_PREFIX), text)
+        for name, texts in context.params.items()
+        if name.startswith(_AXIS_PREFIX)
+        for text in texts or ()
+    ]
+    axes: Any = arguments.axes(subject, typed + arguments.assignments("--axis", axis or []))
+    exports = [(name, path) for name, path in (("env", env_file), ("python", python)) if path]
+    exports += [(name, Path(to)) for name, to in arguments.assignments("--export", export or [])]
+    output.check_targets(exports, save, overwrite)
+    with display(log_stages=True) as progress:
+        result = sweep(
             subject,
             objective=objective,
             baseline=baseline,
@@ -112,14 +97,56 @@ def tune(
             env=variables,
             **axes,
         )
-    if as_json:
-        print(output.as_json(result))
-    else:
-        output.print_table(result)
+    # Files come first, as a closed pipe ends the printing.
+    lines, failed = output.export_all(result, exports, overwrite)
+    advised = {terms.flag(name) for name in context.params if name not in result.summary.axes}
+    print_result = output.print_json if as_json else output.print_table
+    print_result(result, lambda text: terms.translated(text, advised))
+    for line in lines:
+        print(terms.translated(line, advised), file=sys.stderr)
     if result.verdict.outcome == "unconfirmed":
         raise typer.Exit(INTERRUPTED)
-    if env_file:
-        written = result.to_env(env_file)
-        typer.echo(f"wrote {written}" if result.best else f"{written} changes no setting", err=True)
-    if python:
-        typer.echo(f"wrote {result.to_python(python, overwrite=overwrite)}", err=True)
+    raise typer.Exit(2 if failed else 0)
+
+
+def _declared_axes(words: Sequence[str]) -> list[Axis]:
+    """Every kind's axes. A kind that fails to load matters only if `words` name it."""
+    from cputune.workloads import kinds
+
+    named = {word.partition(":")[0] for word in takewhile(lambda word: word != "--", words)}
+    found: dict[str, Axis] = {}
+    for kind in sorted(kinds.kinds(), key=lambda kind: kind not in named):
+        try:
+            axes = kinds.workload_class(kind).axes
+        except ct.CputuneError:
+            if kind in named:
+                raise
+            continue
+        found |= {axis.name: axis for axis in axes if axis.name not in found}
+    return list(found.values())
+
+
+def with_axes(words: Sequence[str]) -> Callable[..., None]:
+    """`tune` with an option for each axis. One named like another option is left to --axis."""
+    own = inspect.signature(tune).parameters
+    parameters = list(own.values())
+    for axis in _declared_axes(words):
+        if axis.name not in {*own, "json", "help"}:
+            values = ",".join(map(str, axis.values)) or _EXAMPLES.get(axis.kind)
+            option = typer.Option(terms.flag(axis.name), help=axis.help, metavar=values)
+            parameters.append(
+                inspect.Parameter(
+                    _AXIS_PREFIX + axis.name,
+                    inspect.Parameter.KEYWORD_ONLY,
+                    default=None,
+                    annotation=Annotated[Values, option],
+                )
+            )
+
+    def command(**given: Any) -> None:
+        tune(**{name: given[name] for name in own})
+
+    command.__doc__ = tune.__doc__
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping
 
 import ipywidgets as w
 
-from cputune.charts.style import setting
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
 from cputune.settings.axis import Axis, Value
@@ -12,13 +11,10 @@ from cputune.widgets import parts
 from cputune.widgets.offers import offered
 
 _EXAMPLES = {"count": "others: 3, 6", "affinity": "CPUs: 0-3,8"}
-_FLAG_WORDS = {False: "off", True: "on"}
 
 
-def _word(axis: str, value: Value) -> str:
-    if not isinstance(value, bool):
-        return str(value)
-    return _FLAG_WORDS[value] if "=" in (word := setting(axis, value)) else word
+def _word(axis: Axis, value: Value) -> str:
+    return (axis.words or ("off", "on"))[bool(value)] if axis.is_flag else str(value)
 
 
 class AxisRow:
@@ -26,13 +22,15 @@ class AxisRow:
         self.axis, self._machine, self._kind = axis, machine, axis.kind
         self.boxes = {
             value: parts.classed(
-                w.Checkbox(description=_word(axis.name, value), indent=False), "ct-chip"
+                w.Checkbox(description=_word(axis, value), indent=False), "ct-chip"
             )
             for value in offered(axis, machine)
         }
         self.others = w.Text(placeholder=_EXAMPLES.get(self._kind, ""), layout={"width": "92px"})
         self.remark = parts.html()
-        controls = [*self.boxes.values(), *[self.others] * (self._kind in _EXAMPLES)]
+        controls = list(self.boxes.values())
+        if self._kind in _EXAMPLES:
+            controls.append(self.others)
         self.widget = parts.field(axis.name, parts.line(*controls), self.remark)
         self.widget.add_class(f"ct-axis-{axis.name}")
         self._refusals: Mapping[Value, str] = {}
@@ -54,12 +52,9 @@ class AxisRow:
     def ticked(self) -> list[Value]:
         return [v for v, box in self.boxes.items() if box.value and v not in self._refusals]
 
-    def _typed(self) -> list[object]:
-        text: str = self.others.value
-        if self._kind == "affinity":  # a comma is part of a CPU list
-            return list(text.replace(", ", ",").split())
-        words = text.replace(",", " ").split()
-        return [int(word) if word.isdecimal() and len(word) < 10 else word for word in words]
+    def _typed(self) -> list[Value]:
+        words = self.others.value.replace(", ", ",").split()
+        return [value for word in words for value in self.axis.parsed(word)]
 
     def read(self) -> list[Value] | None:
         """The values to sweep, or None if one is wrong. The remark says which."""

@@ -10,6 +10,8 @@ from markupsafe import Markup
 from cputune.engine.request import DEFAULT_BUDGET_S, check_request
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.machine import Machine
+from cputune.kernels.backends import BACKEND, DEFAULT_BACKEND
+from cputune.settings.axes import AFFINITY, LAUNCH_AXES, THREADS
 from cputune.settings.axis import Value
 from cputune.settings.space import named_grid, thread_counts
 from cputune.settings.variables import split_values
@@ -20,7 +22,6 @@ from cputune.widgets.machine_panel import MachinePanel
 from cputune.workloads.base import Workload
 from cputune.workloads.layers.weighted import Weighted
 
-MAIN_AXES = ("backend", "threads", "affinity", "packed", "fused")
 OBJECTIVES = {
     "latency": "The mean time of one call.",
     "p99": "The time that 99 calls in 100 stay under.",
@@ -58,7 +59,10 @@ class Controls:
 
         self.layer = None if workload else LayerForm(self.refresh)
         applicable = workload.axes if workload else Weighted.axes
-        self.rows = {a.name: AxisRow(a, machine, self.refresh) for a in applicable}
+        # The backend comes first, as what the other rows offer depends on it.
+        ordered = sorted(applicable, key=lambda axis: axis.name != BACKEND.name)
+        self.rows = {axis.name: AxisRow(axis, machine, self.refresh) for axis in ordered}
+        self._folded = LAUNCH_AXES.keys() - {THREADS.name, AFFINITY.name} | {"env"}
         self.automatic = w.Checkbox(description="Let cputune choose", indent=False)
         self.variables = w.Text(placeholder="NAME=a,b OTHER=1,2", layout={"width": "260px"})
         self.objective = w.Dropdown(options=list(OBJECTIVES), layout={"width": "110px"})
@@ -74,14 +78,13 @@ class Controls:
     def _tick_defaults(self, workload: Workload | None) -> None:
         counts = thread_counts(self._machine)
         defaults: dict[str, list[Value]] = {
-            "backend": ["onnxruntime"],
-            "threads": [counts[0], counts[len(counts) // 2]],
-            "affinity": ["none", "cores"],
-            "packed": [False, True],
-            "fused": [False, True],
+            BACKEND.name: [DEFAULT_BACKEND],
+            THREADS.name: [counts[0], counts[len(counts) // 2]],
+            AFFINITY.name: ["none", "cores"],
         }
-        for axis, row in self.rows.items():
-            row.tick(defaults.get(axis, ()))
+        for name, row in self.rows.items():
+            both_ways = row.axis.is_flag and name not in self._folded
+            row.tick(row.axis.values if both_ways else defaults.get(name, ()))
         # What is worth trying in a program depends on what it loads, which only a worker sees.
         self.automatic.value = workload is not None and not isinstance(workload, Weighted)
 
@@ -89,7 +92,7 @@ class Controls:
         remarks, name = self._remarks, parts.html()
         if workload:
             name.value = str(Markup("<b>{}</b>").format(workload.name))
-        rest = [row.widget for axis, row in self.rows.items() if axis not in MAIN_AXES]
+        rest = [row.widget for axis, row in self.rows.items() if axis in self._folded]
         rest.append(parts.field("env", self.variables, remarks["env"]))
         self._more = w.Accordion([w.VBox(rest)], titles=["More axes"])
         form = [
@@ -97,7 +100,7 @@ class Controls:
             parts.field("objective", self.objective, remarks["objective"]),
             parts.field("budget", self.budget, remarks["budget"]),
             parts.field("axes", parts.line(self.automatic, remarks["axes"])),
-            *(row.widget for axis, row in self.rows.items() if axis in MAIN_AXES),
+            *(row.widget for axis, row in self.rows.items() if axis not in self._folded),
             self._more,
         ]
         columns = [parts.classed(w.VBox(form), "ct-form"), self.machine.widget]
@@ -116,7 +119,7 @@ class Controls:
         """The axes that the rows name, or None if one is wrong."""
         automatic, backends = self.automatic.value, list[Value]()
         axes: dict[str, Any] = {}
-        for axis, row in self.rows.items():  # the backend comes first, as the others depend on it
+        for axis, row in self.rows.items():
             refusals = {
                 value: offers.refusal(workload, self._machine, axis, value, backends)
                 for value in row.boxes
@@ -124,7 +127,7 @@ class Controls:
             }
             row.restrict(refusals, locked=self._locked or automatic)
             axes[axis] = row.read()
-            backends = row.ticked() if axis == "backend" else backends
+            backends = row.ticked() if axis == BACKEND.name else backends
         self.variables.disabled = self._locked or automatic
         try:
             axes["env"] = _variables(self.variables.value)
@@ -133,7 +136,7 @@ class Controls:
         except InputError as error:
             axes["env"] = None
             parts.say(self._remarks["env"], str(error), error=True)
-        folded = [axis for axis, values in axes.items() if axis not in MAIN_AXES and values != []]
+        folded = [axis for axis, values in axes.items() if axis in self._folded and values != []]
         folded = [axis for axis in folded if axes[axis] != {}]
         self._more.titles = [f"More axes: {', '.join(folded)}" if folded else "More axes"]
         if automatic:
@@ -158,7 +161,7 @@ class Controls:
         self.sweep, self.estimate = None, "Correct the marked control to run a sweep."
         if workload and axes is not None and not problem:
             self.machine.follow(
-                axes.get("affinity", []), max(axes.get("threads", []), default=None)
+                axes.get(AFFINITY.name, []), max(axes.get(THREADS.name, []), default=None)
             )
             options = {"objective": objective, "budget": budget}
             unset: dict[str, Any] = {"baseline": None, "timeout": None, "tolerance": None}

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from cputune.api.result import Result, load
 from cputune.api.update import Update
-from cputune.disk import AnyPath
+from cputune.disk import AnyPath, reaching
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.detect import machine
 from cputune.present import fragments
@@ -165,9 +165,10 @@ class Dashboard(w.VBox):  # type: ignore[misc]
 
     def _snapshot(self) -> dict[str, str]:
         """What a notebook keeps when its kernel is gone. The live dashboard's style hides it."""
-        inside = _KEPT + Markup(self.result._repr_html_()) if self.result else ""
+        kept = Result(self.result.run.stored()) if self.result else None
+        inside = _KEPT + Markup(kept._repr_html_()) if kept else ""
         html = Markup('<div class="ct-snapshot">{}</div>').format(inside)
-        return {"text/html": str(html), "text/plain": repr(self.result) if self.result else ""}
+        return {"text/html": str(html), "text/plain": repr(kept) if kept else ""}
 
     def _ipython_display_(self) -> None:
         show: Any = display
@@ -192,4 +193,6 @@ def dashboard(
             f"a {type(subject).__name__} cannot be shown in the dashboard; give one workload, "
             "such as ct.function(fn), or one result."
         )
-    return Dashboard(subject, Path(folder).expanduser().absolute())
+    with reaching(folder or ".", "save to") as given:
+        where = given.absolute()
+    return Dashboard(subject, where)

@@ -1,7 +1,6 @@
 """Preview, copy, download and save an export."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
 import anywidget
@@ -10,8 +9,12 @@ import traitlets
 from markupsafe import Markup
 
 from cputune.api.result import Result
-from cputune.errors import CputuneError, OverwriteError
+from cputune.errors import CputuneError
+from cputune.export import formats
 from cputune.present import fragments
+from cputune.present.errors import error_text
+from cputune.records.header import BASELINE
+from cputune.records.summary import Summary
 from cputune.widgets import parts
 
 
@@ -24,47 +27,16 @@ class Handover(anywidget.AnyWidget):
     file_name = traitlets.Unicode().tag(sync=True)
 
 
-@dataclass(frozen=True, slots=True)
-class Format:
-    file_name: str
-    help: str
-    text: Callable[[Result, int], str]
-    save: Callable[[Result, int, str], Path] | None = None
-    previewed: bool = True
-
-
-FORMATS = {
-    "Env file": Format(
-        "cputune.env",  # Chromium renames a download called .env
-        "The selected row's variables. Saving into an existing file keeps its other lines.",
-        lambda result, row: result.to_env(row=row),
-        lambda result, row, path: result.to_env(path, row=row),
-    ),
-    "Python snippet": Format(
-        "tuned.py",
-        "All of the selected row's settings, as a module with apply().",
-        lambda result, row: result.to_python(row=row),
-        lambda result, row, path: result.to_python(path, row=row),
-    ),
-    "Show as code": Format(
-        "sweep.py",
-        "The call that repeats this sweep.",
-        lambda result, _: f"import cputune as ct\n\nresult = {result.to_code()}\n",
-    ),
-    "Report": Format(
-        "cputune-report.html",
-        "The verdict, every view and the winner's exports as one page that needs nothing else.",
-        lambda result, _: result.to_html(),
-        lambda result, _, path: result.to_html(path),
-        previewed=False,
-    ),
-}
+def _label(name: str) -> str:
+    with suppress(CputuneError):  # its tab says why it fails to load
+        return formats.find(name).label or name
+    return name
 
 
 class ExportPanel:
     def __init__(self) -> None:
-        self._chosen: tuple[Result, int] | None = None
-        self.format = parts.tabs(FORMATS)
+        self._chosen: tuple[Summary, int | None] | None = None
+        self.format = parts.tabs((_label(name), name) for name in formats.names())
         self.handover, self.preview, self.remark = Handover(), parts.html(), parts.html()
         self.path = w.Text(tooltip="where to save it", layout={"width": "170px"})
         self.save = w.Button(description="Save")
@@ -75,37 +47,40 @@ class ExportPanel:
         parts.watch([self.format], self._fill)
 
     def show(self, result: Result, row: int) -> None:
-        self._chosen = result, row
+        # With no winner the baseline is selected though nobody chose it.
+        unchosen = row == BASELINE and not result.summary.winner
+        self._chosen = result.stored_summary, None if unchosen else row
         self._fill()
 
-    def _fill(self) -> None:
+    def _arguments(self) -> tuple[str, Summary, int | None]:
         assert self._chosen
-        chosen = FORMATS[self.format.value]
-        if self.handover.file_name != chosen.file_name:
-            self.handover.file_name = self.path.value = chosen.file_name
+        name, (summary, row) = self.format.value, self._chosen
+        return name, summary, row if formats.find(name).of_row else None
+
+    def _fill(self) -> None:
+        text = self.preview.value = ""
         try:
-            text = chosen.text(*self._chosen)
-            parts.say(self.remark, chosen.help)
-        except CputuneError as error:
-            text = ""
-            parts.say(self.remark, str(error), error=True)
+            found = formats.find(self.format.value)
+            if self.handover.file_name != found.file_name:
+                self.handover.file_name = self.path.value = found.file_name
+            text = formats.text(*self._arguments())
+        except Exception as error:  # another package's format may raise anything
+            parts.say(self.remark, error_text(error), error=True)
+        else:
+            parts.say(self.remark, found.help)
+            if found.previewed:
+                self.preview.value = str(Markup('<pre class="ct-code">{}</pre>').format(text))
         self.handover.text = text
-        shown = Markup('<pre class="ct-code">{}</pre>').format(text)
-        self.preview.value = str(shown) if text and chosen.previewed else ""
         self.save.disabled = not text
-        for control in (self.path, self.save):
-            parts.reveal(control, chosen.save)
 
     def _save(self) -> None:
-        save, path = FORMATS[self.format.value].save, self.path.value.strip()
-        assert save
-        assert self._chosen
+        (name, summary, row), path = self._arguments(), self.path.value.strip()
         try:
-            self.remark.value = str(fragments.note(f"Saved {save(*self._chosen, path)}.", "done"))
-        except OverwriteError:
-            problem = (
-                f"{path} was not written by cputune, or was edited since; choose another name."
-            )
+            written = formats.write(name, summary, path, row)
+        except Exception as error:
+            problem = error_text(error).replace(", or pass overwrite=True", "")
             parts.say(self.remark, problem, error=True)
-        except (CputuneError, OSError) as error:
-            parts.say(self.remark, str(error), error=True)
+        else:
+            done = fragments.note(f"Saved {path}.", "done")
+            kept = fragments.note(f"Not saved: {formats.left_alone(path)}", "error")
+            self.remark.value = str(done if written else kept)

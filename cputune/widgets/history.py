@@ -14,7 +14,7 @@ def new_file(folder: Path, workload_name: str) -> Path:
     words = re.sub(r"[^A-Za-z0-9]+", "-", workload_name)[:40].strip("-")
     stem = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{words}"
     for number in count(1):
-        path = folder / f"{stem}{f'-{number}' * (number > 1)}.jsonl"
+        path = folder / (f"{stem}-{number}.jsonl" if number > 1 else f"{stem}.jsonl")
         try:
             path.touch(exist_ok=False)
         except FileExistsError:
@@ -29,6 +29,9 @@ def title(path: Path) -> str:
 
 
 def saved(folder: Path) -> list[Path]:
-    """The newest first."""
-    found = [path for path in folder.glob("*.jsonl") if path.is_file() and path.stat().st_size]
+    """The newest first. A folder that cannot be read has none, and Run says why."""
+    try:
+        found = [path for path in folder.glob("*.jsonl") if path.is_file() and path.stat().st_size]
+    except OSError:
+        return []
     return sorted(found, key=lambda path: path.stem, reverse=True)[:MAX_LISTED]

@@ -55,8 +55,9 @@ class LayerForm:
     def read(self) -> Workload | None:
         """The workload, or None if a size is wrong. The remark says which."""
         kind = self.kind.value
-        self._shape.children = [*self.sizes[kind], *[self.activation] * (kind == "fc")]
-        first, second, third = (size.value for size in self.sizes[kind])
+        sizes = self.sizes[kind]
+        self._shape.children = [*sizes, self.activation] if kind == "fc" else sizes
+        first, second, third = (size.value for size in sizes)
         try:
             workload = (
                 fc(first, second, third, self.activation.value)

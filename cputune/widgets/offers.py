@@ -15,6 +15,7 @@ from cputune.settings.axis import Axis, Value
 from cputune.settings.launch import resolve
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.space import thread_counts
+from cputune.units import counted
 from cputune.workloads.base import Workload
 
 # For the estimate only: a worker that imports NumPy and one library, and a race of middling length.
@@ -62,21 +63,21 @@ def estimate(request: Request) -> str:
     if not request.grid:
         return f"cputune chooses the configurations; {limit} at most."
     count = math.prod(map(len, request.grid.values()))
-    text = f"{count:,} configuration{'s' * (count > 1)}"
+    text = counted(count, "configuration")
     searched = f"{text}: as many as fit in {limit} are tried, the most promising first."
     if count > MAX_RESOLVED:
         return searched
     baseline, *others = plan.candidates(request, RUNTIMES)
-    rivals = [each for each in others if each.same_as is None and not each.unsupported]
+    challengers = [each for each in others if each.same_as is None and not each.unsupported]
     if unsupported := sum(bool(each.unsupported) for each in others):
         text += f" ({unsupported} unsupported)"
     pace = Pace(request.machine, request.budget_s, request.objective, request.gap_s)
 
     def slices_s(stage: Stage) -> list[float]:
-        return [pace.duration_s(0, pace.turn(0, each, stage)) for each in (baseline, *rivals)]
+        return [pace.duration_s(0, pace.turn(0, each, stage)) for each in (baseline, *challengers)]
 
     width = max(1, min(int(request.machine.capacity), MAX_WIDTH))
-    starts = 1 + math.ceil(len(rivals) / width) + TYPICAL_PAIRS * math.ceil(2 / width)
+    starts = 1 + math.ceil(len(challengers) / width) + TYPICAL_PAIRS * math.ceil(2 / width)
     seconds = TYPICAL_START_S * starts + TYPICAL_ROUNDS * sum(slices_s("race"))
     seconds += TYPICAL_PAIRS * FRESH_ROUNDS * 2 * min(slices_s("confirm"))
     if seconds > request.budget_s:

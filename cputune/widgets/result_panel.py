@@ -25,7 +25,8 @@ def _listed(summary: Summary, selected: Row) -> list[tuple[str, int]]:
 
     def name(row: Row) -> str:
         state = "winner" if row is summary.winner else "" if row.status == "ok" else row.status
-        return f"[{row.index}] {short(row.label, 110)}{f' ({state})' * bool(state)}"
+        title = f"[{row.index}] {short(row.label, 110)}"
+        return f"{title} ({state})" if state else title
 
     return list({row.index: (name(row), row.index) for row in rows}.values())
 

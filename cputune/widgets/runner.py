@@ -10,6 +10,7 @@ from cputune.api.result import Result
 from cputune.api.sweep import sweep
 from cputune.api.update import Update
 from cputune.errors import CputuneError
+from cputune.present.errors import error_text
 from cputune.widgets.interrupt import set_on_interrupt
 from cputune.workloads.base import Workload
 
@@ -55,7 +56,7 @@ class Runner:
             with set_on_interrupt(self.stop):
                 result = sweep(workload, progress=self._progress, stop=self.stop, **options)
         except CputuneError as error:
-            self._ended(self._partial(), str(error))
+            self._ended(self._partial(), error_text(error))
         except Exception:  # a thread's traceback would reach no cell
             self._ended(self._partial(), traceback.format_exc())
         else:

@@ -25,6 +25,7 @@ class Parsed(HTMLParser):
         self.text += text
 
 
+@pytest.mark.slow
 def test_the_page_has_the_verdict_every_view_and_the_exports_and_loads_nothing():
     result = known()
     page = Parsed(result.to_html())
@@ -34,6 +35,7 @@ def test_the_page_has_the_verdict_every_view_and_the_exports_and_loads_nothing()
     assert not {"src", "href"} & page.attributes
 
 
+@pytest.mark.slow
 def test_names_and_errors_stay_text():
     result = hostile()
     summary = result.summary
@@ -44,6 +46,7 @@ def test_names_and_errors_stay_text():
         assert "onerror" not in page.attributes
 
 
+@pytest.mark.slow
 def test_a_page_is_replaced_only_while_it_is_as_cputune_wrote_it(tmp_path):
     result, path = ct.Result(Run(simulated_header(GRID))), tmp_path / "run.html"
     assert result.to_html(path) == result.to_html(path) == path

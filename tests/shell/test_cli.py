@@ -9,7 +9,10 @@ import pytest
 from dotenv import dotenv_values
 
 import cputune as ct
-from cputune.shell.arguments import axis_values
+from cputune.shell import arguments
+from tests.charts.support import known
+
+pytestmark = pytest.mark.slow
 
 COMMAND = [sys.executable, "-m", "cputune.shell.cli"]
 
@@ -27,6 +30,7 @@ def test_tune_a_layer_as_json(cputune, tmp_path):
     assert shown["workload"] == ct.gemm(2, 8, 4).name
     assert [row["status"] for row in shown["rows"]] == ["ok", "ok", "unsupported"]
     assert (shown["verdict"]["outcome"], shown["best"]) == ("keep", {})
+    assert {"tried", "total", "rivals", "output_checked", "pairs"} <= shown["verdict"].keys()
 
 
 def test_tune_a_function_in_a_file_and_write_everything(cputune, tmp_path):
@@ -72,7 +76,7 @@ def test_tune_a_command_in_a_terminal():
         with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # Linux's end of file
             while chunk := terminal.read(4096):
                 shown += chunk
-    assert "━" in shown.decode()
+    assert "cputune: [" in shown.decode()
     assert "2.00x faster than your current settings" in shown.decode()
 
 
@@ -81,7 +85,10 @@ def test_tune_a_command_in_a_terminal():
     [
         (["tune", "gemm:0x4x4"], "0"),
         (["tune", "gemm:4x4"], "write gemm:MxNxK"),
-        (["tune", "gemm:4x4x4", "--threads", "two"], "threads='two' is not valid"),
+        (["tune", "gemm:4x4x4", "--threads", "two"], "--threads two is not valid"),
+        (["tune", "rnn:4x64x8", "--activation", "relu"], "does not apply"),
+        (["tune", "gemm:4x4x4", "--precision", "float32"], "has no axis precision"),
+        (["tune", "x" * 300 + ".py:run"], "too long"),
         (["tune", "gemm:4x4x4", "--env-file", "absent/a.env"], "folder does not exist"),
         (["tune", "python", "bench.py"], "put -- before a command"),
         (["tune", "job.py:"], "is not a workload"),
@@ -96,7 +103,40 @@ def test_bad_input_is_one_line_without_a_traceback(cputune, words, message):
 
 
 def test_neighbouring_numbers_are_one_cpu_list():
-    assert axis_values("affinity", ["none,0-3,8,cores", "1"]) == ["none", "0-3,8", "cores", "1"]
+    typed = [("affinity", "none,0-3,8,cores"), ("affinity", "1")]
+    assert arguments.axes(ct.gemm(2, 2, 2), typed) == {"affinity": ["none", "0-3,8", "cores", "1"]}
+
+
+def test_every_declared_axis_is_an_option(cputune):
+    shown = cputune("tune", "--help").stdout
+    assert all(f"--{name} " in shown for name in ("precision", "bind", "packed", "omp-threads"))
+
+
+def test_an_unusable_target_is_found_before_the_sweep(cputune, tmp_path):
+    (tmp_path / "script.sh").write_text("if true; then\n  run\nfi\n")
+    for export in ("env=script.sh", "python=script.sh"):
+        done = cputune("tune", "--export", export, "--", "touch", "ran")
+        assert (done.returncode, "script.sh" in done.stderr) == (2, True)
+    assert done.stderr.endswith("or pass --overwrite.\n")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_no_winner_keeps_the_files_and_an_ascii_terminal_gets_the_table(
+    cputune, tmp_path, monkeypatch
+):
+    before = known().to_python(tmp_path / "tuned.py").read_text()
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = cputune("tune", "gemm:64x64x64", "--backend", "numpy", "--python", "tuned.py")
+    assert (done.returncode, " us " in done.stdout) == (0, True)
+    assert "no winner, so tuned.py is unchanged" in done.stderr
+    assert (tmp_path / "tuned.py").read_text() == before
+
+
+def test_export_prints_or_writes_a_saved_result(cputune, tmp_path):
+    known().save(tmp_path / "run.jsonl")
+    assert cputune("export", "run.jsonl", "env", "--row", "1").stdout == known().to_env(row=1)
+    assert cputune("export", "run.jsonl", "python", "tuned.py").stderr == "wrote tuned.py\n"
+    assert (tmp_path / "tuned.py").read_text() == known().to_python()
 
 
 def test_machine(cputune):

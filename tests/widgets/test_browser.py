@@ -1,6 +1,7 @@
 """The tuner in JupyterLab. The tests share one server, one page and one finished sweep."""
 
 import re
+from contextlib import suppress
 
 import nbformat
 import psutil
@@ -13,7 +14,10 @@ import cputune as ct
 from tests.charts.support import hostile
 from tests.widgets.lab import TIMEOUT_MS, chromium, open_lab, until
 
-pytestmark = pytest.mark.skipif(not chromium(), reason="Chromium is not on PATH")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(not chromium(), reason="Chromium is not on PATH"),
+]
 expect.set_options(timeout=TIMEOUT_MS)
 
 BARS = ".ct-result .mark-rect path[stroke]"
@@ -136,7 +140,18 @@ def racing(lab, board):
     )
     button(board, "Run").click()
     expect(board.locator(".ct-status")).to_contain_text("Round")
-    return lab.sweep_processes()
+    return with_workers(lab)
+
+
+def with_workers(lab):
+    """All that the kernel has started, at a moment when that includes a suspended worker."""
+
+    def seen():
+        processes = lab.sweep_processes()
+        with suppress(psutil.NoSuchProcess):
+            return any(each.status() == psutil.STATUS_STOPPED for each in processes) and processes
+
+    return until(seen)
 
 
 def alive(processes):
@@ -164,8 +179,7 @@ def test_a_sweep_ends_on_request_and_keeps_what_it_measured(lab, board, finished
 
 def test_no_worker_survives_a_restart(lab, board, finished):
     button(board, "Run").click()
-    until(lambda: any(each.status() == psutil.STATUS_STOPPED for each in lab.sweep_processes()))
-    processes = lab.sweep_processes()
+    processes = with_workers(lab)
     lab.page.evaluate("() => { jupyterapp.shell.currentWidget.sessionContext.restartKernel(); }")
     until(lambda: not alive(processes), seconds=10)
     lab.await_kernel()

@@ -10,7 +10,9 @@ from cputune.widgets import controls, history
 from cputune.widgets.canvas import Canvas
 from cputune.widgets.runner import Runner
 from tests.charts.support import hostile, known
-from tests.simulation import fake_machine
+from tests.simulation import fake_machine, simulate
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -90,10 +92,37 @@ def test_save_keeps_the_users_files(tmp_path):
     exports.save.click()
     lines = (tmp_path / "cputune.env").read_text().splitlines()
     assert {"TOKEN=mine", "OMP_NUM_THREADS=2"} <= set(lines)
-    exports.format.value = "Python snippet"
+    exports.format.label = "Python snippet"
     exports.save.click()
     assert (tmp_path / "tuned.py").read_text() == "mine = True\n"
     assert "choose another name" in exports.remark.value
+
+
+def test_save_after_a_sweep_with_no_winner_keeps_the_earlier_one(tmp_path):
+    exports = ct.dashboard(simulate({"threads": [1]}, lambda _: 1e-3)).panel.exports
+    for name, file in (("env", "cputune.env"), ("python", "tuned.py")):
+        before = known().export(name, tmp_path / file).read_text()
+        exports.format.value = name
+        exports.save.click()
+        assert (tmp_path / file).read_text() == before
+        assert f"no winner, so {file} is unchanged" in exports.remark.value
+
+
+def test_a_workloads_own_axes_get_rows_in_its_own_words():
+    class Tiled(ct.Workload):
+        axes = (ct.Axis("block", (32, 64)), ct.Axis("turn", (False, True), words=("no", "yes")))
+        prepare = None
+
+    made = form(Tiled())
+    made.automatic.value = False
+    made.rows["block"].tick([64])
+    assert [box.description for box in made.rows["turn"].boxes.values()] == ["no", "yes"]
+    assert (made.sweep[1]["block"], made.sweep[1]["turn"]) == ([64], [False, True])
+
+
+@pytest.mark.parametrize("folder", ["x" * 300, "/dev/null/runs"], ids=["long", "under a file"])
+def test_an_unusable_folder_lists_nothing(folder):
+    assert len(ct.dashboard(ct.function(sorted, [1]), folder=folder).earlier.options) == 1
 
 
 def test_earlier_sweeps_are_reopened_and_a_damaged_one_is_named(tmp_path):

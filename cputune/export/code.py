@@ -1,0 +1,36 @@
+"""The call that repeats a sweep."""
+
+import ast
+from contextlib import suppress
+
+from cputune.export.choice import Choice
+from cputune.export.format import Format
+from cputune.records.header import Header
+
+
+def _free_names(code: str) -> list[str]:
+    with suppress(SyntaxError, ValueError):
+        nodes = ast.walk(ast.parse(code))
+        return sorted({node.id for node in nodes if isinstance(node, ast.Name)} - {"ct"})
+    return []
+
+
+def sweep_call(header: Header) -> str:
+    arguments = [f"{name}={value!r}" for name, value in header.arguments.items()]
+    code = header.workload.code
+    # A result keeps none of the user's code or data, so the call can only name them.
+    names = _free_names(code)
+    if not arguments and not names:
+        return f"ct.sweep({code})"
+    remark = f"  # supply {', '.join(names)} as in the original sweep" if names else ""
+    lines = "".join(f"    {part},\n" for part in arguments)
+    return f"ct.sweep(\n    {code},{remark}\n{lines})"
+
+
+def _script(choice: Choice) -> str:
+    return f"import cputune as ct\n\nresult = {sweep_call(choice.summary.header)}\n"
+
+
+FORMAT = Format(
+    _script, "sweep.py", "The call that repeats this sweep.", label="Show as code", of_row=False
+)
