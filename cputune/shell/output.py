@@ -50,7 +50,7 @@ def exported(
 
 
 def export_all(result: Result, exports: Exports, overwrite: bool) -> tuple[list[str], bool]:
-    """What was done, and whether any failed. One that fails costs neither the rest nor the table."""
+    """What was done, and whether any failed. A failure does not stop the others."""
     if result.verdict.outcome == "unconfirmed":
         return [
             f"cputune: the sweep was stopped, so {p} is not written." for _, p in exports
