@@ -4,7 +4,9 @@ Names load on first use: a worker or an exported snippet must set variables befo
 numerical library is imported.
 """
 
+import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 # Not on first use: importing the package of that name would hide the function.
@@ -76,22 +78,22 @@ _HOMES = {
     "torch_module": "workloads.torch.module",
 }
 __all__ = list(_HOMES)
-_POSIX_MODULES = ("fcntl", "resource", "pty", "termios", "pwd", "grp")
+
+
+def require_posix() -> None:
+    """Say to use WSL, before the import of a module that Windows lacks fails."""
+    from cputune.errors import UnsupportedError
+
+    if sys.platform == "win32" or not all(map(find_spec, ("fcntl", "resource"))):
+        raise UnsupportedError("cputune does not run on Windows itself; run it inside WSL.")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cputune' has no attribute {name!r}")
-    try:
-        return getattr(import_module(f"cputune.{_HOMES[name]}"), name)
-    except ImportError as error:
-        if error.name not in _POSIX_MODULES:
-            raise
-        from cputune.errors import UnsupportedError
-
-        raise UnsupportedError(
-            "cputune does not run on Windows itself; run it inside WSL."
-        ) from None
+    if _HOMES[name] != "errors":
+        require_posix()
+    return getattr(import_module(f"cputune.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

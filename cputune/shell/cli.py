@@ -88,10 +88,10 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Export a saved result's winner."""
-    loaded = ct.load(result)
     from cputune.export import formats
     from cputune.shell import arguments, output
 
+    loaded = ct.load(result)
     options: dict[str, object] = dict(arguments.assignments("--option", option or []))
     if instance is not None:
         options["instance"] = instance
@@ -127,6 +127,7 @@ def main() -> None:
         f"cputune: {terms.translated(str(message).removeprefix('cputune: '), _options())}\n"
     )
     try:
+        ct.require_posix()
         # Listing the axes imports every kind of workload, which only `tune` needs.
         app.command("tune")(with_axes(sys.argv[2:]) if sys.argv[1:2] == ["tune"] else tune)
         app()

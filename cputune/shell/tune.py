@@ -54,7 +54,6 @@ def tune(
     """Sweep a workload: gemm:MxNxK, fc:BATCHxINxOUT, rnn:BATCHxHIDDENxSTEPS, model.onnx,
     file.py:function, another package's KIND or KIND:TEXT, or a command after --.
     """
-    sweep = ct.sweep  # first, since on Windows it says to use WSL
     from cputune.present.progress import display
     from cputune.shell import arguments, output
 
@@ -82,7 +81,7 @@ def tune(
     exports += [(name, Path(to)) for name, to in arguments.assignments("--export", export or [])]
     output.check_targets(exports, save, overwrite)
     with display(log_stages=True) as progress:
-        result = sweep(
+        result = ct.sweep(
             subject,
             objective=objective,
             baseline=baseline,

@@ -9,7 +9,10 @@ import pytest
 import cputune as ct
 from cputune.api.compare import named
 from cputune.export import formats
+from cputune.present import fragments
+from cputune.records.entries import Failure
 from cputune.records.run import Run
+from cputune.shell.output import print_json
 from tests.charts.support import known
 from tests.simulation import simulate
 
@@ -108,3 +111,18 @@ def test_a_comparison_names_its_failures():
         assert (len(both), both.failures) == (len(results), {"broken": error})
         assert "broken failed: it raises\n<b>why</b>" in repr(both)
         assert "&lt;b&gt;why" in both._repr_html_()
+
+
+@pytest.mark.slow
+def test_the_workloads_own_text_is_shown_but_never_written(tmp_path, capsys):
+    secret, run = "postgres://me:hunter2@db", known().run
+    failure = Failure(1, "failed", "it raised OSError", detail=f"Traceback\nOSError: {secret}")
+    result = ct.Result(Run(run.header, [*run.entries, failure]))
+    summary = result.summary
+    shown = [repr(result), result.frame.message[1], fragments.details(summary, summary.rows[1])]
+    assert all(secret in text for text in shown)
+    print_json(result, str)
+    written = [capsys.readouterr().out, result.save(tmp_path / "run.jsonl").read_text()]
+    written += map(result.export, formats.names())
+    assert "it raised OSError" in written[0]
+    assert not any("hunter2" in text for text in written)
