@@ -84,7 +84,8 @@ def _measurements(summary: Summary, row: Row) -> dict[str, object]:
     )
     return {
         "Speedup": f"{row.speedup:.2f}x{within}, {rests_on}",
-        "Objective": f"{summary.quantity}: {summary.figure(row)}",
+        "Objective": summary.header.objective != "latency"
+        and f"{summary.figure(row)} ({summary.quantity})",
         "Time per call": duration(row.seconds)
         + (f", {row.gflops:,.1f} GFLOP/s" if row.gflops else ""),
         "99th percentile": row.p99_seconds and duration(row.p99_seconds),
