@@ -1,7 +1,8 @@
 import sys
 
 from cputune.present import progress
-from cputune.present.progress import Progress, display
+from cputune.present.progress import display
+from cputune.records.progress import Progress
 
 STAGES = ("waiting", "waiting", "starting", "racing", "racing", "confirming", "done")
 
