@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -83,7 +83,7 @@ def tune(
     with display(log_stages=True) as progress:
         result = ct.sweep(
             subject,
-            objective=objective,
+            objective=cast(Any, objective),  # the sweep checks it
             baseline=baseline,
             budget=budget,
             timeout=timeout,

@@ -29,7 +29,7 @@ def test_tune_a_layer_as_json(cputune, tmp_path):
     shown = json.loads(done.stdout)
     assert shown["workload"] == ct.gemm(2, 8, 4).name
     assert [row["status"] for row in shown["rows"]] == ["ok", "ok", "unsupported"]
-    assert (shown["verdict"]["outcome"], shown["best"]) == ("keep", {})
+    assert (shown["verdict"]["improved"], shown["best"]) == (False, {})
     assert {"tried", "total", "rivals", "output_checked", "pairs"} <= shown["verdict"].keys()
 
 
