@@ -1,5 +1,6 @@
 """A real worker: one process for each instance, which take their turns together."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from cputune.engine.activity import Activity
 from cputune.engine.contract import Budget, Order, WorkerFailure
 from cputune.engine.process import Process, wait
 from cputune.records.entries import Readback, Timing
+from cputune.records.header import BASELINE
 from cputune.records.replies import FirstCall, Inspected, Surroundings
 from cputune.units import duration
 from cputune.worker.timing import Turn
@@ -18,6 +20,8 @@ from cputune.workloads.values import Leaf
 Reply = TypeVar("Reply")
 
 WATCHED_TURN = Turn(seconds=0.03, lead_in_s=None)
+# OpenBLAS's threads spin for about this long after it loads, and would seem to work.
+SETTLING_S = 0.12
 # No heartbeat is expected more often than this.
 NOTICEABLE_PAUSE_S = 0.05
 # Above this, a process's CPU time shows threads that ended before they could be seen.
@@ -114,51 +118,44 @@ class ProcessWorker:
     def warm(self, order: Order, start_s: float, warms_up: bool) -> None:
         """Make the first call, and find out what the order asks for."""
         self.check()
-        timeout_s, first_s = order.start_timeout_s, None
+        if not (warms_up or order.read_back):
+            return
+        timeout_s = order.start_timeout_s
         activities = [Activity(process.pid) for process in self.processes]
 
         def watch() -> None:
             for activity in activities:
                 activity.sample()
 
-        if warms_up or order.read_back:
-            self._ask("first")
-            calls = self._answers(
-                FirstCall, timeout_s, "its first call", None if warms_up else watch
-            )
-            first_s, self.output = max(call.seconds for call in calls), calls[0].output
+        self._ask("first")
+        calls = self._answers(FirstCall, timeout_s, "its first call", None if warms_up else watch)
+        first_s, self.output = max(call.seconds for call in calls), calls[0].output
         if not order.read_back:
             return
-        own: list[float] = [0.0] * len(activities)
         if warms_up and order.watch:
+            if order.candidate == BASELINE:
+                time.sleep(max(SETTLING_S - first_s, 0))
             watch()
-            timings = self._turn(WATCHED_TURN, timeout_s, watch)
+            self.watched = combine(self._turn(WATCHED_TURN, timeout_s, watch))
             watch()
-            self.watched = combine(timings)
-            own = [timing.cpu_s / timing.elapsed_s for timing in timings]
         for process, activity in zip(self.processes, activities, strict=True):
             process.ask("read_back", order.candidate, activity.libraries)
         replies = self._answers(Inspected, timeout_s, "set-up")
         self.notes = replies[0].notes
-        for reply, activity, cpus in zip(replies, activities, own, strict=True):
-            seen, busy = reply.readback, activity.busy_threads
-            children = max(seen.children, activity.children)
-            if not children and cpus > (busy or 0) + UNSEEN_THREADS:
-                busy = cpus
-            elif not children:
-                self._working = activity.working_threads
-            # A command's worker only starts it, and its own memory is not the command's.
-            peak_bytes = seen.peak_bytes if warms_up else activity.children_peak_bytes
-            self.readbacks.append(
-                replace(
-                    seen,
-                    start_s=start_s,
-                    first_call_s=first_s,
-                    busy_threads=busy,
-                    children=children,
-                    peak_bytes=peak_bytes or seen.peak_bytes,
-                )
-            )
+        for reply, activity in zip(replies, activities, strict=True):
+            seen = replace(reply.readback, start_s=start_s, first_call_s=first_s)
+            self.readbacks.append(self._with_activity(seen, activity, warms_up))
+
+    def _with_activity(self, seen: Readback, activity: Activity, warms_up: bool) -> Readback:
+        busy, children = activity.busy_threads, max(seen.children, activity.children)
+        cpus = self.watched.cpu_s / self.watched.elapsed_s if self.watched else 0.0
+        if not children and cpus > (busy or 0) + UNSEEN_THREADS:
+            busy = cpus
+        elif not children:
+            self._working = activity.working_threads
+        # A command's worker only starts it, and its own memory is not the command's.
+        peak_bytes = seen.peak_bytes if warms_up else activity.children_peak_bytes
+        return replace(seen, busy_threads=busy, children=children, peak_bytes=peak_bytes)
 
     def reference(self) -> list[Leaf] | None:
         self._ask("reference")

@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from cputune.records.entries import Timing
@@ -18,7 +19,7 @@ from cputune.settings.mask_keeper import _MaskKeeper
 from cputune.worker import readback
 from cputune.worker.faults import fault_of
 from cputune.worker.timing import Turn, take_turn
-from cputune.worker.usage import Usage, descendants
+from cputune.worker.usage import Usage, descendants, peak_bytes
 from cputune.workloads.values import sample
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -76,6 +77,7 @@ class Requests:
         started = time.perf_counter()
         output = self._job.first()
         seconds = time.perf_counter() - started
+        self._peak_bytes = peak_bytes()  # before the timing loop adds its own records
         return FirstCall(seconds, sample(self._job.settle(output)))
 
     def reference(self) -> FirstCall:
@@ -86,7 +88,9 @@ class Requests:
     def read_back(self, candidate: int, libraries: Collection[str]) -> Inspected:
         """`libraries` were seen in child processes, which may have ended."""
         self._readback, self._inspection = readback.read_back(self._job, candidate, libraries)
-        return Inspected(self._readback, self._inspection.notes)
+        return Inspected(
+            replace(self._readback, peak_bytes=self._peak_bytes), self._inspection.notes
+        )
 
     def surroundings(self, working: Collection[int] | None, axes: list[str]) -> Surroundings:
         """`working` has the threads that did the work, if they are all known."""

@@ -12,7 +12,7 @@ from cputune.hardware.libraries import loaded_libraries
 from cputune.records.entries import Readback
 from cputune.settings import runtimes
 from cputune.settings.allocators import allocator_in
-from cputune.worker.usage import descendants, peak_bytes
+from cputune.worker.usage import descendants
 from cputune.workloads.job import Inspection, Job
 
 
@@ -41,9 +41,9 @@ def _masks(pids: list[int]) -> dict[str, int]:
 
 def read_back(job: Job, candidate: int, seen: Collection[str]) -> tuple[Readback, Inspection]:
     """`seen` names the shared libraries of child processes that may have ended."""
-    # These come first because the job's inspection may start threads and use memory.
+    # These come first because the job's inspection may start threads.
     children = [child.pid for child in descendants()]
-    masks, peak = _masks([os.getpid(), *children]), peak_bytes()
+    masks = _masks([os.getpid(), *children])
     paths = [path for pid in (None, *children) for path in loaded_libraries(pid)]
     pools = _pools()
     inspection = job.inspect()
@@ -64,7 +64,6 @@ def read_back(job: Job, candidate: int, seen: Collection[str]) -> tuple[Readback
         allocator=next(filter(None, map(allocator_in, sorted(libraries))), "system"),
         facts=inspection.facts,
         pack_s=inspection.pack_s,
-        peak_bytes=peak,
         children=max(len(children), int(inspection.unseen_processes)),
     )
     return readback, inspection

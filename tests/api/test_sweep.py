@@ -145,7 +145,7 @@ def test_the_call_that_repeats_a_sweep():
         ({"packed": ["yes"]}, "packed='yes' is not valid; use True or False"),
         ({"wait": ["nap"]}, "use one of spin, sleep"),
         ({"affinity": ["8000"]}, "names CPU 8000, which this process may not use"),
-        ({"precision": ["bfloat16"]}, "precision does not apply"),
+        ({"omp_threads": [1]}, "omp_threads does not apply"),
         ({"env": {"A B": [1]}}, "env 'A B' cannot be swept"),
         ({"env": {name: range(10**9) for name in "ABC"}}, "the limit is 20,000"),
         ({"budget": -1}, "budget=-1 is not valid"),

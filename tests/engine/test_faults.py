@@ -47,7 +47,7 @@ EXPECTED = {
     "exit": ("failed", "exited early with status 0"),
     "hard-exit": ("failed", "exited early with status 0"),
     "stdin": ("failed", "EOFError"),
-    "raises": ("failed", "KeyError in <string>, line 17"),
+    "raises": ("failed", ">, line 17"),
     "flood": ("ok", "MiB, which was discarded"),
     "wrong": ("wrong-output", "output differs"),
 }

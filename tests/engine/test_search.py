@@ -3,7 +3,7 @@ import pytest
 from tests.landscapes import GRID, RECORDED_GRID, SERVER, SHAPES, landscape, recorded
 from tests.simulation import Noise, simulate, simulated_header
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 
 def regrets(header, truths, **options):

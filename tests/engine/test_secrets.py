@@ -1,5 +1,6 @@
 """The workload's own text is shown live, and reaches no file."""
 
+import re
 import sys
 
 import pytest
@@ -33,7 +34,7 @@ def test_a_failing_row_stores_only_what_cputune_knows(tmp_path):
     result = ct.sweep(ct.function(cell(LEAKS)["work"]), env={"MODE": modes}, save=path)
     rows = result.summary.rows[1:]
     assert all("hunter2" in row.detail for row in rows)
-    assert rows[0].reason == "ConnectionError in <string>, line 5"
+    assert re.fullmatch(r"ConnectionError in <.*>, line 5", rows[0].reason)
     assert "status 3" in rows[3].reason
     assert "hunter2" not in path.read_text() + written(result, tmp_path) + result.to_html()
 

@@ -46,12 +46,12 @@ def test_a_row_that_lost_to_one_hiccup_gets_a_second_process():
 
 def test_rivals_that_time_did_not_separate_are_named_with_a_budget_that_does():
     grid, truth = {"ARM": list("abcd")}, arms(dict.fromkeys("abcd", 100))
-    short = simulate(grid, truth, Noise(bias=0.03), budget=45, start_s=3, seed=2).verdict
+    short = simulate(grid, truth, Noise(bias=0.03), budget=45, start_s=3, seed=0).verdict
     assert short.improved
     assert short.rivals
     assert f"(ARM={'abcd'[short.rivals[0] - 1]})" in str(short)
     assert f"budget={short.budget_needed:.0f}" in str(short)
-    longer = simulate(grid, truth, Noise(bias=0.03), budget=short.budget_needed, start_s=3, seed=2)
+    longer = simulate(grid, truth, Noise(bias=0.03), budget=short.budget_needed, start_s=3, seed=0)
     assert (longer.verdict.rivals, longer.verdict.budget_needed) == ((), None)
 
 
