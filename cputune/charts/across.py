@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import altair as alt
 
 from cputune.charts import style
-from cputune.records.summary import Effect, Row, Summary
+from cputune.records.summary import Row, Summary
 from cputune.units import duration
 
 Runs = Mapping[str, Summary]
@@ -35,7 +35,7 @@ def speedups(runs: Runs) -> alt.LayerChart:
     for name, summary in zip(_names(runs), runs.values(), strict=True):
         verdict, row = summary.verdict, _challenger(summary)
         differing = style.varying([each.configuration for each in summary.rows[1:]])
-        winner = style.brief(verdict.configuration, differing or verdict.configuration)
+        winner = style.brief(summary, verdict.configuration, differing or verdict.configuration)
         data.append(
             {
                 "name": name,
@@ -70,40 +70,53 @@ def speedups(runs: Runs) -> alt.LayerChart:
     ]
     heading = style.title(
         "The best challenger of each run",
-        "Blue: improved. Solid: confirmed. Pale: one process. Lines: 95% intervals.",
+        "Blue: improved. Solid: confirmed. Pale: not confirmed. Lines: 95% intervals.",
         SEPARATE,
     )
     return alt.LayerChart(layer=layers, title=heading, width=ROW_WIDTH, height=26 * len(runs))
 
 
 def times(runs: Runs) -> alt.LayerChart:
-    """Time per call before and after tuning, which is what differs between machines."""
-    heading, kinds = "Time per call", ["baseline", "winner"]
-    timed = [
-        (name, summary.rows[0].seconds, (summary.winner or summary.rows[0]).seconds, summary)
+    """The objective's quantity before and after tuning, which is what differs between machines.
+
+    Runs with different objectives have only the time per call in common.
+    """
+    kinds, first = ["baseline", "winner"], next(iter(runs.values()))
+    alike = len({summary.header.objective for summary in runs.values()}) == 1
+    is_rate = alike and first.header.objective == "throughput"
+    quantity = first.quantity if alike else "time"
+    heading = f"{quantity[0].upper()}{quantity[1:]} before and after tuning"
+
+    def value(summary: Summary, row: Row) -> float:
+        return (summary.value(row) if alike else row.seconds) or 0
+
+    def figure(summary: Summary, row: Row) -> str:
+        return summary.figure(row) if alike else duration(value(summary, row))
+
+    shown = {
+        name: (summary, [row for row in (summary.rows[0], summary.winner) if row and row.seconds])
         for name, summary in zip(_names(runs), runs.values(), strict=True)
-    ]
-    known = [seconds for _, *both, _ in timed for seconds in both if isinstance(seconds, float)]
-    if not known:
+    }
+    if not (known := [value(summary, row) for summary, rows in shown.values() for row in rows]):
         return style.message(heading, "Nothing has been measured.")
-    unit_s, unit = style.time_unit(min(known))
+    step, unit = (1.0, "") if is_rate else style.time_unit(min(known))
     lines: list[style.Datum] = []
     points: list[style.Datum] = []
-    for name, before, after, summary in timed:
-        if not (before and after):
+    for name, (summary, rows) in shown.items():
+        if not rows:
             lines.append({"name": name, "text": "not measured"})
             continue
-        text = duration(before) + f" → {duration(after)}" * bool(summary.winner)
-        lines.append({"name": name, "time": before / unit_s, "end": after / unit_s, "text": text})
+        ends = [value(summary, row) / step for row in rows]
+        text = " → ".join(figure(summary, row) for row in rows)
+        lines.append({"name": name, "value": ends[0], "end": ends[-1], "text": text})
         points += [
-            {"name": name, "time": (row.seconds or 0) / unit_s, "kind": k, "sure": row.confirmed}
-            for k, row in zip(kinds, (summary.rows[0], summary.winner), strict=True)
-            if row
+            {"name": name, "value": end, "kind": kind, "sure": row.confirmed}
+            for end, kind, row in zip(ends, kinds, rows, strict=False)
         ]
     wide = max(known) > 8 * min(known)
     x = alt.X(
-        "time:Q",
-        title=f"{unit} per call",
+        "value:Q",
+        title="calls per second" if is_rate else f"{unit} per call",
         scale=alt.Scale(type="log", nice=False, padding=14) if wide else alt.Scale(zero=True),
         axis=alt.Axis(tickCount=5, format=",~r", labelOverlap="greedy", labelSeparation=8),
     )
@@ -111,7 +124,7 @@ def times(runs: Runs) -> alt.LayerChart:
     colours = alt.Scale(domain=kinds, range=[style.GREY, style.BLUE])
     layers = [
         style.figures(base, "text", style.ROW_WIDTH + 12),
-        base.transform_filter("isValid(datum.time)")
+        base.transform_filter("isValid(datum.value)")
         .mark_rule(color=style.GREY, strokeWidth=2, opacity=0.6, aria=False)
         .encode(x=x, x2="end:Q"),
         style.source(points)
@@ -125,39 +138,39 @@ def times(runs: Runs) -> alt.LayerChart:
             fillOpacity=alt.condition("datum.sure", alt.value(1), alt.value(0.12)),
         ),
     ]
-    title = style.title(heading, "Solid: confirmed. Hollow: one process.", SEPARATE)
+    title = style.title(heading, "Solid: confirmed. Hollow: not confirmed.", SEPARATE)
     return alt.LayerChart(layer=layers, title=title, width=style.ROW_WIDTH, height=26 * len(runs))
 
 
 def trends(runs: Runs, axis: str | None = None) -> alt.LayerChart:
     """What one axis did in each run; with None, the changes that did most anywhere."""
     heading = f"What {style.short(axis or 'each change')} did in each run"
-    found: list[tuple[str, Effect]] = [
-        (name, effect)
+    found = [
+        (name, summary, effect)
         for name, summary in zip(_names(runs, 32), runs.values(), strict=True)
         for effect in summary.effects
         if axis in (None, effect.axis)
     ]
     if not found:
         return style.message(heading, "No two measured rows differ in that alone.")
-    several = len({effect.backend for _, effect in found} - {None}) > 1
-    found.sort(key=lambda pair: -max(pair[1].speedup, 1 / pair[1].speedup))
-    changes = Counter(style.change(effect, backend=several) for _, effect in found)
+    several = len({effect.backend for *_, effect in found} - {None}) > 1
+    named = [(name, style.change(summary, e, backend=several), e) for name, summary, e in found]
+    named.sort(key=lambda each: -max(each[2].speedup, 1 / each[2].speedup))
+    changes = Counter(change for _, change, _ in named)
     shown = [change for change, _ in changes.most_common(MAX_LINES)]  # ties go to the larger
+    named = [each for each in named if each[1] in shown]
     data = [
         {"run": name, "change": change, "speedup": e.speedup, "least": e.least, "most": e.most}
-        for name, e in found
-        if (change := style.change(e, backend=several)) in shown
+        for name, change, e in named
     ]
-    ends = [e for _, e in found if style.change(e, backend=several) in shown]
-    scale, ticks = style.ratio_scale(end for e in ends for end in (e.least, e.most))
+    scale, ticks = style.ratio_scale(end for *_, e in named for end in (e.least, e.most))
     names, width = _names(runs, 32), style.WIDTH + 140
     crowded = 6.5 * max(map(len, names)) > width / len(names)
     x = alt.X(
         "run:N",
         title=None,
         scale=alt.Scale(type="point", domain=names, padding=0.5),
-        axis=alt.Axis(labelAngle=-30 * crowded, labelLimit=0),
+        axis=alt.Axis(labelAngle=-30 if crowded else 0, labelLimit=0),
     )
     y_axis = alt.Axis(values=ticks, labelExpr=style.TIMES)
     y = alt.Y("speedup:Q", scale=scale, axis=y_axis, title="speedup from the change")
@@ -181,6 +194,6 @@ def trends(runs: Runs, axis: str | None = None) -> alt.LayerChart:
     title = style.title(
         heading,
         "A change pays where it is above 1x. Bands: the range over pairs of rows.",
-        style.RACE_ONLY + style.more(len(shown), len(changes), "changes"),
+        style.UNCONFIRMED + style.more(len(shown), len(changes), "changes"),
     )
     return alt.LayerChart(layer=layers, title=title, width=width, height=240)

@@ -5,7 +5,6 @@ import altair as alt
 from cputune.charts import style
 from cputune.charts.style import ROW_WIDTH
 from cputune.records.summary import Summary
-from cputune.units import duration
 
 HEADING = "Times of single calls"
 MAX_ROWS, MAX_DOTS = 12, 40
@@ -30,9 +29,9 @@ def distribution(summary: Summary) -> alt.LayerChart:
                 "time": lower / unit_s,
                 "median": median / unit_s,
                 "upper": upper / unit_s,
-                "text": duration(median),
+                "figure": summary.figure(row),
                 "confirmed": row.confirmed,
-                "about": style.describe(row),
+                "about": style.describe(summary, row),
             }
         )
         # Counting from the end keeps the slowest call.
@@ -61,11 +60,12 @@ def distribution(summary: Summary) -> alt.LayerChart:
         base.mark_tick(color=style.INK, thickness=2, size=18, opacity=1, aria=False).encode(
             x="median:Q"
         ),
-        style.figures(base, "text", ROW_WIDTH + 10, fontWeight="bold"),
+        style.figures(base, "figure", ROW_WIDTH + 10, fontWeight="bold"),
     ]
     heading = style.title(
         HEADING,
-        "Dots: a sample of calls. Box: the middle half. Tick and figure: the median.",
-        "Solid: confirmed. Pale: one process." + style.more(len(rows), len(sampled), "rows"),
+        "Dots: a sample of calls. Box: the middle half. Tick: the median.",
+        f"Figure: the {summary.quantity} over all calls, stalls included.",
+        style.SHADES + style.more(len(rows), len(sampled), "rows"),
     )
     return alt.LayerChart(layer=layers, title=heading, width=ROW_WIDTH, height=26 * len(rows))

@@ -5,6 +5,7 @@ import altair as alt
 from cputune.charts import style
 from cputune.charts.style import ROW_WIDTH
 from cputune.records.summary import Summary
+from cputune.units import counted
 
 HEADING = "What each change did"
 MAX_EFFECTS = 16
@@ -14,7 +15,7 @@ def effects(summary: Summary) -> alt.LayerChart:
     if not (shown := summary.effects[:MAX_EFFECTS]):
         return style.message(HEADING, "No two measured rows differ in one axis alone.")
     several = len({effect.backend for effect in shown} - {None}) > 1
-    names = [style.change(effect, backend=several) for effect in shown]
+    names = [style.change(summary, effect, backend=several) for effect in shown]
     base = style.source(
         {
             "name": name + " " * names[:number].count(name),  # cut labels may have come out alike
@@ -24,7 +25,7 @@ def effects(summary: Summary) -> alt.LayerChart:
             "most": effect.most,
             "colour": style.BLUE if effect.speedup >= 1 else style.ORANGE,
             "gain": f"{effect.speedup:.2f}x",
-            "pairs": f"{effect.pairs:,} pair{'s' * (effect.pairs > 1)}",
+            "pairs": counted(effect.pairs, "pair"),
         }
         for number, (name, effect) in enumerate(zip(names, shown, strict=True))
     ).encode(y=style.by_name())
@@ -47,6 +48,6 @@ def effects(summary: Summary) -> alt.LayerChart:
     heading = style.title(
         HEADING,
         "Bars: the mean over pairs of rows that differ in one axis. Lines: the range of the pairs.",
-        style.RACE_ONLY + style.more(len(shown), len(summary.effects), "changes"),
+        style.UNCONFIRMED + style.more(len(shown), len(summary.effects), "changes"),
     )
     return alt.LayerChart(layer=layers, title=heading, width=ROW_WIDTH, height=26 * len(shown))

@@ -6,16 +6,17 @@ import altair as alt
 
 from cputune.charts import style
 from cputune.records.summary import Row, Summary
+from cputune.settings.axes import AFFINITY, BLAS_THREADS, OMP_THREADS, THREADS
 from cputune.settings.axis import Value
 
-PAIRS = (("threads", "affinity"), ("omp_threads", "blas_threads"))
+PAIRS = ((THREADS.name, AFFINITY.name), (OMP_THREADS.name, BLAS_THREADS.name))
 MAX_WIDTH, MAX_CELL_WIDTH, MIN_TEXT_WIDTH, CELL_HEIGHT = 700, 110, 32, 40
 # The least ratio that gets the full colour, so that noise does not look dramatic.
 FULL_COLOUR = 1.5
 
 
 def axes(summary: Summary) -> tuple[str, str] | None:
-    rows = style.raced(summary)
+    rows = style.measured(summary)
     return next((p for p in PAIRS if any(set(p) <= r.configuration.keys() for r in rows)), None)
 
 
@@ -24,7 +25,7 @@ def heatmap(summary: Summary) -> alt.LayerChart:
         return style.message("Threads and affinity", "Sweep both threads and affinity to see this.")
     across, down = pair
     best: dict[tuple[int, Value], Row] = {}
-    for row in style.raced(summary):
+    for row in style.measured(summary):
         if across in row.configuration:
             cell = int(row.configuration[across]), row.configuration.get(down, "unset")
             best.setdefault(cell, row)
@@ -41,7 +42,7 @@ def heatmap(summary: Summary) -> alt.LayerChart:
             "text": f"{gain:.2f}x" if cell_width > 48 else f"{gain:.1f}",
             "colour": style.BLUE if gain >= 1 else style.ORANGE,
             "strength": 0.08 + 0.67 * abs(math.log(gain)) / strongest,
-            "about": style.describe(best[cell]),
+            "about": style.describe(summary, best[cell]),
         }
         for cell, gain in gains.items()
     )
@@ -64,7 +65,7 @@ def heatmap(summary: Summary) -> alt.LayerChart:
     heading = style.title(
         f"Speedup by {across} and {down}",
         "Each cell is its best row. Blue is better than the baseline and orange is worse.",
-        style.RACE_ONLY,
+        style.UNCONFIRMED,
     )
     return alt.LayerChart(
         layer=layers, title=heading, width=cell_width * columns, height=CELL_HEIGHT * len(lines)

@@ -12,6 +12,7 @@ from cputune.charts import style
 from cputune.hardware.cpulist import format_cpus
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
+from cputune.units import counted
 
 WIDTH = 760
 CPU_WIDTH, CPU_HEIGHT = 23, 19
@@ -40,7 +41,7 @@ def _holding(level: str, label: str, boxes: Sequence[Box], most: float, gap: flo
     fit = max(1, int((most - 2 * padding + gap) // (max(box.width for box in boxes) + gap)))
     lines = -(-len(boxes) // fit)
     per_line = -(-len(boxes) // lines)
-    placed, y = [], float(padding + LABEL_HEIGHT * bool(label))
+    placed, y = [], float(padding + LABEL_HEIGHT if label else padding)
     for first in range(0, len(boxes), per_line):
         line, x = boxes[first : first + per_line], float(padding)
         for box in line:
@@ -61,16 +62,19 @@ def _split(cpus: Sequence[Cpu], key: Callable[[Cpu], Hashable]) -> list[list[Cpu
 def _layout(machine: Machine, width: float) -> Box:
     caches = list(dict.fromkeys(cpu.l3 for cpu in machine.topology))
     zoom = 1.5 if len(machine.cpus) <= FEW_CPUS else 1
-    size = zoom * (CPU_WIDTH + 6 * (max(machine.cpus) > 99)), zoom * CPU_HEIGHT
+    cpu_width = CPU_WIDTH + 6 if max(machine.cpus) > 99 else CPU_WIDTH
+    size = zoom * cpu_width, zoom * CPU_HEIGHT
 
     def core(cpus: list[Cpu]) -> Box:
         boxes = [Box("cpu", str(cpu.id), *size, cpu=cpu) for cpu in cpus]
         return _holding("core", "", boxes, 0, 1)
 
     def domain(cpus: list[Cpu]) -> Box:
-        first = cpus[0]
-        parts = [f"node {first.node}"] * (machine.numa_nodes > 1 and first.node is not None)
-        parts += [f"L3 #{caches.index(first.l3)}"] * (first.l3 is not None)
+        first, parts = cpus[0], []
+        if machine.numa_nodes > 1 and first.node is not None:
+            parts.append(f"node {first.node}")
+        if first.l3 is not None:
+            parts.append(f"L3 #{caches.index(first.l3)}")
         cores = _split(sorted(cpus, key=lambda cpu: not cpu.fast), lambda cpu: cpu.core)
         return _holding("l3", " · ".join(parts), [*map(core, cores)], width - 2 * PADDING, 3)
 
@@ -87,21 +91,20 @@ def _flat(box: Box, x: float = 0, y: float = 0) -> list[Box]:
     return [own, *(each for inner in box.inside for each in _flat(inner, own.x, own.y))]
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def _sentences(machine: Machine, lit: Sequence[int]) -> str:
     used = [cpu for cpu in machine.topology if cpu.id in lit]
     text = "Not pinned: the system moves threads as it likes."
     if used:
         levels = {"core": "core", "l3": "L3", "socket": "socket"}
         spans = {noun: {getattr(c, level) for c in used} - {None} for level, noun in levels.items()}
-        where = ", ".join(_count(len(span), noun) for noun, span in spans.items() if span)
-        text = f"Lit: CPU{'s' * (len(used) > 1)} {format_cpus(lit)}, on {where}."
-    text += " Orange CPUs hold several threads." * (len(lit) > len(used))
-    text += " Stacked CPUs share a core." * (machine.cores < len(machine.cpus))
-    text += " Round ones are slower cores." * (machine.performance_cpus != machine.cpus)
+        where = ", ".join(counted(len(span), noun) for noun, span in spans.items() if span)
+        text = f"Lit: {'CPUs' if len(used) > 1 else 'CPU'} {format_cpus(lit)}, on {where}."
+    if len(lit) > len(used):
+        text += " Orange CPUs hold several threads."
+    if machine.cores < len(machine.cpus):
+        text += " Stacked CPUs share a core."
+    if machine.performance_cpus != machine.cpus:
+        text += " Round ones are slower cores."
     return text + (f" The quota is {machine.quota:g} CPUs." if machine.quota else "")
 
 

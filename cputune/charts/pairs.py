@@ -5,6 +5,8 @@ import altair as alt
 from cputune.charts import style
 from cputune.charts.style import ROW_WIDTH
 from cputune.records.summary import Row, Summary
+from cputune.settings.axes import PACKED
+from cputune.units import counted
 
 MAX_PAIRS = 16
 
@@ -12,14 +14,14 @@ MAX_PAIRS = 16
 def twins(summary: Summary, axis: str) -> list[tuple[Row, Row]]:
     """Rows with the flag off and on that agree on every other axis, best first."""
     groups: dict[frozenset[object], dict[object, Row]] = {}
-    for row in style.raced(summary):
+    for row in style.measured(summary):
         others = frozenset(item for item in row.configuration.items() if item[0] != axis)
         groups.setdefault(others, {})[row.configuration.get(axis)] = row
     return [(g[False], g[True]) for g in groups.values() if False in g and True in g]
 
 
 def pairs(summary: Summary, axis: str) -> alt.LayerChart:
-    off, on = style.setting(axis, False), style.setting(axis, True)
+    off, on = style.setting(summary, axis, False), style.setting(summary, axis, True)
     heading = f"{on.capitalize()} against {off}"
     if not (found := twins(summary, axis)):
         return style.message(heading, f"Sweep {axis}=[False, True] to see this.")
@@ -27,15 +29,15 @@ def pairs(summary: Summary, axis: str) -> alt.LayerChart:
     differing = style.varying([row.configuration for row, _ in shown])
     lines, points = [], []
     for before, after in shown:
-        others = style.brief(after.configuration, differing)
+        others = style.brief(summary, after.configuration, differing)
         name = f"{others}  [{before.index}, {after.index}]"
         start, end = before.speedup or 1, after.speedup or 1
-        calls = after.payoff_calls if axis == "packed" else None
-        payoff = f"pays off in {calls:,} call{'s' * (calls > 1)}" if calls else ""
+        calls = after.payoff_calls if axis == PACKED.name else None
+        payoff = f"pays off in {counted(calls, 'call')}" if calls else ""
         ratio = f"{end / start:.2f}x"
         lines.append({"name": name, "speedup": start, "end": end, "ratio": ratio, "note": payoff})
         points += [
-            {"name": name, "speedup": gain, "form": form, "about": style.describe(row)}
+            {"name": name, "speedup": gain, "form": form, "about": style.describe(summary, row)}
             for row, gain, form in ((before, start, off), (after, end, on))
         ]
     x = alt.X(
@@ -69,6 +71,6 @@ def pairs(summary: Summary, axis: str) -> alt.LayerChart:
     title = style.title(
         heading,
         f"Each line joins two rows that differ in this alone; the figure is {on} over {off}.",
-        style.RACE_ONLY + style.more(len(shown), len(found), "pairs"),
+        style.UNCONFIRMED + style.more(len(shown), len(found), "pairs"),
     )
     return alt.LayerChart(layer=layers, title=title, width=ROW_WIDTH, height=26 * len(shown))

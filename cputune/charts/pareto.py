@@ -47,7 +47,7 @@ def pareto(summary: Summary) -> alt.LayerChart:
             "kind": "baseline" if row.baseline else kind,
             "confirmed": row.confirmed,
             "name": names.get(row.index, ""),
-            "about": style.describe(row),
+            "about": style.describe(summary, row),
         }
 
     wide = max(row.seconds or 0 for row in rows) > 8 * (best[0].seconds or 0)
@@ -85,11 +85,12 @@ def pareto(summary: Summary) -> alt.LayerChart:
         ),
         style.figures(named, "name", WIDTH + 8),
     ]
-    alone = all(len(row.launches) == 1 for row in rows)
+    several = any(len(row.launches) > 1 for row in rows)
+    hint = "With one instance the two go together: sweep instances to see a trade-off."
     heading = style.title(
         HEADING,
         "The Pareto front joins the rows that nothing beats on both.",
-        "Solid: confirmed. Hollow: one process." + style.more(len(rows), len(measured), "rows"),
-        "With one instance the two go together: sweep instances to see a trade-off." * alone,
+        "Solid: confirmed. Hollow: not confirmed." + style.more(len(rows), len(measured), "rows"),
+        "" if several else hint,
     )
     return alt.LayerChart(layer=layers, title=heading, width=WIDTH, height=300)

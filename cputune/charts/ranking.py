@@ -5,7 +5,6 @@ import altair as alt
 from cputune.charts import style
 from cputune.charts.style import BLUE, GREY, INK, ORANGE, ROW_WIDTH
 from cputune.records.summary import Row, Summary
-from cputune.units import duration
 
 MAX_MEASURED, MAX_FAILED = 20, 5
 HEADING = "Speedup over the baseline"
@@ -35,7 +34,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
     data = [
         {
             "name": names[row.index],
-            "about": style.describe(row),
+            "about": style.describe(summary, row),
             "speedup": row.speedup,
             "low": None if row.baseline else row.low,
             "high": row.high and min(row.high, end),
@@ -43,7 +42,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
             "confirmed": row.confirmed,
             "colour": GREY if row.baseline else BLUE if (row.speedup or 1) >= 1 else ORANGE,
             "gain": f"{row.speedup:.2f}x" if row.speedup else "",
-            "time": duration(row.seconds) if row.seconds else "",
+            "figure": summary.figure(row),
             "problem": "" if row.speedup else _problem(row),
         }
         for row in rows
@@ -55,7 +54,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
     axis = alt.Axis(labelExpr=style.TIMES, tickCount=6)
     sureness = alt.condition("datum.confirmed", alt.value(1), alt.value(0.45))
     layers = [
-        style.targets(base, ROW_WIDTH + 112),
+        style.targets(base, ROW_WIDTH + 128),
         measured.mark_bar(height=14, cornerRadiusEnd=3, strokeWidth=1, aria=False).encode(
             x=alt.X("speedup:Q", scale=scale, axis=axis, title=None),
             fill=alt.Fill("colour:N", scale=None),
@@ -68,15 +67,16 @@ def ranking(summary: Summary) -> alt.LayerChart:
         style.arrowheads(base).encode(opacity=sureness),
         style.unity(x="one:Q", y=alt.value(0), y2=alt.value(style.ROW_HEIGHT * bars)),
         style.figures(base, "gain", ROW_WIDTH + 10, fontWeight="bold"),
-        style.figures(base, "time", ROW_WIDTH + 60, opacity=0.7),
+        style.figures(base, "figure", ROW_WIDTH + 64, opacity=0.7),
         base.mark_text(align="left", color=INK, fontStyle="italic", opacity=0.8, aria=False).encode(
             x=alt.value(4), text="problem:N"
         ),
     ]
     heading = style.title(
         HEADING,
-        "Solid: confirmed in fresh processes. Pale: one process in the race. Lines: 95% intervals.",
-        style.more(len(rows), len(summary.rows), "rows").strip(),
+        f"{style.SHADES} Lines: 95% intervals.",
+        f"Figures: speedup and {summary.quantity}."
+        + style.more(len(rows), len(summary.rows), "rows"),
     )
     return alt.LayerChart(
         layer=layers, title=heading, width=ROW_WIDTH, height=style.ROW_HEIGHT * len(rows)

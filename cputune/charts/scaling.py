@@ -4,9 +4,10 @@ import altair as alt
 
 from cputune.charts import style
 from cputune.records.summary import Row, Summary
+from cputune.settings.axes import BLAS_THREADS, OMP_THREADS, THREADS
 
 HEADING = "Thread scaling"
-THREAD_AXES = ("threads", "omp_threads", "blas_threads")
+THREAD_AXES = (THREADS.name, OMP_THREADS.name, BLAS_THREADS.name)
 MAX_LINES = len(style.PALETTE)
 # Beyond this spread of counts, linear axes would crowd the small ones into a corner.
 LOG_SPREAD = 8
@@ -16,7 +17,7 @@ def lines(summary: Summary) -> tuple[str, list[list[Row]]]:
     """A thread axis, and the sets of rows that differ in it alone, best first."""
     for axis in THREAD_AXES:
         groups: dict[frozenset[object], list[Row]] = {}
-        for row in style.raced(summary):
+        for row in style.measured(summary):
             if axis in row.configuration:
                 others = frozenset(item for item in row.configuration.items() if item[0] != axis)
                 groups.setdefault(others, []).append(row)
@@ -31,7 +32,7 @@ def scaling(summary: Summary) -> alt.LayerChart:
         return style.message(HEADING, "Sweep two or more thread counts to see this.")
     shown = found[:MAX_LINES]
     differing = style.varying([rows[0].configuration for rows in shown]) - {axis}
-    names = [style.brief(rows[0].configuration, differing) or "measured" for rows in shown]
+    names = [style.brief(summary, rows[0].configuration, differing) or "measured" for rows in shown]
     names = [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
     points = [
         (name, int(row.configuration[axis]), row.speedup or 1, row)
@@ -51,7 +52,7 @@ def scaling(summary: Summary) -> alt.LayerChart:
     x = alt.X("count:Q", scale=x_scale, axis=x_axis, title=axis)
     y = alt.Y("speedup:Q", scale=y_scale, axis=y_axis, title="speedup over the baseline")
     base = style.source(
-        {"name": name, "count": count, "speedup": gain, "about": style.describe(row)}
+        {"name": name, "count": count, "speedup": gain, "about": style.describe(summary, row)}
         for name, count, gain, row in points
     )
     legend = alt.Legend(title=None, orient="bottom", columns=2, columnPadding=20)
@@ -74,6 +75,6 @@ def scaling(summary: Summary) -> alt.LayerChart:
     heading = style.title(
         HEADING,
         "Ideal: the best line, if twice the threads made it twice as fast.",
-        style.RACE_ONLY + style.more(len(shown), len(found), "lines"),
+        style.UNCONFIRMED + style.more(len(shown), len(found), "lines"),
     )
     return alt.LayerChart(layer=layers, title=heading, width=style.WIDTH + 120, height=280)

@@ -11,7 +11,7 @@ import altair as alt
 
 from cputune.records.summary import Effect, Row, Summary
 from cputune.settings.axis import Configuration, Value
-from cputune.units import duration
+from cputune.units import counted
 
 # Okabe and Ito's colour-blind safe hues, with a blue that also stands out on black.
 BLUE, ORANGE, GREY = "#2b7fd4", "#e08b00", "#8b9098"
@@ -26,12 +26,11 @@ WIDTH, ROW_WIDTH, ROW_HEIGHT = 520, 360, 22
 MAX_INTERVAL_REACH = 1.35
 MAX_LABEL = 62
 
-RACE_ONLY = "Race figures: one process each, not confirmed."
+SHADES = "Solid: confirmed in fresh processes. Pale: not confirmed."
+UNCONFIRMED = "Figures other than a verdict's are not confirmed in fresh processes."
 TIMES = "format(datum.value, ',~f') + 'x'"
 
 Datum = Mapping[str, Any]
-
-_FLAGS = {"packed": ("unpacked", "packed"), "fused": ("unfused", "fused")}
 
 
 def short(text: object, most: int = MAX_LABEL) -> str:
@@ -40,9 +39,10 @@ def short(text: object, most: int = MAX_LABEL) -> str:
     return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"
 
 
-def setting(axis: str, value: Value) -> str:
-    if axis in _FLAGS:
-        return _FLAGS[axis][bool(value)]
+def setting(summary: Summary, axis: str, value: Value) -> str:
+    """In the axis's own words, if it has any."""
+    if isinstance(value, bool) and (words := summary.axis(axis).words):
+        return words[value]
     return str(value) if axis == "backend" else f"{axis}={value}"
 
 
@@ -52,9 +52,10 @@ def varying(configurations: Sequence[Configuration]) -> set[str]:
     return {axis for axis in axes if len({c.get(axis) for c in configurations}) > 1}
 
 
-def brief(configuration: Configuration, axes: Collection[str]) -> str:
+def brief(summary: Summary, configuration: Configuration, axes: Collection[str]) -> str:
     """A configuration by the given axes alone."""
-    return short(" · ".join(setting(a, v) for a, v in configuration.items() if a in axes))
+    settings = [setting(summary, a, v) for a, v in configuration.items() if a in axes]
+    return short(" · ".join(settings))
 
 
 def row_names(summary: Summary, rows: Iterable[Row]) -> dict[int, str]:
@@ -62,36 +63,35 @@ def row_names(summary: Summary, rows: Iterable[Row]) -> dict[int, str]:
     axes = varying([row.configuration for row in summary.rows[1:]])
 
     def name(row: Row) -> str:
-        own = "" if row.baseline else brief(row.configuration, axes)
+        own = "" if row.baseline else brief(summary, row.configuration, axes)
         return f"{own or short(row.label)}  [{row.index}]"
 
     return {row.index: name(row) for row in rows}
 
 
-def change(effect: Effect, *, backend: bool) -> str:
+def change(summary: Summary, effect: Effect, *, backend: bool) -> str:
     """Such as "packed vs unpacked" or "threads=2 vs 1"."""
     before = "your setting" if effect.reference is None else effect.reference
-    if effect.axis in _FLAGS and effect.reference is not None:
-        before = setting(effect.axis, effect.reference)
+    if summary.axis(effect.axis).words and effect.reference is not None:
+        before = setting(summary, effect.axis, effect.reference)
     where = f" ({effect.backend})" if backend and effect.backend else ""
-    return short(f"{setting(effect.axis, effect.value)} vs {before}{where}")
+    return short(f"{setting(summary, effect.axis, effect.value)} vs {before}{where}")
 
 
-def describe(row: Row) -> str:
+def describe(summary: Summary, row: Row) -> str:
     """A mark's text for screen readers and tooltips. The dashboard reads the row's number here."""
     if row.seconds is None:
         found = f"{row.status}: {row.reason}"
     else:
         interval = "" if row.low is None or row.baseline else f" ({row.low:.2f}-{row.high:.2f})"
-        basis = "confirmed" if row.confirmed else "one process"
-        found = f"{row.speedup:.2f}x{interval}, {duration(row.seconds)} a call, {basis}"
+        basis = "confirmed" if row.confirmed else counted(row.processes, "process", "processes")
+        found = f"{row.speedup:.2f}x{interval}, {summary.quantity} {summary.figure(row)}, {basis}"
     return f"Row {row.index}: {short(row.label, 200)}. {short(found, 300)}"
 
 
-def raced(summary: Summary) -> list[Row]:
-    """The challengers that have a figure from the race, best first."""
-    rows = [row for row in summary.rows[1:] if row.status == "ok" and row.speedup]
-    return sorted(rows, key=lambda row: -(row.speedup or 0))
+def measured(summary: Summary) -> list[Row]:
+    """The challengers that have figures: the winner, then from best to worst."""
+    return [row for row in summary.ranked() if row.speedup and not row.baseline]
 
 
 def time_unit(seconds: float) -> tuple[float, str]:

@@ -13,6 +13,7 @@ from cputune.charts.machine import picture
 from cputune.charts.pareto import pareto
 from cputune.charts.ranking import ranking
 from cputune.records.summary import Row, Summary
+from cputune.settings.axes import FUSED, PACKED
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +39,8 @@ VIEWS = {
     "effects": View("Effects", effects, lambda summary: summary.effects),
     "scaling": View("Scaling", scaling.scaling, lambda summary: scaling.lines(summary)[1]),
     "heatmap": View("Heat map", heatmap.heatmap, heatmap.axes),
-    "packing": _flag("Packing", "packed"),
-    "fusion": _flag("Fusion", "fused"),
+    "packing": _flag("Packing", PACKED.name),
+    "fusion": _flag("Fusion", FUSED.name),
     "distribution": View(
         "Call times", distribution, lambda summary: any(row.call_seconds for row in summary.rows)
     ),

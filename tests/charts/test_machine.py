@@ -1,6 +1,8 @@
 import tarfile
 from itertools import combinations
 
+import pytest
+
 import cputune as ct
 from cputune.charts.machine import picture
 from tests.charts.support import data, drawn, texts
@@ -37,6 +39,7 @@ def test_a_large_server_fits():
     assert_readable(fake_machine(cores=112, siblings="split", sockets=2), 760)
 
 
+@pytest.mark.slow
 def test_real_machines_fit_beside_the_controls(tmp_path, outside_folder):
     archives = sorted(outside_folder("CPUTUNE_TOPOLOGIES").glob("*.tar.xz"))
     assert archives

@@ -17,6 +17,7 @@ def picture(shown):
     return base64.b64decode(re.search(r'base64,([^"]+)', html)[1]).decode()
 
 
+@pytest.mark.slow
 def test_a_chart_is_valid_altair_and_still_draws_itself_after_a_change():
     chart = known().chart().properties(title="My title")
     assert isinstance(chart, alt.LayerChart)

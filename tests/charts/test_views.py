@@ -15,7 +15,7 @@ def result():
 
 def test_the_ranking_puts_the_winner_first_and_marks_the_baseline(result):
     rows = data(result.chart(), "gain")
-    assert (rows[0]["gain"], rows[0]["time"]) == ("4.50x", "267 µs")
+    assert (rows[0]["gain"], rows[0]["figure"]) == ("4.50x", "267 µs")
     assert [row["gain"] for row in rows if row["name"].startswith("baseline")] == ["1.00x"]
     assert len(rows) == 17
 
@@ -52,7 +52,8 @@ def test_a_heat_map_cell_is_its_best_row(result):
 
 def test_the_distribution_is_of_single_calls(result):
     boxes = data(result.chart("distribution"), "median")
-    assert (boxes[0]["text"], boxes[-1]["text"]) == ("267 µs", "1.2 ms")
+    assert (boxes[0]["figure"], boxes[-1]["figure"]) == ("267 µs", "1.2 ms")
+    assert boxes[-1]["median"] == pytest.approx(1200)
 
 
 def test_the_front_leaves_out_rows_that_are_beaten_on_both():
@@ -82,6 +83,7 @@ def all_failed():
     return simulate(GRID, lambda c: WorkerFailure("failed", "no luck") if c else 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "words"),
     [
@@ -101,6 +103,7 @@ def test_every_view_draws_an_unfinished_result(make, words):
     )
 
 
+@pytest.mark.slow
 def test_thousands_of_rows_still_fit_a_cell():
     grid = {**GRID, "threads": range(1, 65), "wait": ["spin", "sleep"], "A": ["x" * 300, "y"]}
     result = simulate(grid, truth, machine=fake_machine(64), budget=30)
@@ -133,6 +136,7 @@ def test_an_axis_is_followed_across_workloads_in_their_order(batches):
     assert "packed vs unpacked" in texts(chart)
 
 
+@pytest.mark.slow
 def test_a_comparison_shows_each_verdict_and_says_that_it_is_not_paired(batches):
     assert {"3.00x", "1.50x", "keep"} <= set(texts(batches.chart()))
     assert "1.2 ms → 400 µs" in texts(batches.chart("time"))
