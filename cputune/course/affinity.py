@@ -1,5 +1,6 @@
 """Lesson 3: example machines, KMP_AFFINITY, and where threads really ran."""
 
+from collections.abc import Collection
 from typing import Any
 
 import altair as alt
@@ -17,6 +18,7 @@ from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
 from cputune.records.summary import Row
 from cputune.settings.space import affinity_modes
+from cputune.units import counted
 
 SERVER = Machine(
     "Example, not a real machine: 2 sockets of 8 cores, 2 CPUs to a core",
@@ -76,14 +78,17 @@ def two_threads(machine: Machine | None = None) -> dict[str, Any]:
     return {"threads": 2, "affinity": ["none", *reversed(modes.values()), str(machine.cpus[0])]}
 
 
+def _named(cpus: Collection[int]) -> str:
+    return f"{'CPUs' if len(cpus) > 1 else 'CPU'} {format_cpus(cpus)}"
+
+
 def pinning(result: Result) -> Finding:
     """Each placement against leaving it to the system."""
     evidence = Evidence(result)
     free, sentences = evidence.row(affinity="none"), []
     for row in evidence.rows:
         if free and row is not free:
-            cpus = set(row.launches[0].cpus)
-            where = f"CPU{'s' * (len(cpus) > 1)} {format_cpus(cpus)}"
+            where = _named(set(row.launches[0].cpus))
             change = f'Pinned to {where} (affinity="{row.configuration["affinity"]}"), a call'
             sentences.append(evidence.contrast(row, free).told(change, "an unpinned one"))
     return Finding([*sentences, *evidence.gaps], drawing.call_times(evidence), [result])
@@ -107,8 +112,7 @@ def masks(result: Result) -> Finding:
         threads = f"{count} threads were" if count > 1 else f"{count or 'no'} thread was"
         sentences.append(f"Under {name}, {threads} pinned to a single CPU.")
         blocks[f"{name}: every thread of the process, NumPy's included"] = "\n".join(
-            f"{number} thread{'s' * (number > 1)} may run on "
-            f"CPU{'s' * (not mask.isdecimal())} {mask}"
+            f"{counted(number, 'thread')} may run on {_named(parse_cpus(mask))}"
             for mask, number in sorted(row.readback.masks.items())
         )
     return Finding([*sentences, *evidence.gaps], results=[result], blocks=blocks)

@@ -24,8 +24,9 @@ def bars(
     layers = [
         bar.encode(x=alt.X("value:Q", axis=axis, title=None)),
         style.figures(base, "text", style.ROW_WIDTH + 10, fontWeight="bold"),
-        *[style.unity(x="one:Q")] * ratios,
     ]
+    if ratios:
+        layers.append(style.unity(x="one:Q"))
     height = 24 * len(data)
     return [alt.LayerChart(layer=layers, title=heading, width=style.ROW_WIDTH, height=height)]
 
@@ -33,10 +34,10 @@ def bars(
 def call_times(evidence: Evidence) -> list[alt.LayerChart]:
     axes = style.varying([row.configuration for row in evidence.rows])
     times = {
-        style.brief(row.configuration, axes) or row.label: evidence.seconds(row)
+        style.brief(evidence.summary, row.configuration, axes) or row.label: evidence.seconds(row)
         for row in evidence.rows
     }
-    heading = style.title("Time per call (shorter is better)", style.RACE_ONLY)
+    heading = style.title("Time per call (shorter is better)", style.UNCONFIRMED)
     return bars(heading, {name: (s, duration(s)) for name, s in times.items()})
 
 

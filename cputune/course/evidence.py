@@ -1,7 +1,6 @@
 """What a race does and does not show about two of its rows."""
 
 from dataclasses import dataclass
-from statistics import median
 
 from cputune.analysis.why import NOTICEABLE
 from cputune.api.result import Result
@@ -10,7 +9,7 @@ from cputune.settings.axis import Value
 
 CLEAR_SHARE, FEWEST_ROUNDS = 0.8, 3
 # A ratio this large needs less support; the race may drop such a loser after two rounds.
-ROUT, ROUT_SHARE, ROUT_ROUNDS = 1.5, 0.7, 2
+LARGE, LARGE_SHARE, LARGE_ROUNDS = 1.5, 0.7, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +20,13 @@ class Contrast:
     ahead: int
     """The rounds in which the change was the faster."""
     rounds: int
+    same: bool = False
+    """Whether the two turned out to be one configuration, which was timed once."""
 
     def _clear(self, ratio: float, won: int) -> bool:
-        share, fewest = (ROUT_SHARE, ROUT_ROUNDS) if ratio >= ROUT else (CLEAR_SHARE, FEWEST_ROUNDS)
+        share, fewest = CLEAR_SHARE, FEWEST_ROUNDS
+        if ratio >= LARGE:
+            share, fewest = LARGE_SHARE, LARGE_ROUNDS
         return ratio >= NOTICEABLE and self.rounds >= fewest and won >= share * self.rounds
 
     @property
@@ -35,6 +38,8 @@ class Contrast:
         return self._clear(1 / self.speedup, self.rounds - self.ahead)
 
     def told(self, change: str, before: str) -> str:
+        if self.same:
+            return f"{change} ran with the same settings as {before}, so they were timed as one."
         rounds = f"in {self.ahead} of {self.rounds} rounds"
         if self.faster:
             return f"{change} was {self.speedup:.2f}x as fast as {before} (ahead {rounds})."
@@ -52,16 +57,22 @@ class Contrast:
         )
 
 
+def _timed_as(row: Row) -> int:
+    return row.index if row.same_as is None else row.same_as
+
+
 class Evidence:
-    """The race of one result, round by round."""
+    """The rows of one result, with their own figures and the rounds of the race behind them."""
 
     def __init__(self, result: Result) -> None:
+        self.summary = result.summary
         self._times: dict[int, dict[tuple[int, int], float]] = {}
         for heat, slices in result.run.heats("race").items():
             for piece in slices:
                 seconds = piece.timing.elapsed_s / piece.timing.calls
                 self._times.setdefault(piece.candidate, {})[heat, piece.round] = seconds
-        challengers = result.summary.rows[1:]
+        # Later rows are the search's own ideas, not the lesson's experiment.
+        challengers = result.summary.rows[1 : len(result.run.header.candidates)]
         self.rows = [row for row in challengers if row.status == "ok" and self._of(row)]
         """The challengers that were measured."""
         self.gaps = [
@@ -69,11 +80,9 @@ class Evidence:
             for row in challengers
             if row.status != "ok"
         ]
-        rounds = [set(self._of(row)) for row in self.rows]
-        self._shared = set.intersection(*rounds) if rounds else set()
 
     def _of(self, row: Row) -> dict[tuple[int, int], float]:
-        return self._times.get(row.index if row.same_as is None else row.same_as, {})
+        return self._times.get(_timed_as(row), {})
 
     def row(self, **settings: Value | None) -> Row | None:
         matching = (
@@ -84,15 +93,14 @@ class Evidence:
         return next(matching, None)
 
     def seconds(self, row: Row) -> float:
-        """The median time of a call, over the rounds that all rows ran, so that drift is shared."""
-        times = self._of(row)
-        return median(times[key] for key in self._shared or times)
+        return row.seconds or 0
 
     def contrast(self, change: Row, before: Row) -> Contrast:
         new, old = self._of(change), self._of(before)
         both = new.keys() & old.keys()
         ahead = sum(new[key] < old[key] for key in both)
-        return Contrast(self.seconds(before) / self.seconds(change), ahead, len(both))
+        speedup = (change.speedup or 1) / (before.speedup or 1)
+        return Contrast(speedup, ahead, len(both), _timed_as(change) == _timed_as(before))
 
     def flag(self, axis: str) -> Contrast | None:
         """On against off, if both were measured."""

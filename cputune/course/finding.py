@@ -34,7 +34,7 @@ class Finding:
 
     def _labels(self) -> list[str]:
         recorded = [result.label for result in self.results if isinstance(result, Recorded)]
-        scope = "Where marked: " * (len(recorded) < len(self.results))
+        scope = "Where marked: " if len(recorded) < len(self.results) else ""
         return [scope + label for label in dict.fromkeys(recorded)]
 
     def _said(self) -> list[str]:

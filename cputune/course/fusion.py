@@ -19,11 +19,13 @@ from cputune.hardware import detect
 from cputune.kernels.backends import BACKENDS
 from cputune.kernels.linear import linear
 from cputune.kernels.spec import Array
+from cputune.settings.axes import FUSED
 from cputune.units import duration, size
 from cputune.worker.timing import back_to_back
 from cputune.workloads.layers.dense import FullyConnected
 from cputune.workloads.layers.weighted import Apply, checked_size, noise
 
+OFF, ON = FUSED.words
 FLOAT_BYTES = 4
 SHALLOW_INPUTS = 64
 SQUARE, PROBE_S = 512, 0.5
@@ -60,7 +62,7 @@ def _layer(result: Result) -> str:
 
 def _name(result: Result) -> str:
     backend = BACKENDS[str(result.summary.rows[-1].configuration["backend"])]
-    mark = " (recorded)" * isinstance(result, Recorded)
+    mark = " (recorded)" if isinstance(result, Recorded) else ""
     return f"{_layer(result)} in {backend.title}{mark}"
 
 
@@ -74,11 +76,11 @@ def gains(*results: Result) -> Finding:
     sentences, values = [], {}
     for result in results:
         evidence, name = Evidence(result), _name(result)
-        if gain := evidence.flag("fused"):
-            sentences.append(gain.told(f"For {name}, fused", "unfused"))
+        if gain := evidence.flag(FUSED.name):
+            sentences.append(gain.told(f"For {name}, {ON}", OFF))
             values[name] = gain.speedup, f"{gain.speedup:.2f}x"
         sentences += evidence.gaps
-    heading = style.title("Speedup of fused over unfused", style.RACE_ONLY)
+    heading = style.title("Speedup of fused over unfused", style.UNCONFIRMED)
     return Finding(sentences, drawing.bars(heading, values, ratios=True), results)
 
 
@@ -154,9 +156,9 @@ def roofline(core: Limits, *results: Result) -> Finding:
             continue
         evidence, flops = Evidence(result), result.run.header.workload.flops or 0
         for row in evidence.rows:
-            fused = bool(row.configuration["fused"])
+            fused = bool(row.configuration[FUSED.name])
             x, y = flops / _traffic(result, fused), flops / evidence.seconds(row) / 1e9
-            points.append((_name(result), style.setting("fused", fused), x, y))
+            points.append((_name(result), FUSED.words[fused], x, y))
     for result in {r.run.header.workload.name: r for r in results}.values():
         workload, moved = result.run.header.workload, _traffic(result, False)
         intensity = (workload.flops or 0) / moved
@@ -181,7 +183,7 @@ def _roof_chart(core: Limits, points: Sequence[tuple[str, str, float, float]]) -
     )
     y = alt.Y("y:Q", title="GFLOP/s (measured)", scale=log, axis=axis)
     data = [dict(zip(("name", "form", "x", "y"), point, strict=True)) for point in points]
-    forms = alt.Scale(domain=["unfused", "fused"], range=style.SHAPES[:2])
+    forms = alt.Scale(domain=list(FUSED.words), range=style.SHAPES[:2])
     layers = [
         style.source(roof).mark_line(color=style.GREY, strokeWidth=3).encode(x=x, y=y),
         style.source(data)

@@ -11,9 +11,11 @@ from cputune.charts.render import offline
 from cputune.course import drawing
 from cputune.course.evidence import Evidence
 from cputune.course.finding import Finding
+from cputune.settings.axes import PACKED
 from cputune.units import duration
 
 ROWS, COLUMNS, PANEL, CELL = 4, 12, 4, 27
+OFF, ON = PACKED.words
 
 
 def packed_position(row: int, column: int) -> int:
@@ -64,7 +66,7 @@ def break_even(result: Result) -> Finding:
         return Finding(evidence.gaps, results=[result])
     contrast = evidence.contrast(packed, plain)
     name = result.run.header.workload.name
-    sentences = [contrast.told(f"For {name}, packed", "unpacked")]
+    sentences = [contrast.told(f"For {name}, {ON}", OFF)]
     pack_s = packed.readback.pack_s if packed.readback else None
     if not contrast.faster:
         sentences.append("With no clear saving, there is no break-even point.")
@@ -82,9 +84,9 @@ def break_even(result: Result) -> Finding:
 def by_batch(results: Sequence[Result]) -> Finding:
     """The gain from packing in several races that differ in the batch."""
     batches = {int(r.run.header.workload.parameters["batch"]): Evidence(r) for r in results}
-    found = {n: gain for n, each in sorted(batches.items()) if (gain := each.flag("packed"))}
-    sentences = [gain.told(f"At batch {n}, packed", "unpacked") for n, gain in found.items()]
+    found = {n: gain for n, each in sorted(batches.items()) if (gain := each.flag(PACKED.name))}
+    sentences = [gain.told(f"At batch {n}, {ON}", OFF) for n, gain in found.items()]
     sentences += [f"Batch {n} was not measured both ways." for n in batches if n not in found]
     values = {f"batch {n}": (gain.speedup, f"{gain.speedup:.2f}x") for n, gain in found.items()}
-    heading = style.title("Speedup of packed over unpacked", style.RACE_ONLY)
+    heading = style.title("Speedup of packed over unpacked", style.UNCONFIRMED)
     return Finding(sentences, drawing.bars(heading, values, ratios=True), results)

@@ -1,6 +1,5 @@
 """Short sweeps, sized for a lesson."""
 
-import sys
 from threading import Event
 from typing import Any
 
@@ -11,6 +10,7 @@ from cputune.course.recorded import Recorded
 from cputune.hardware import detect
 from cputune.hardware.machine import Machine
 from cputune.kernels.backends import BACKENDS
+from cputune.present.progress import display
 from cputune.workloads.base import Workload
 
 # The race gets about half of a sweep's budget.
@@ -38,25 +38,24 @@ def _obstacle(options: dict[str, Any], machine: Machine) -> str:
 
 
 def race(workload: Workload, *, otherwise: str | None = None, **options: Any) -> Result:
-    """`ct.sweep` from the libraries' defaults, stopped before confirmation.
+    """`ct.sweep` from the libraries' defaults, stopped once the race is over.
 
     It is quick, and enough to see a large effect; it gives no verdict. If this machine cannot
     run it, the result is the recording named by `otherwise`.
     """
     if otherwise and (obstacle := _obstacle(options, detect.machine())):
         return Recorded(otherwise, obstacle)
-    stop, waited = Event(), Event()
+    stop, options = Event(), {"baseline": {}, "budget": BUDGET_S, **options}
+    with display() as show:
 
-    def watch(update: Update) -> None:
-        if update.stage == "confirming":
-            stop.set()
-        elif update.stage == "waiting" and not waited.is_set():
-            waited.set()
-            print(f"cputune: {update.message}.", file=sys.stderr)
+        def watch(update: Update) -> None:
+            if update.stage in ("playoff", "confirming"):
+                stop.set()
+            else:
+                show(update)
 
-    options = {"baseline": {}, "budget": BUDGET_S, **options}
-    result = sweep(workload, progress=watch, stop=stop, **options)
-    rows = result.summary.rows[1:]
+        result = sweep(workload, progress=watch, stop=stop, **options)
+    rows = result.summary.rows[1 : len(result.run.header.candidates)]
     refused = [row for row in rows if row.status not in ("ok", "not-run")]
     if otherwise and refused and len(rows) - len(refused) < 2:
         return Recorded(otherwise, f"it did not run here ({refused[0].reason.rstrip('.')})")

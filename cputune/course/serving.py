@@ -56,17 +56,20 @@ def recipes(result: Result, env_file: str, program: str = "python serve.py") -> 
     for number, launch in enumerate(choice.launches):
         cpus = format_cpus(launch.cpus)
         own = [f"{k}={v}" for k, v in env_block(choice, number)[1].items() if k not in shared]
-        words = [*own, *[f"taskset -c {cpus}"] * bool(cpus), program, *["&"] * several]
-        shell.append(" ".join(words))
-        flags = [*(f"-e {shlex.quote(v)}" for v in own), *[f"--cpuset-cpus {cpus}"] * bool(cpus)]
+        words, flags = list(own), [f"-e {shlex.quote(variable)}" for variable in own]
+        service = [f"Environment={variable}" for variable in own]
+        if cpus:
+            words.append(f"taskset -c {cpus}")
+            flags.append(f"--cpuset-cpus {cpus}")
+            service.append(f"CPUAffinity={cpus}")
+        shell.append(" ".join([*words, f"{program} &" if several else program]))
         docker.append(" ".join(["docker run -d --env-file", quoted, *flags, "IMAGE", program]))
         units.append(
             [
                 "[Service]",
                 "WorkingDirectory=/srv/model",
                 f"EnvironmentFile={env_file if env_file[0] == '/' else f'/srv/model/{env_file}'}",
-                *(f"Environment={variable}" for variable in own),
-                *[f"CPUAffinity={cpus}"] * bool(cpus),
+                *service,
                 f"ExecStart=/srv/model/.venv/bin/{program}",
             ]
         )
@@ -77,6 +80,6 @@ def recipes(result: Result, env_file: str, program: str = "python serve.py") -> 
     ]
     if choice.launches[0].options:
         sentences.append("The library's own options are only in the snippet: use that as well.")
-    unit = "systemd" + f" (the first of {len(units)} units, one for each process)" * several
-    blocks = {"Shell": shell, "Docker": docker, unit: units[0]}
+    unit = f"systemd (the first of {len(units)} units, one for each process)"
+    blocks = {"Shell": shell, "Docker": docker, unit if several else "systemd": units[0]}
     return Finding(sentences, blocks={name: "\n".join(lines) for name, lines in blocks.items()})

@@ -15,6 +15,7 @@ from cputune.hardware import detect
 from cputune.hardware.cpulist import format_cpus
 from cputune.hardware.machine import Machine
 from cputune.records.summary import Row
+from cputune.units import counted
 
 CROWDING = 4
 PERIOD_MS, PERIODS_SHOWN = 100, 3
@@ -56,7 +57,7 @@ def scaling(result: Result) -> Finding:
         )
     gains = {_count(row): evidence.contrast(row, one).speedup for row in evidence.rows}
     chart = drawing.curves(
-        style.title("Speedup over one thread", style.RACE_ONLY),
+        style.title("Speedup over one thread", style.UNCONFIRMED),
         {"measured": sorted(gains.items()), "ideal": [(1, 1), (count, count)]},
         alt.X(
             "x:Q",
@@ -150,6 +151,6 @@ def quota(cpus: float, threads: list[int]) -> Finding:
     sentences = [
         f"With threads={max(threads)}, the process runs for {busy:.3g} ms of each {PERIOD_MS} and "
         f"is frozen for {PERIOD_MS - busy:.3g}.",
-        f"This notebook may use {len(here.cpus)} CPU{'s' * (len(here.cpus) > 1)}, and has {limit}.",
+        f"This notebook may use {counted(len(here.cpus), 'CPU')}, and has {limit}.",
     ]
     return Finding(sentences, [chart])

@@ -14,7 +14,7 @@ from cputune.settings.axes import label
 from cputune.units import duration
 from cputune.worker.timing import back_to_back
 
-CONTENDERS, ROUNDS, SLICE_S = 6, 15, 0.004
+COPIES, ROUNDS, SLICE_S = 6, 15, 0.004
 WORTH_REPORTING = 1.05
 SLOW_START = 2.0
 
@@ -59,18 +59,17 @@ def thread_settings(result: Result) -> Finding:
 
 
 def in_turn(measure: Callable[[], float]) -> float:
-    """The best apparent gain over the first contender, when each takes all its slices at once."""
-    first, *others = (fmean(measure() for _ in range(ROUNDS)) for _ in range(CONTENDERS))
+    """The best apparent gain over the first copy, when each takes all its slices at once."""
+    first, *others = (fmean(measure() for _ in range(ROUNDS)) for _ in range(COPIES))
     return first / min(others)
 
 
 def interleaved(measure: Callable[[], float], shuffler: random.Random) -> float:
     """The same from as many slices, taken in shuffled rounds and compared within each."""
     rounds = [
-        {each: measure() for each in shuffler.sample(range(CONTENDERS), CONTENDERS)}
-        for _ in range(ROUNDS)
+        {each: measure() for each in shuffler.sample(range(COPIES), COPIES)} for _ in range(ROUNDS)
     ]
-    return max(median(times[0] / times[each] for times in rounds) for each in range(1, CONTENDERS))
+    return max(median(times[0] / times[each] for times in rounds) for each in range(1, COPIES))
 
 
 def false_winners(call: Callable[[], object], trials: int = 6) -> Finding:

@@ -6,12 +6,15 @@ from itertools import count
 
 import pytest
 
+import cputune as ct
 from cputune.api.result import Result
+from cputune.bundled import bundled
 from cputune.course import affinity, packing, runtimes, serving, threads, timings
 from cputune.course.evidence import Contrast
 from cputune.course.finding import Finding
 from cputune.engine.contract import WorkerFailure
-from cputune.records.entries import Readback
+from cputune.records.entries import Added, Readback
+from tests.charts.support import data
 from tests.simulation import simulate
 
 
@@ -28,6 +31,7 @@ def raced(axis, seconds, **readback):
         (Contrast(2.0, 4, 4), "A was 2.00x as fast as B"),
         (Contrast(0.25, 0, 2), "A took 4.00x as long as B"),
         (Contrast(1.03, 30, 30), "no clear difference"),
+        (Contrast(1.0, 0, 9, same=True), "timed as one"),
         (Contrast(1.3, 5, 10), "cannot tell that from noise"),
         (Contrast(3.0, 1, 1), "cannot tell that from noise"),
     ],
@@ -44,6 +48,21 @@ def test_scaling_is_explained_according_to_what_happened(on_four_s, words):
     said = repr(threads.scaling(raced("threads", {1: 10e-3, 4: on_four_s})))
     assert words in said
     assert ("ideal" in said) == (on_four_s < 10e-3)
+
+
+def test_a_lesson_quotes_the_figures_of_the_frame():
+    result = ct.load(bundled("data") / "recorded" / "large-product.jsonl")
+    seconds = result.frame.set_index("threads").seconds
+    found = threads.scaling(result)
+    assert f"was {seconds[1] / seconds[2]:.2f}x as fast" in repr(found)
+    assert [bar["value"] for bar in data(found.charts[0], "value")] == [seconds[1], seconds[2]]
+
+
+def test_rows_that_the_search_added_are_no_part_of_a_lesson():
+    run = raced("threads", {1: 10e-3, 4: 4e-3}).run
+    run.add(Added(replace(run.candidates[1], configuration={"threads": 3})))
+    assert len(Result(run).summary.rows) == 4
+    assert "threads=3" not in repr(threads.scaling(Result(run)))
 
 
 def test_break_even_is_the_packing_time_over_the_saving():

@@ -14,6 +14,8 @@ from cputune.course.evidence import Evidence
 from cputune.course.recorded import Recorded
 from cputune.hardware import detect
 from cputune.kernels.backends import BACKENDS
+from cputune.records.entries import Slice
+from tests.real import sleeper
 from tests.simulation import fake_machine
 
 NOTEBOOKS = bundled("notebooks")
@@ -60,6 +62,14 @@ def test_one_core_gives_a_recording_of_scaling(monkeypatch):
     assert "needs two cores" in repr(threads.scaling(result))
 
 
+@pytest.mark.slow
+def test_a_race_ends_before_any_playoff_or_confirmation():
+    result = race(sleeper(), env={"MODE": ["fast", "slow"]}, budget=120)
+    assert {piece.stage for piece in result.run.all(Slice)} == {"race"}
+    assert [row.status for row in result.summary.rows] == ["ok", "ok", "ok"]
+
+
+@pytest.mark.slow
 def test_a_race_whose_rows_are_refused_gives_the_recording():
     result = race(ct.gemm(2, 2, 2), backend="numpy", packed=True, otherwise="placements")
     assert "NumPy cannot pack" in result.label

@@ -71,7 +71,8 @@ def test_a_stale_weight_is_right_at_first_and_wrong_later():
 
 
 def test_the_shell_recipe_starts_each_instance_on_its_cpu(two_cpus, tmp_path):
-    grid = {"threads": [1], "instances": [2], "affinity": [",".join(map(str, two_cpus))]}
+    grid = {"threads": [1], "instances": [2], "bind": [True]}
+    grid["affinity"] = [",".join(map(str, two_cpus))]
     result = simulate(
         grid, lambda configuration: 1e-3, machine=ct.machine(), objective="throughput"
     )
