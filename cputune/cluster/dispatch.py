@@ -12,7 +12,7 @@ from uuid import uuid4
 import cloudpickle
 import distributed
 
-from cputune.cluster.host import Errand, News
+from cputune.cluster.host import RemoteSweep, RemoteUpdate, foreign
 from cputune.cluster.survey import Node
 from cputune.errors import CputuneError
 from cputune.records.progress import Progress
@@ -47,7 +47,7 @@ class _Attempt:
     queue: Any
     future: Any = None
     stage: str = ""
-    """Of the latest news; empty until the task has begun."""
+    """Of the latest update; empty until the task has begun."""
 
 
 class Dispatch:
@@ -55,10 +55,10 @@ class Dispatch:
         self,
         client: distributed.Client,
         groups: Sequence[Group],
-        errand: Callable[[Node], Errand],
-        heard: Callable[[Group, Node, News], None],
+        sweep_for: Callable[[Node], RemoteSweep],
+        on_update: Callable[[Group, Node, RemoteUpdate], None],
     ) -> None:
-        self._client, self._errand, self._heard = client, errand, heard
+        self._client, self._sweep_for, self._on_update = client, sweep_for, on_update
         self._waiting = list(groups)
         self._running: list[_Attempt] = []
         self._stop = distributed.Event(f"cputune-stop-{uuid4().hex}", client)
@@ -112,19 +112,21 @@ class Dispatch:
 
     def _start(self, group: Group, node: Node) -> None:
         # Nested and given only bytes, so that the scheduler needs neither cputune nor the workload.
-        def sweep(errand: bytes, channel: str, stop: str) -> int:
+        def sweep(pickled: bytes, channel: str, stop: str) -> int:
             from cputune.cluster.host import relay
 
-            return relay(errand, channel, stop)
+            return relay(pickled, channel, stop)
 
-        errand, where = cloudpickle.dumps(self._errand(node)), [node.address]
-        self._heard(group, node, News(Progress("waiting", f"Waiting for {node.hostname}", 0.0)))
+        pickled, where = cloudpickle.dumps(self._sweep_for(node)), [node.address]
+        self._on_update(
+            group, node, RemoteUpdate(Progress("starting", f"Waiting for {node.hostname}", 0.0))
+        )
         attempt = _Attempt(group, node, distributed.Queue(client=self._client))
         group.untried.remove(node)
         self._waiting.remove(group)
         self._running.append(attempt)
         with suppress(OSError):  # the worker has just gone, which `_follow` finds
-            (sent,) = self._client.scatter([errand], workers=where, hash=False)
+            (sent,) = self._client.scatter([pickled], workers=where, hash=False)
             channels = attempt.queue.name, self._stop.name
             attempt.future = self._client.submit(sweep, sent, *channels, workers=where, pure=False)
 
@@ -134,9 +136,9 @@ class Dispatch:
             group, node, future = attempt.group, attempt.node, attempt.future
             status = future.status if future and node.address in alive else "lost"
             for message in attempt.queue.get(batch=True):
-                news: News = pickle.loads(message)
-                attempt.stage, group.error = news.progress.stage, news.error
-                self._heard(group, node, news)
+                update: RemoteUpdate = pickle.loads(message)
+                attempt.stage, group.error = update.progress.stage, update.error
+                self._on_update(group, node, update)
             if status != "pending":
                 if attempt.stage != "done":
                     self._cut_short(attempt, status)
@@ -151,7 +153,7 @@ class Dispatch:
                 STOPPED if self._stop.is_set() else f"{cause}; see that Dask worker's log."
             )
         elif status == "error" and not isinstance(future.exception(), distributed.KilledWorker):
-            group.error = CputuneError(f"the task on {host} failed: {future.exception()!r}.")
+            group.error = foreign(f"the task on {host} failed", future.exception())
         else:
             group.lost.append(attempt.node)
             self._waiting.append(group)

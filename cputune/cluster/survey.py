@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 import cputune
+from cputune.cluster.host import foreign
+from cputune.errors import CputuneError
 from cputune.hardware.machine import Machine
 
 if TYPE_CHECKING:
@@ -43,15 +45,15 @@ def _ask(client: "Client") -> dict[str, Any]:
     return dict(client.run(describe, on_error="return"))
 
 
-def survey(client: "Client") -> tuple[list[Node], dict[str, str]]:
+def survey(client: "Client") -> tuple[list[Node], dict[str, CputuneError]]:
     """The workers that can sweep and, by host, why the others cannot."""
     nodes, problems = [], {}
     for address, answer in sorted(_ask(client).items()):
         if isinstance(answer, Exception):
-            problems[address] = f"it could not describe its machine ({answer})."
+            problems[address] = foreign("describing its machine failed", answer)
         elif answer.get("version") != cputune.__version__:
             has = f"cputune {answer['version']}" if "version" in answer else "no cputune"
-            problems[f"{answer['hostname']} ({address})"] = (
+            problems[f"{answer['hostname']} ({address})"] = CputuneError(
                 f"it has {has}; run pip install 'cputune[cluster]=={cputune.__version__}' in that "
                 "Dask worker's environment, and restart it."
             )

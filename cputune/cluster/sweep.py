@@ -3,8 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
@@ -12,18 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 from cputune.api.result import Result
 from cputune.api.update import Update
-from cputune.cluster.host import Errand, News
-from cputune.cluster.parcel import pack
+from cputune.cluster.host import RemoteSweep, RemoteUpdate
+from cputune.cluster.package import package
 from cputune.cluster.survey import Node, group, survey
 from cputune.disk import AnyPath, replaceable, write_atomically
-from cputune.engine.request import Baseline, read_baseline
+from cputune.envfile.baseline import Baseline, BaselineArgument, read_baseline
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.cpulist import format_cpus
+from cputune.present.errors import error_text
+from cputune.present.progress import display
 from cputune.records import file
 from cputune.records.entries import Note, Resumed
 from cputune.records.header import BASELINE
 from cputune.records.run import Run
-from cputune.settings.variables import TUNING_VARIABLES
 from cputune.workloads.base import Workload
 
 if TYPE_CHECKING:
@@ -71,53 +71,24 @@ def _save_path(save: AnyPath, node: Node) -> Path:
     return Path(save).with_stem(f"{Path(save).stem}-{re.sub(r'[^A-Za-z0-9.-]', '_', where)}")
 
 
-def _portable(baseline: Baseline, swept: object) -> tuple[dict[str, str] | None, str]:
-    """The baseline's tuning variables, which alone leave this machine, and its source in words."""
-    if baseline is None:
-        return None, ""
-    wanted = TUNING_VARIABLES.union(swept if isinstance(swept, Mapping) else ())
-    environment, source = read_baseline(baseline, wanted)
-    return {name: environment[name] for name in wanted & environment.keys()}, source
-
-
-def _labelled(run: Run, node: Node, source: str) -> Result:
+def _labelled(run: Run, node: Node, given: Baseline | None) -> Result:
     """The remote sweep cannot know whose environment it inherited, or which file was read."""
-    listed = ", ".join(f"{name}={value}" for name, value in run.header.baseline_variables.items())
-    source = source or f"the Dask worker's environment on {node.hostname}"
-    source += f" ({listed})" * bool(listed)
-    note = Note(BASELINE, f"The baseline ran with {source}")
+    source = given.source if given else f"the Dask worker's environment on {node.hostname}"
+    if variables := run.header.baseline_variables:
+        source += f" ({', '.join(f'{name}={value}' for name, value in variables.items())})"
+    text = f"The baseline ran with {source}"
+    if given and given.left_out:
+        text += f"; not used, as they do not tune: {', '.join(given.left_out)}"
+    note = Note(BASELINE, text)
     entries = run.entries if note in run.entries else [note, *run.entries]
     return Result(Run(replace(run.header, baseline_source=source), entries))
-
-
-@contextmanager
-def _display(progress: Callable[[Update], None] | None) -> Iterator[Callable[[str, Update], None]]:
-    """Tell the caller's callback; without one, draw a bar for each machine."""
-    if progress:
-        yield lambda name, update: progress(replace(update, message=f"{name}: {update.message}"))
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskID, TextColumn
-
-    name, doing = (TextColumn(t, markup=False) for t in ("{task.description}", "{task.fields[at]}"))
-    with Progress(
-        name, BarColumn(20), doing, console=Console(stderr=True), auto_refresh=False
-    ) as bars:
-        tasks: dict[str, TaskID] = {}
-
-        def show(name: str, update: Update) -> None:
-            if name not in tasks:
-                tasks[name] = bars.add_task(name, total=1, at="")
-            bars.update(tasks[name], completed=update.fraction, at=update.stage, refresh=True)
-
-        yield show
 
 
 def sweep_cluster(
     client: "Client",
     workload: Workload,
     *,
-    baseline: Baseline = None,
+    baseline: BaselineArgument = None,
     save: AnyPath | None = None,
     overwrite: bool = False,
     progress: Callable[[Update], None] | None = None,
@@ -136,10 +107,12 @@ def sweep_cluster(
     _check(client, workload)
     from cputune.cluster.dispatch import Dispatch, Group
 
-    options["baseline"], source = _portable(baseline, options.get("env"))
-    results, parcel = ClusterResults(), pack(workload)
-    nodes, results.problems = survey(client)
-    if not nodes and not results.problems:
+    swept = env if isinstance(env := options.get("env"), Mapping) else ()
+    given = None if baseline is None else read_baseline(baseline, swept)
+    options["baseline"] = given.variables if given else None  # nothing else leaves this machine
+    results, packaged = ClusterResults(), package(workload)
+    nodes, unusable = survey(client)
+    if not nodes and not unusable:
         raise InputError("the cluster has no workers; call client.wait_for_workers(1) first.")
     paths = {node: _save_path(save, node) for node in nodes} if save is not None else {}
     targets = {node: replaceable(path, file.untouched, overwrite) for node, path in paths.items()}
@@ -150,28 +123,36 @@ def sweep_cluster(
         for name, members in group(nodes).items()
     ]
 
-    def errand(node: Node) -> Errand:
+    def sweep_for(node: Node) -> RemoteSweep:
         cpus = node.machine.cpus if node.machine.can_pin else ()
         saved = (paths[node].name, targets[node].read_bytes()) if node in resumable else None
-        return Errand(parcel, options, cpus, os.getcwd(), saved)
+        return RemoteSweep(packaged, options, cpus, os.getcwd(), saved)
 
-    def heard(group: Group, node: Node, news: News) -> None:
-        if news.run:
-            results[group.name] = _labelled(news.run, node, source)
+    def on_update(group: Group, node: Node, update: RemoteUpdate) -> None:
+        if update.run:
+            results[group.name] = _labelled(update.run, node, given)
             # A sweep stopped before it could resume must not replace the saved one.
-            if node in targets and (node not in resumable or news.run.all(Resumed)):
+            if node in targets and (node not in resumable or update.run.all(Resumed)):
                 write_atomically(targets[node], file.encode(results[group.name].run))
                 results.files[group.name] = paths[node]
-        at, so_far = news.progress, results.get(group.name)
-        show(group.name, Update(at.stage, at.message, at.fraction, lambda: so_far))
+        if progress:
+            at, so_far = update.progress, results.get(group.name)
+            progress(Update(at.stage, f"{group.name}: {at.message}", at.fraction, lambda: so_far))
+        else:
+            show(update.progress, group.name)
 
-    with _display(progress) as show:
-        finished = Dispatch(client, groups, errand, heard).run(stop or Event())
-    errors = {group.name: group.error for group in groups if group.error}
-    results.problems |= {name: str(error) for name, error in errors.items()}
+    with display() as show:
+        finished = Dispatch(client, groups, sweep_for, on_update).run(stop or Event())
+    failed = {group.name: group.error for group in groups if group.error}
+    errors = unusable | failed
+    results.problems = {name: str(error) for name, error in errors.items()}
     if not results and finished:
-        kind = next(map(type, errors.values()), CputuneError)
-        raise kind(f"no machine could be swept.\n{results}")
-    for name, why in results.problems.items():
-        warnings.warn(f"{name}: {why}", stacklevel=2)
+        kind = next(map(type, failed.values()), CputuneError)
+        error = kind(f"no machine could be swept.\n{results}")
+        for name, each in errors.items():
+            for note in getattr(each, "__notes__", ()):
+                error.add_note(f"{name}: {note}")
+        raise error
+    for name, each in errors.items():
+        warnings.warn(f"{name}: {error_text(each)}", stacklevel=2)
     return results

@@ -15,8 +15,10 @@ import psutil
 import pytest
 
 import cputune as ct
+from cputune.present.errors import error_text
 from cputune.records.entries import Resumed, Slice
 
+pytestmark = pytest.mark.long
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 CPUS = ct.machine().cpus[:2]
 if len(CPUS) < 2 or not ct.machine().can_pin:
@@ -230,6 +232,7 @@ def test_modules_and_a_baseline_file_need_no_shared_file_system(masked, tmp_path
     del sys.modules["beside"]
     assert result.run.header.baseline_variables == {"OMP_NUM_THREADS": "2"}
     assert "the settings in prod.env" in result.to_env()
+    assert "do not tune: DB_PASSWORD" in repr(result)
     scheduler_and_workers = {client.run_on_scheduler(os.getpid), *client.run(os.getpid).values()}
     assert not scheduler_and_workers & set(map(int, (tmp_path / "pids").read_text().split()))
 
@@ -287,6 +290,18 @@ def test_hosts_without_this_cputune_are_named_with_the_remedy(masked):
     remedy = f"run pip install 'cputune[cluster]=={ct.__version__}'"
     assert f"({absent}): it has no cputune; {remedy}" in str(caught.value)
     assert f"({old}): it has cputune {ct.__version__}.dev1; {remedy}" in str(caught.value)
+
+
+def test_a_librarys_own_error_text_is_shown_and_never_saved(masked, tmp_path):
+    client, _ = masked(WIDE, WIDE, WIDE)
+    source = "class Unloadable:\n    def __reduce__(self): return int, ('hunter' + '2',)"
+    workload = ct.function(print, cell(source).Unloadable())
+
+    with pytest.raises(ct.CputuneError, match="ValueError") as caught:
+        ct.sweep_cluster(client, workload, save=tmp_path / "run.jsonl")
+
+    assert "hunter2" in error_text(caught.value)
+    assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.iterdir())
 
 
 def test_wrong_arguments_are_refused_before_anything_starts(masked, cluster, tmp_path):

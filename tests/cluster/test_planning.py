@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cputune as ct
-from cputune.cluster.parcel import pack
+from cputune.cluster.package import package
 from cputune.cluster.survey import Node, group
 
 
@@ -22,9 +22,9 @@ def test_only_the_modules_that_the_workload_reaches_travel(tmp_path, monkeypatch
     importlib.import_module("credentials_beside")
     exec("def fn():\n    import shipped_package.part", cell := {"__name__": "__main__"})
 
-    parcel = pack(ct.function(cell["fn"]))
+    packaged = package(ct.function(cell["fn"]))
 
-    assert sorted(map(Path, parcel.modules[str(tmp_path)])) == [
+    assert sorted(map(Path, packaged.modules[str(tmp_path)])) == [
         Path("shipped_next.py"),
         Path("shipped_package/__init__.py"),
         Path("shipped_package/part.py"),
@@ -32,22 +32,22 @@ def test_only_the_modules_that_the_workload_reaches_travel(tmp_path, monkeypatch
 
 
 def test_a_host_that_has_the_same_code_runs_it_beside_its_data(tmp_path, monkeypatch):
-    (package := tmp_path / "home" / "package_with_data").mkdir(parents=True)
-    (package / "__init__.py").write_text("def where(): return __file__")
-    monkeypatch.syspath_prepend(package.parent)
-    parcel = pack(ct.function(importlib.import_module(package.name).where))
+    (source := tmp_path / "home" / "package_with_data").mkdir(parents=True)
+    (source / "__init__.py").write_text("def where(): return __file__")
+    monkeypatch.syspath_prepend(source.parent)
+    packaged = package(ct.function(importlib.import_module(source.name).where))
 
     def loaded_from(scratch):
-        del sys.modules[package.name]
-        return Path(parcel.unpack(scratch).fn())
+        del sys.modules[source.name]
+        return Path(packaged.unpack(scratch).fn())
 
-    assert loaded_from(tmp_path / "same").parent == package
-    monkeypatch.chdir(package.parent.rename(tmp_path / "elsewhere"))
+    assert loaded_from(tmp_path / "same").parent == source
+    monkeypatch.chdir(source.parent.rename(tmp_path / "elsewhere"))
     monkeypatch.setattr(sys, "path", ["", *sys.path])
     sys.path_importer_cache.pop("", None)
-    package = Path.cwd() / package.name
-    assert loaded_from(tmp_path / "moved").parent == package
-    (package / "__init__.py").write_text("def where(): return 'an older version'")
+    source = Path.cwd() / source.name
+    assert loaded_from(tmp_path / "moved").parent == source
+    (source / "__init__.py").write_text("def where(): return 'an older version'")
     assert loaded_from(tmp_path / "other").is_relative_to(tmp_path / "other")
 
 
@@ -65,6 +65,7 @@ def test_machines_are_grouped_by_model_topology_and_quota():
     assert sorted(addresses) == [["0", "1"], ["2"], ["3"], ["4"]]
 
 
+@pytest.mark.long
 def test_groups_start_side_by_side_where_they_have_different_hosts():
     pytest.importorskip("distributed", reason="needs the cluster extra")
     from cputune.cluster.dispatch import Group, next_start

@@ -36,7 +36,7 @@ def _write(folder: Path, contents: Contents) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class PackagedWorkload:
     pickled: bytes
     """The workload. It can be loaded only once `modules` can be imported."""
     modules: dict[str, Contents]
@@ -133,7 +133,7 @@ def _own_modules(needed: set[str]) -> dict[str, Contents]:
     return modules
 
 
-def pack(workload: Workload) -> Parcel:
+def package(workload: Workload) -> PackagedWorkload:
     files = workload.files()
     for name in files:
         if Path(name).is_absolute() or ".." in Path(name).parts:
@@ -141,4 +141,4 @@ def pack(workload: Workload) -> Parcel:
     pickler = _NotingPickler(pickled := io.BytesIO())
     pickler.dump(workload)
     contents = {name: _read(path) for name, path in files.items()}
-    return Parcel(pickled.getvalue(), _own_modules(pickler.needed), contents)
+    return PackagedWorkload(pickled.getvalue(), _own_modules(pickler.needed), contents)
