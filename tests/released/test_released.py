@@ -9,6 +9,7 @@ import pytest
 from dotenv import dotenv_values
 
 import cputune as ct
+from cputune.export import formats
 from cputune.records.entries import Resumed, Slice
 from tests.charts.support import texts
 
@@ -75,10 +76,13 @@ def test_a_result_saved_again_says_the_same(name, tmp_path):
 
 @pytest.mark.slow
 @each_result
-def test_a_result_draws_its_ranking_and_its_report(name):
+def test_a_result_draws_every_view_and_writes_every_format(name, tmp_path):
     result, expected = opened(name), said(name)
     assert f"{expected['estimate'][0]:.2f}x" in texts(result.chart())
-    page = result.to_html()
+    assert all(texts(result.chart(view)) for view in result.views)
+    for each in formats.names():
+        assert result.export(each, tmp_path / each, row=1).stat().st_size
+    page = (tmp_path / "html").read_text()
     assert page.count("<svg") >= 2
     assert f"{expected['estimate'][0]:.2f}x" in page
 
