@@ -15,6 +15,9 @@ from cputune.doctor import doctor as doctor
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from cputune.analysis.quality import cosine as cosine
+    from cputune.analysis.quality import same_label as same_label
+    from cputune.api.check import check as check
     from cputune.api.compare import Comparison as Comparison
     from cputune.api.compare import compare as compare
     from cputune.api.pictures import machine_chart as machine_chart
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from cputune.api.result import Result as Result
     from cputune.api.result import load as load
     from cputune.api.sweep import sweep as sweep
+    from cputune.api.versus import versus as versus
     from cputune.cluster.sweep import sweep_cluster as sweep_cluster
     from cputune.errors import BaselineError as BaselineError
     from cputune.errors import CputuneError as CputuneError
@@ -58,6 +62,10 @@ _HOMES = {
     "Result": "api.result",
     "UnsupportedError": "errors",
     "Workload": "workloads.base",
+    "check": "api.check",
+    "cosine": "analysis.quality",
+    "same_label": "analysis.quality",
+    "versus": "api.versus",
     "command": "workloads.command",
     "compare": "api.compare",
     "dashboard": "widgets.dashboard",

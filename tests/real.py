@@ -10,9 +10,9 @@ import cputune as ct
 from cputune.workloads.job import SCRATCH_VARIABLE
 
 
-def cell(source):
+def cell(source, earlier=()):
     """Run `source` as a notebook cell would, so that its functions are pickled by value."""
-    namespace = {"__name__": "__main__"}
+    namespace = {"__name__": "__main__", **dict(earlier)}
     exec(source, namespace)
     return namespace
 

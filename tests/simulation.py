@@ -97,7 +97,7 @@ class SimulatedWorker:
         calls, elapsed_s = self.run(seconds, turn.seconds, turn.min_calls)
         elapsed_s *= crew.slowdown() * math.exp(crew.rng.gauss(0, crew.noise.jitter))
         crew.advance(elapsed_s)
-        p99_s = 1.5 * elapsed_s / calls if calls >= 500 else None
+        p99_s = 1.5 * elapsed_s / calls if turn.min_calls > 1 else None
         each = tuple(elapsed_s / calls * share for share in (0.9, 1.0, 1.1))
         together = calls * self.processes
         return Timing(together, elapsed_s * self.processes, elapsed_s, elapsed_s, p99_s, each)
@@ -114,7 +114,7 @@ class SimulatedCrew:
         self.rng, self.start_s, self.most_processes = random.Random(seed), start_s, most_processes
         self.now = self.level = self.burst_end = 0.0
         self.live, self.peak_processes, self.started = set(), 0, []
-        self.budget = None
+        self.budget, self.converted = None, []
 
     def advance(self, seconds):
         if self.budget and seconds > self.budget.left:  # real workers are stopped at the deadline
@@ -148,6 +148,10 @@ class SimulatedCrew:
             self.live.add(results[-1])
         self.peak_processes = max(self.peak_processes, self.most_processes - self.room())
         return results
+
+    def convert(self, order):
+        self.converted.append(order.candidate)
+        self.advance(self.candidates[order.candidate].conversion.seconds)
 
     def end(self, workers):
         self.live -= set(workers)
@@ -206,8 +210,10 @@ def simulate(
     crew.budget, crew.crashes = clock, crashes
     call_s = 1e-3 if callable(baseline.seconds) else baseline.seconds
     pace = Pace(header.machine, budget, header.objective, start_s=start_s, call_s={0: call_s})
+    if header.objective == "p99":
+        pace.fit_p99()
     run.add(baseline.readbacks[0])
-    bench = Bench(run, crew, clock, pace, OutputCheck(None, None, None), seed)
+    bench = Bench(run, crew, clock, pace, OutputCheck(None), seed)
     schedule(Contest(bench, partial(simulated_candidate, header.machine)), baseline)
     result = Result(run)
     result.crew = crew

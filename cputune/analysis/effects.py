@@ -12,9 +12,10 @@ def effects(rows: Sequence[Row]) -> tuple[Effect, ...]:
     measured = [row for row in rows[1:] if row.status == "ok" and row.speedup]
     found = []
     for axis in dict.fromkeys(axis for row in measured for axis in row.configuration):
-        # The reference is the axis left alone, or else its lowest or first value.
+        # The reference is the baseline's value, or else the lowest or first one.
         values = list(dict.fromkeys(row.configuration.get(axis) for row in measured))
         values.sort(key=lambda v: (v is not None, 0 if isinstance(v, str) else v or 0))
+        values.insert(0, rows[0].configuration.get(axis))
         groups: dict[frozenset[tuple[str, Value]], dict[Value | None, Row]] = {}
         for row in [*measured, *rows[:1]] if axis != "backend" else measured:
             others = frozenset(item for item in row.configuration.items() if item[0] != axis)
@@ -22,9 +23,7 @@ def effects(rows: Sequence[Row]) -> tuple[Effect, ...]:
                 groups.setdefault(others, {}).setdefault(row.configuration.get(axis), row)
         ratios: dict[tuple[Value, Value | None, str | None], list[float]] = {}
         for others, group in groups.items():
-            reference = next((value for value in values if value in group), None)
-            if None in group:
-                reference = None
+            reference = next(value for value in values if value in group)
             backend = dict(others).get("backend")
             for value, row in group.items():
                 if value is not None and value != reference:

@@ -7,16 +7,16 @@ from statistics import geometric_mean
 
 from cputune.analysis.costs import plain_cost
 from cputune.analysis.effects import effects
+from cputune.analysis.limits import broken_limits, pooled_p99
 from cputune.analysis.standings import Standings, groups_in, standings_of
-from cputune.records.entries import Note, Slice, Stage
+from cputune.records.entries import Note, Slice
 from cputune.records.header import BASELINE, Header
-from cputune.records.run import Run
+from cputune.records.run import SCORED, Run
 from cputune.records.summary import Row, Summary
-from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome, Verdict
+from cputune.records.verdict import MIN_PAIRS, ZERO_RATE, Estimate, Outcome, Verdict
 from cputune.settings.axes import PACKED
 
 MAX_CALL_SAMPLE = 200
-SCORED: tuple[Stage, ...] = ("race", "playoff", "confirm")
 
 
 def counted_in(run: Run, verdict: Verdict, standings: Standings) -> Verdict:
@@ -32,10 +32,19 @@ def counted_in(run: Run, verdict: Verdict, standings: Standings) -> Verdict:
 def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
     """A verdict for a sweep that has no confirmation to go by."""
     notes = tuple(note.text for note in run.all(Note) if note.candidate is None)
-    standings, failures = standings_of(groups_in(run)), run.failures()
-    verdict = Verdict(outcome, run.header.objective, advice=advice, notes=notes)
+    standings, broken, header = standings_of(groups_in(run)), broken_limits(run), run.header
+    verdict = Verdict(
+        outcome,
+        header.objective,
+        advice=advice,
+        notes=notes,
+        baseline_breaks=broken.get(BASELINE, ""),
+        question=header.question,
+        at_least=header.at_least,
+    )
+    out = run.failures().keys() | broken.keys()
     verdict = counted_in(run, verdict, standings)
-    usable = [i for i in run.challengers() if i in standings and i not in failures]
+    usable = [i for i in run.challengers() if i in standings and i not in out]
     if not usable:
         return verdict
     best = max(usable, key=lambda index: standings[index].gain)
@@ -58,8 +67,8 @@ def _measured(row: Row, slices: Sequence[Slice], cost: float, header: Header) ->
     timings, instances = [piece.timing for piece in slices], len(row.launches)
     scale = cost / plain_cost(slices, header.objective)
     calls, wall_s = sum(t.calls for t in timings), sum(t.wall_s for t in timings)
-    seconds = scale * sum(t.elapsed_s for t in timings) / calls
-    throughput = instances / (seconds + header.gap_s)
+    seconds = scale * plain_cost(slices, "latency")
+    throughput = instances / (seconds + header.gap_s / row.items)
     if header.objective == "throughput":
         throughput = 1 / cost
         if not header.gap_s:
@@ -71,9 +80,9 @@ def _measured(row: Row, slices: Sequence[Slice], cost: float, header: Header) ->
         row,
         seconds=seconds,
         throughput=throughput,
-        p99_seconds=scale * plain_cost(slices, "p99") if has_tails else None,
-        cpu_seconds=scale * sum(t.cpu_s for t in timings) / calls,
-        gflops=flops * instances / seconds / 1e9 if flops else None,
+        p99_seconds=scale * plain_cost(slices, "p99") if has_tails else pooled_p99(timings),
+        cpu_seconds=scale * plain_cost(slices, "cpu"),
+        gflops=flops * instances / (seconds * row.items) / 1e9 if flops else None,
         switches=sum(t.switches for t in timings) / calls,
         faults=sum(t.faults for t in timings) / calls,
         throttled=sum(t.throttled_s for t in timings) / wall_s,
@@ -100,6 +109,16 @@ def _with_payoff(rows: list[Row]) -> list[Row]:
     return [replace(row, payoff_calls=payoff(row)) for row in rows]
 
 
+def _against_slowest(rows: list[Row]) -> list[Row]:
+    """Nothing can be a multiple of a baseline whose rate is 0."""
+    unit = min((row.speedup for row in rows if row.speedup), default=1.0)
+    reason = f"{ZERO_RATE}, so speedups are against the slowest row that has a rate"
+    return [replace(rows[BASELINE], reason=reason)] + [
+        replace(row, speedup=row.speedup / unit, low=None, high=None) if row.speedup else row
+        for row in rows[1:]
+    ]
+
+
 def _twin(row: Row, first: Row) -> Row:
     same = "launch" if row.launches == first.launches else "state, as seen in the worker,"
     reason = "; ".join(filter(None, [f"the same {same} as {first.label}", first.reason]))
@@ -123,9 +142,7 @@ def summarise(run: Run) -> Summary:
     standings, failures = shown_standings(run, verdict.finalists), run.failures()
     verdict = counted_in(run, verdict, standings)
     confirmed = {i for i, estimate in verdict.finalists.items() if estimate.samples >= MIN_PAIRS}
-    slices: dict[int, list[Slice]] = {}
-    for piece in (s for stage in SCORED for heat in run.heats(stage).values() for s in heat):
-        slices.setdefault(piece.candidate, []).append(piece)
+    slices, broken = run.scored(), broken_limits(run)
     readbacks, baseline_cost = run.readbacks(), _baseline_cost(run)
     remarks: dict[int | None, list[str]] = {}
     for note in run.all(Note):
@@ -134,16 +151,19 @@ def summarise(run: Run) -> Summary:
     rows: list[Row] = []
     for index, candidate in enumerate(run.candidates):
         row = Row(index, candidate.configuration, candidate.launches, "ok")
-        row = replace(row, readback=readbacks.get(index))
+        row = replace(row, readback=readbacks.get(index), items=candidate.items)
         if candidate.unsupported:
             row = replace(row, status="unsupported", reason=candidate.unsupported)
         elif failure := failures.get(index):
             row = replace(row, status=failure.status, reason=failure.reason, detail=failure.detail)
+        elif broken.get(index) == ZERO_RATE:
+            row = replace(row, status="over-limit", reason=ZERO_RATE, throughput=0.0)
         elif index in standings:
             estimate = verdict.finalists.get(index) or standings.estimate(index)
             row = replace(
                 row,
-                reason="; ".join(remarks.get(index, [])),
+                status="over-limit" if index in broken else "ok",
+                reason="; ".join(filter(None, [broken.get(index), *remarks.get(index, [])])),
                 confirmed=index in confirmed or (index == BASELINE and bool(confirmed)),
                 processes=max(estimate.samples, estimate.processes),
                 speedup=estimate.speedup,
@@ -156,6 +176,8 @@ def summarise(run: Run) -> Summary:
             reason = "not reached within the budget" if ended else "not reached yet"
             row = replace(row, status="not-run", reason=reason)
         rows.append(row)
+    if broken.get(BASELINE) == ZERO_RATE:
+        rows = _against_slowest(rows)
     rows = [
         row if candidate.same_as is None else _twin(row, rows[candidate.same_as])
         for row, candidate in zip(rows, run.candidates, strict=True)

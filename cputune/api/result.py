@@ -3,7 +3,7 @@
 import warnings
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from cputune import disk
 from cputune.analysis.summarise import summarise
@@ -18,7 +18,6 @@ from cputune.records import file
 from cputune.records.run import Run
 from cputune.records.summary import Effect, Summary
 from cputune.records.verdict import Verdict
-from cputune.settings.axis import Value
 
 if TYPE_CHECKING:
     import altair as alt
@@ -46,9 +45,18 @@ class Result:
         return self.summary.verdict
 
     @property
-    def best(self) -> dict[str, Value]:
+    def best(self) -> dict[str, Any]:
         """The winner's value on each axis; empty unless the outcome is "improved"."""
-        return dict(self.verdict.configuration) if self.verdict.improved else {}
+        if not (winner := self.summary.winner):
+            return {}
+        params = self.summary.params(winner)
+        own = {p.axis: params[p.name] for p in self.run.header.params if p.name in params}
+        return self.verdict.configuration | own
+
+    @property
+    def passed(self) -> bool:
+        """For `versus` and `check`: shown to be right, and no slower or as fast as was asked."""
+        return self.verdict.passed
 
     @property
     def frame(self) -> "pd.DataFrame":

@@ -1,16 +1,17 @@
 """ct.sweep."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import Any, overload
 
+from cputune.analysis.quality import Quality
 from cputune.api.compare import Comparison, named
 from cputune.api.result import Result
 from cputune.api.update import Update
 from cputune.disk import AnyPath, replaceable
-from cputune.engine.request import DEFAULT_BUDGET_S, check_request
+from cputune.engine.request import Params, check_request
 from cputune.engine.session import Session
 from cputune.envfile.baseline import BaselineArgument
 from cputune.errors import CputuneError, InputError
@@ -36,9 +37,14 @@ def _save_paths(save: AnyPath | None, count: int, overwrite: bool) -> list[Path 
 def sweep(
     workload: Workload,
     *,
-    objective: Objective = "latency",
+    params: Params | None = None,
+    auto: bool = False,
+    objective: Objective | None = None,
+    items: float | str | None = None,
+    limits: Mapping[str, float | str] | None = None,
+    quality: Quality | None = None,
     baseline: BaselineArgument = None,
-    budget: float = DEFAULT_BUDGET_S,
+    budget: float | None = None,
     save: AnyPath | None = None,
     overwrite: bool = False,
     timeout: float | None = None,
@@ -54,9 +60,14 @@ def sweep(workload: Sequence[Workload], **options: Any) -> Comparison: ...
 def sweep(
     workload: Workload | Sequence[Workload],
     *,
-    objective: Objective = "latency",
+    params: Params | None = None,
+    auto: bool = False,
+    objective: Objective | None = None,
+    items: float | str | None = None,
+    limits: Mapping[str, float | str] | None = None,
+    quality: Quality | None = None,
     baseline: BaselineArgument = None,
-    budget: float = DEFAULT_BUDGET_S,
+    budget: float | None = None,
     save: AnyPath | None = None,
     overwrite: bool = False,
     timeout: float | None = None,
@@ -74,9 +85,14 @@ def sweep(
     and gives a Comparison, whose `failures` names any that could not be swept. Ctrl-C
     returns what was measured so far.
 
-    objective: "latency", "p99", "throughput" or "cpu".
+    params:    values for your own keywords, or for `{name}` in a command; each is an axis.
+    auto:      also try cputune's own choice of settings, beside the axes that are named.
+    objective: "latency" (the default), "p99", "throughput" or "cpu".
+    items:     items in one call, or the parameter that says; costs are then per item.
+    limits:    such as {"p99": 0.15, "memory": "2GB"}; a row that breaks one cannot win.
+    quality:   a floor such as ct.cosine(0.999), which lets a model try lower precisions.
     baseline:  an env file or a dict of tuning variables, in place of the inherited ones.
-    budget:    seconds at most, start-up included.
+    budget:    seconds at most, start-up included: 120, or 300 for a service.
     save:      a result file, written as measurements arrive; the same sweep resumes it.
     overwrite: start afresh, whatever `save` holds.
     timeout:   seconds that set-up or one call may take; by default it follows the baseline's.
@@ -95,7 +111,12 @@ def sweep(
             each,
             here,
             axes,
+            params=params,
+            auto=auto,
             objective=objective,
+            items=items,
+            limits=limits,
+            quality=quality,
             baseline=baseline,
             budget=budget,
             timeout=timeout,

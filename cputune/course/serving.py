@@ -8,7 +8,7 @@ from cputune.charts.pareto import front, pareto
 from cputune.course.finding import Finding
 from cputune.course.racing import usable_cores
 from cputune.export.choice import Choice
-from cputune.export.env import env_block
+from cputune.export.env import env_variables
 from cputune.hardware import detect
 from cputune.hardware.cpulist import format_cpus
 from cputune.hardware.machine import Machine
@@ -49,13 +49,13 @@ def trade_off(result: Result) -> Finding:
 def recipes(result: Result, env_file: str, program: str = "python serve.py") -> Finding:
     """Ways to start `program` with `result.to_env(env_file)` and what a file cannot carry."""
     choice = Choice.of(result.summary, None)
-    shared, several = env_block(choice)[1], len(choice.launches) > 1
+    shared, several = env_variables(choice), len(choice.launches) > 1
     quoted = shlex.quote(env_file)
     shell = [f"set -a; . {quoted if '/' in env_file else f'./{quoted}'}; set +a"]
     docker, units = [], []
     for number, launch in enumerate(choice.launches):
         cpus = format_cpus(launch.cpus)
-        own = [f"{k}={v}" for k, v in env_block(choice, number)[1].items() if k not in shared]
+        own = [f"{k}={v}" for k, v in env_variables(choice, number).items() if k not in shared]
         words, flags = list(own), [f"-e {shlex.quote(variable)}" for variable in own]
         service = [f"Environment={variable}" for variable in own]
         if cpus:

@@ -26,7 +26,10 @@ class Admission:
     def __init__(self, contest: Contest, waiting: list[int]) -> None:
         self._contest, self._candidates = contest, contest.run.candidates
         self.waiting = waiting
-        self._chooses = any(candidate.origin == "default" for candidate in self._candidates)
+        self._chooses = bool(contest.later) or any(c.origin == "default" for c in self._candidates)
+        self._later, self._start = contest.later, 0.0
+        """The gain of the row that cputune's own choice starts from."""
+        self._first_affordable = 0
         self._named = [
             i for i in contest.run.challengers() if self._candidates[i].origin == "named"
         ]
@@ -37,6 +40,9 @@ class Admission:
         contest = self._contest
         if not contest.usable():  # with no challenger there would be nothing to confirm
             affordable = max(affordable, 1)
+        self._first_affordable = self._first_affordable or affordable
+        if self._later and (not self.waiting or affordable < self._first_affordable / 2):
+            self._add_own_choice()
         if affordable < 1:
             return []
         self._add(
@@ -51,11 +57,20 @@ class Admission:
             return sorted(self.waiting[:MAX_HEAT], key=lambda i: complexity(self._candidates[i]))
         count = heat_size(len(contest.usable()), affordable)
         self._combine(WITHIN, math.ceil(count / 2))
-        named = [index for index in self.waiting if index in set(self._named)]
+        named = [index for index in self.waiting if self._candidates[index].origin == "named"]
         others = [index for index in self.waiting if self._candidates[index].origin != "named"]
-        if len(named) > affordable / 2:
+        if len(named) > max(affordable / 2, count):
             named = self._searched(math.ceil(count / 2) if others else count, affordable)
         return [*named[:MAX_HEAT], *others[: max(count - len(named), count // 2)]]
+
+    def _add_own_choice(self) -> None:
+        """On top of the best named row, once those have run or have had half of the time."""
+        contest = self._contest
+        gains = {BASELINE: 0.0} | {i: contest.standings[i].gain for i in contest.usable()}
+        best = max(gains, key=gains.__getitem__)
+        named = self._candidates[best].configuration if best != BASELINE else {}
+        self._add(contest.include([{**named, **own} for own in self._later], "default"))
+        self._later, self._start = (), gains[best]
 
     def _add(self, rows: list[int]) -> None:
         untried = set(self._contest.untried()) - set(self.waiting)
@@ -65,7 +80,7 @@ class Admission:
         if self._chooses:
             contest = self._contest
             gains = {index: contest.standings[index].gain for index in contest.usable()}
-            found = proposals.combinations(gains, self._candidates, least_gain)
+            found = proposals.combinations(gains, self._candidates, self._start, least_gain)
             self._add(contest.include(found, "combined", most))
 
     def _searched(self, count: int, affordable: int) -> list[int]:

@@ -1,18 +1,16 @@
-"""Starts workers, vets them and times them. Whatever happens goes into the run."""
+"""Starts workers and times them. Whatever happens goes into the run."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from cputune.engine.applied import check_applied
 from cputune.engine.contract import Budget, Crew, Order, Worker, WorkerFailure
-from cputune.engine.output_check import OutputCheck
+from cputune.engine.output_check import Output, OutputCheck
 from cputune.engine.pace import Pace
-from cputune.engine.policy import complexity
-from cputune.engine.state import observed_state
+from cputune.engine.vetting import Vetting
 from cputune.errors import BaselineError
-from cputune.records.entries import Failure, Same, Slice, Stage
-from cputune.records.header import BASELINE
+from cputune.records.entries import Failure, Slice, Stage
+from cputune.records.header import BASELINE, Candidate, Conversion
 from cputune.records.run import Run
 from cputune.settings.axes import THREADS
 from cputune.settings.launch import Launch
@@ -36,25 +34,40 @@ class Bench:
         self.run, self.crew, self.budget, self.pace, self._check = run, crew, budget, pace, check
         self.random = random.Random(seed)
         self._heats = max((piece.heat for piece in run.all(Slice)), default=-1)
-        self._readbacks = run.readbacks()
         self._printed: set[int] = set()
-        self._states: dict[str | None, int] = {}
-        for index in self._readbacks.keys() - run.failures().keys():
-            if run.candidates[index].same_as is None:
-                self._states.setdefault(self.state(index), index)
-        run.note(None, check.caveat)
+        self.vetting = Vetting(run, check, self._default_output)
+        self._converted: dict[str, WorkerFailure | None] = {}
+        self.converting_s = 0.0
+        self.announce: Callable[[str], None] = lambda message: None
 
     def new_heat(self) -> int:
         self._heats += 1
         return self._heats
 
-    def state(self, index: int) -> str | None:
-        inherited = self.run.header.baseline_variables
-        return observed_state(self.run.candidates[index], self._readbacks[index], inherited)
+    def pending_conversion(self, index: int) -> Conversion | None:
+        needed = self.run.candidates[index].conversion
+        return needed if needed and needed.name not in self._converted else None
+
+    def _convert(self, index: int) -> bool:
+        """Whether what the candidate needs is there. Every other worker is suspended."""
+        if pending := self.pending_conversion(index):
+            self.announce(f"Converting the model for {pending.name}")
+            began, self._converted[pending.name] = self.budget.now(), None
+            try:
+                self.crew.convert(self.order(index))
+            except WorkerFailure as error:
+                self._converted[pending.name] = error
+            self.converting_s += self.budget.now() - began
+        needed = self.run.candidates[index].conversion
+        if needed and (failure := self._converted[needed.name]):
+            self.fail(index, failure)
+            return False
+        return True
 
     def start(self, indices: Sequence[int]) -> dict[int, Worker]:
         """Fresh workers, less those that fail or turn out to be the same as another."""
         workers: dict[int, Worker] = {}
+        indices = [index for index in indices if self._convert(index)]
         for first in range(0, len(indices), self.crew.width):
             self.budget.check()
             orders = [self.order(index) for index in indices[first : first + self.crew.width]]
@@ -64,7 +77,7 @@ class Bench:
                     self.fail(index, started)
                     continue
                 try:
-                    if self._vet(index, started):
+                    if self.vetting.admit(index, started):
                         workers[index] = started
                 except WorkerFailure as failure:
                     self.fail(index, failure)
@@ -75,42 +88,23 @@ class Bench:
 
     def order(self, index: int, launches: tuple[Launch, ...] | None = None) -> Order:
         candidate, timeout_s = self.run.candidates[index], self.pace.start_timeout_s()
-        unseen = index not in self._readbacks
+        unseen = index not in self.vetting.readbacks
         watch = unseen and THREADS.name in candidate.configuration
-        return Order(index, launches or candidate.launches, unseen, timeout_s, watch)
+        grade = unseen and candidate.lossy and self._check.quality is not None
+        return Order(index, launches or candidate.launches, unseen, timeout_s, watch, grade)
 
-    def _vet(self, index: int, worker: Worker) -> bool:
-        """Whether the worker is worth timing. Raises WorkerFailure."""
-        if worker.readbacks:
-            peak_bytes = sum(readback.peak_bytes for readback in worker.readbacks)
-            self._readbacks[index] = replace(worker.readbacks[0], peak_bytes=peak_bytes)
-            self.run.add(self._readbacks[index])
-            candidate, baseline = self.run.candidates[index], self._readbacks[BASELINE]
-            for remark in check_applied(candidate, worker.readbacks, baseline):
-                self.run.note(index, remark)
-        self.check_output(index, worker)
-        return not (worker.readbacks and self._is_repeat(index))
-
-    def check_output(self, index: int, worker: Worker) -> None:
-        output, worker.output = worker.output, None
-        if index == BASELINE:
-            self._check.saw_baseline(output)
-            self.run.note(None, self._check.caveat)
-        elif difference := self._check.difference(output):
-            if not self._check.repeatable:  # only a second baseline can tell whose fault it is
-                self.crew.end(self.start([BASELINE]).values())
-            if self._check.repeatable:
-                raise WorkerFailure("wrong-output", difference.reason, difference.detail)
-
-    def _is_repeat(self, index: int) -> bool:
-        """A row that is simpler than its twin is measured too, so that it can win the tie."""
-        if (state := self.state(index)) is None:
-            return False
-        first, candidates = self._states.setdefault(state, index), self.run.candidates
-        if first == index or complexity(candidates[index]) < complexity(candidates[first]):
-            return False
-        self.run.add(Same(index, first))
-        return True
+    def _default_output(self, candidate: Candidate) -> Output | None:
+        """From one more worker. Raises WorkerFailure for the candidate if that one fails."""
+        order = self.order(BASELINE, (candidate.at_defaults or Launch(),))
+        grade = bool(candidate.varied) and self._check.quality is not None
+        (worker,) = self.crew.start([order._replace(grade=grade, wants_output=True)])
+        if isinstance(worker, WorkerFailure):
+            if not candidate.varied:
+                self.fail(BASELINE, worker)
+            reason = f"default settings fail at these parameters: {worker.reason}"
+            raise WorkerFailure("failed", reason, worker.detail)
+        self.crew.end([worker])
+        return worker.output
 
     def fail(self, index: int, failure: WorkerFailure) -> None:
         if index == BASELINE:
@@ -128,7 +122,7 @@ class Bench:
         took_s = (self.budget.now() - started) * len(candidate.launches)
         busy_s = min(timing.elapsed_s, took_s) if self.pace.warms_up else took_s
         self.pace.call_s[index] = busy_s / timing.calls
-        piece = Slice(index, stage, heat, number, timing)
+        piece = Slice(index, stage, heat, number, replace(timing, items=candidate.items))
         self.run.add(piece)
         return piece
 

@@ -16,19 +16,25 @@ _BOOT = (
 
 
 def start_child(
-    module: str, environment: Mapping[str, str] | None = None, **options: Any
+    module: str,
+    environment: Mapping[str, str] | None = None,
+    *,
+    python: str | None = None,
+    home: Path | None = None,
+    **options: Any,
 ) -> "tuple[subprocess.Popen[bytes], socket.socket]":
     """Run `module.serve(descriptor)` in a session of its own, so that its tree can be signalled.
 
-    The descriptor is the other end of the returned socket. `options` go to Popen.
+    The descriptor is the other end of the returned socket. `home` is where `python` finds
+    cputune, and `options` go to Popen.
     """
-    home = str(Path(cputune.__file__).parents[1])
+    home = home or Path(cputune.__file__).parents[1]
     ours, theirs = socket.socketpair()
     with ours, theirs:
         for end in (ours, theirs):
             end.setblocking(True)  # whatever default timeout the notebook has set
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, home, module, str(theirs.fileno())],
+            [python or sys.executable, "-P", "-c", _BOOT, str(home), module, str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
             env=environment,
             pass_fds=[theirs.fileno()],

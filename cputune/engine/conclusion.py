@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
+from cputune.analysis.limits import TAIL_CALLS
 from cputune.analysis.summarise import shown_standings, unconfirmed_verdict
 from cputune.engine import policy
 from cputune.engine.applied import NOT_APPLIED
@@ -10,6 +11,7 @@ from cputune.engine.bench import PRINTED
 from cputune.engine.confirm import MAX_PAIRS, Confirmation
 from cputune.engine.contest import Contest
 from cputune.records.entries import Note
+from cputune.records.header import BASELINE
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS, Verdict
 from cputune.settings.axes import label
@@ -32,6 +34,20 @@ def _unapplied(run: Run, best: int | None) -> list[str]:
         row = label(run.candidates[failure.candidate].configuration)
         more = f", nor were {counted(len(refused) - 1, 'other row')}" if refused[1:] else ""
         clauses.append(f"{row} was {NOT_APPLIED} ({cause}){more}")
+    return clauses
+
+
+def _caveats(run: Run, best: int | None) -> list[str]:
+    """What the best row gives up, and what its limit rests on."""
+    if best is None:
+        return []
+    clauses = []
+    if run.candidates[best].lossy and (floor := run.header.quality):
+        figure = run.readbacks()[best].quality
+        clauses.append(f"at a lower precision: {floor.describe(figure, met=True)}")
+    calls = sum(piece.timing.calls for piece in run.scored()[best])
+    if "p99" in run.header.limits and calls < TAIL_CALLS:
+        clauses.append(f"its p99 rests on only {counted(calls, 'call')}")
     return clauses
 
 
@@ -60,7 +76,7 @@ def _finished(contest: Contest, verdict: Verdict, clauses: list[str], pairs: int
             needed_s = None
         else:
             clauses.append(f"budget={needed_s:.0f} would probably finish")
-    notes = (*verdict.notes, *_unapplied(run, best))
+    notes = (*verdict.notes, *_caveats(run, best), *_unapplied(run, best))
     return replace(verdict, advice="; ".join(clauses), notes=notes, budget_needed=needed_s)
 
 
@@ -70,6 +86,14 @@ def without_confirmation(contest: Contest) -> Verdict:
     verdict = unconfirmed_verdict(run, "inconclusive", "")
     if contest.usable() or contest.untried():
         return _finished(contest, verdict, ["the budget ran out"], 2 * MIN_PAIRS)
+    if over := sum(index != BASELINE for index in contest.broken):
+        if verdict.baseline_breaks:
+            advice = f"every alternative that ran ({over:,}) breaks a limit too"
+            return replace(verdict, outcome="none-fits", advice=advice)
+        advice = f"every alternative that ran ({over:,}) breaks a limit"
+        return replace(verdict, outcome="keep", advice=advice)
+    if verdict.baseline_breaks:
+        return replace(verdict, outcome="none-fits", advice="no alternative ran")
     failures = list(run.failures().values())
     statuses = Counter(failure.status for failure in failures)
     statuses.update("unsupported" for candidate in run.candidates if candidate.unsupported)
@@ -88,16 +112,17 @@ def without_confirmation(contest: Contest) -> Verdict:
 def conclude(contest: Contest, confirmation: Confirmation) -> Verdict:
     run, index, estimate = contest.run, confirmation.index, confirmation.estimate
     assert estimate
-    outcome, usable = policy.outcome_of(estimate), contest.usable()
+    outcome, usable = confirmation.outcome, contest.usable()
     shown = shown_standings(run, {index: estimate})
-    rivals = policy.rivals(contest.standings, usable, index)
+    rivals = contest.rivals(index)
     ahead = [i for i in usable if shown[i].gain > shown[index].gain + policy.WITHIN]
     promising = [i for i in usable if shown.estimate(i).speedup > policy.KEEP_BELOW]
     rivals += [i for i in ahead if i in promising and i not in rivals]
-    clauses, pairs = [], 0
+    clauses: list[str] = []
+    pairs: int | None = 0
     if outcome == "inconclusive":
         needed = confirmation.pairs_needed()
-        pairs = None if needed is None else needed - confirmation.pairs  # type: ignore[assignment]
+        pairs = None if needed is None else needed - confirmation.pairs
     elif outcome == "keep" and set(rivals) & set(promising):
         outcome = "inconclusive"
     verdict = replace(

@@ -10,7 +10,7 @@ from cputune.engine import policy
 from cputune.engine.contest import Contest
 from cputune.records.entries import Slice
 from cputune.records.header import BASELINE, Objective
-from cputune.records.verdict import MIN_PAIRS, Estimate
+from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome
 
 MAX_PAIRS = 40
 # When the number of looks is fixed, later pairs are assumed to take this share of the fastest.
@@ -30,15 +30,20 @@ def pair_gain(slices: list[Slice], index: int, objective: Objective) -> float:
 class Confirmation:
     """It can be interrupted and run again, and its figures can be read at any time."""
 
-    def __init__(self, contest: Contest, index: int, share: float) -> None:
-        """`share` is its part of the sweep's 5% chance of error."""
+    def __init__(
+        self,
+        contest: Contest,
+        index: int,
+        share: float,
+        is_clear: Callable[[Estimate], bool] | None = None,
+    ) -> None:
+        """`share` is its part of the 5% chance of error. `is_clear` asks another question."""
+        self._is_clear = is_clear or self._gain_is_clear
         self._contest, self.index, self._share = contest, index, share
         self._gains: list[float] = []
         self._seconds: list[float] = []
         self._last = MAX_PAIRS
-        # Fixed beforehand, since pairs must be alike.
-        clear = not policy.is_near_baseline(contest.standings, index)
-        self._rounds = contest.rounds([BASELINE, index], clear=clear)
+        self._rounds = contest.confirming_rounds(index)  # fixed, since pairs must be alike
 
     @property
     def pairs(self) -> int:
@@ -53,13 +58,21 @@ class Confirmation:
         return stats.t_estimate(self._gains, self._alpha) if self._gains else None
 
     @property
+    def outcome(self) -> Outcome:
+        """A baseline that breaks a limit loses to any row that does not."""
+        if BASELINE in self._contest.broken:
+            return "improved" if self.pairs >= MIN_PAIRS else "inconclusive"
+        return policy.outcome_of(estimate) if (estimate := self.estimate) else "inconclusive"
+
+    def _gain_is_clear(self, estimate: Estimate) -> bool:
+        if self.outcome == "improved" and estimate.speedup > NARROW * (estimate.low or 0):
+            return self.pairs >= 2 * MIN_PAIRS
+        return self.outcome != "inconclusive"
+
+    @property
     def is_finished(self) -> bool:
-        if not (estimate := self.estimate):
-            return False
-        outcome = policy.outcome_of(estimate)
-        if outcome == "improved" and estimate.speedup > NARROW * (estimate.low or 0):
-            return self.pairs >= min(2 * MIN_PAIRS, self._last)
-        return outcome != "inconclusive" or self.pairs >= self._last
+        estimate = self.estimate
+        return estimate is not None and (self._is_clear(estimate) or self.pairs >= self._last)
 
     def pairs_needed(self) -> int | None:
         """About how many would give a clear outcome; None if the most that are taken would not."""
@@ -85,6 +98,8 @@ class Confirmation:
             self._seconds.append(budget.now() - began)
             contest.pairs_s.append(self._seconds[-1])
             contest.learn(slices)
+            if self.index in contest.broken:
+                return
             if self.pairs == MIN_PAIRS:  # the clock alone fixes the number of later looks
                 more = int(budget.left / (OPTIMISM * min(self._seconds)))
                 self._last = min(MIN_PAIRS + max(more, 1), MAX_PAIRS)

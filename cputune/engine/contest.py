@@ -1,10 +1,12 @@
 """What the stages of one sweep share: its bench, its standings, its time and its progress."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from statistics import fmean
 
 from cputune.analysis.costs import process_costs
+from cputune.analysis.limits import broken_limits
 from cputune.analysis.standings import USUAL_BIAS, Group, Standings, groups_in, standings_of
 from cputune.engine import policy
 from cputune.engine.bench import Bench
@@ -25,8 +27,15 @@ def launch_key(candidate: Candidate) -> str:
 
 class Contest:
     def __init__(
-        self, bench: Bench, build: Build, report: Callable[[Progress], None] = lambda progress: None
+        self,
+        bench: Bench,
+        build: Build,
+        report: Callable[[Progress], None] = lambda progress: None,
+        later: Sequence[Configuration] = (),
     ) -> None:
+        """`later` is cputune's own choice, to be tried on top of the best named row."""
+        self.later = later
+        bench.announce = partial(self.report, "starting")
         self.bench, self.run, self.budget = bench, bench.run, bench.budget
         self._build, self._report, self._fraction = build, report, 0.0
         self._available_s = bench.budget.left
@@ -40,6 +49,8 @@ class Contest:
         """Seconds for each pair of fresh processes."""
         self._groups: list[Group] = []
         self.standings = Standings({})
+        self.broken: dict[int, str] = {}
+        """The limits that rows break."""
         self.refit()
 
     def report(self, stage: Step, message: str, fraction: float = 0.0) -> None:
@@ -49,16 +60,19 @@ class Contest:
 
     def refit(self) -> None:
         self._groups = groups_in(self.run)
-        self.standings = standings_of(self._groups)
+        self.standings, self.broken = standings_of(self._groups), broken_limits(self.run)
 
     def learn(self, fresh_heat: list[Slice]) -> None:
         self._groups.append(process_costs(fresh_heat, self.run.header.objective))
-        self.standings = standings_of(self._groups)
+        self.standings, self.broken = standings_of(self._groups), broken_limits(self.run)
 
     def usable(self) -> list[int]:
         """Challengers that were measured and may win."""
-        failed = self.run.failures()
-        return [i for i in self.run.challengers() if i in self.standings and i not in failed]
+        out = self.run.failures().keys() | self.broken.keys()
+        return [i for i in self.run.challengers() if i in self.standings and i not in out]
+
+    def rivals(self, chosen: int) -> list[int]:
+        return policy.rivals(self.standings, self.usable(), chosen, BASELINE not in self.broken)
 
     def untried(self) -> list[int]:
         failed = self.run.failures()
@@ -80,11 +94,17 @@ class Contest:
                 rows.append(self._launched[key] if twin is None else twin)
         return list(dict.fromkeys(rows))
 
-    def rounds(self, indices: Iterable[int], *, clear: bool = False) -> int:
+    def rounds(self, indices: Collection[int], *, clear: bool = False) -> int:
         """For a heat of fresh processes."""
         pace, standings = self.bench.pace, self.standings
         noisy = 0.0 if clear else (standings.slice_noise / max(standings.bias, USUAL_BIAS)) ** 2
         return min(pace.fresh_rounds(self.run.candidates[i], clear, noisy) for i in indices)
+
+    def confirming_rounds(self, index: int) -> int:
+        pair, pace = (BASELINE, index), self.bench.pace
+        clear = index != BASELINE and not policy.is_near_baseline(self.standings, index)
+        for_tail = max(pace.tail_rounds(i, self.run.candidates[i]) for i in pair)
+        return max(self.rounds(pair, clear=clear), for_tail)
 
     def plan(self) -> TimePlan:
         bench, start_s = self.bench, fmean(self.starts_s)
@@ -95,5 +115,5 @@ class Contest:
         slice_s = bench.round_s([BASELINE], "race")
         entrant_s = start_s + bench.pace.race_rounds(slice_s, start_s) * slice_s
         round_s = bench.round_s([BASELINE], "confirm") + bench.round_s([best], "confirm")
-        pair_s = 2 * start_s + self.rounds([BASELINE, best], clear=clear) * round_s
+        pair_s = 2 * start_s + self.confirming_rounds(best) * round_s
         return TimePlan(self._available_s, entrant_s, fmean(self.pairs_s or [pair_s]), clear)

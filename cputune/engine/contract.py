@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+from cputune.engine.output_check import Output
 from cputune.records.entries import Readback, Status, Timing
 from cputune.settings.launch import Launch
 from cputune.worker.timing import Turn
-from cputune.workloads.values import Leaf
 
 
 class Stopped(Exception):
@@ -60,6 +60,10 @@ class Order(NamedTuple):
     start_timeout_s: float = math.inf
     watch: bool = False
     """Whether to watch which threads work, which costs some more calls."""
+    grade: bool = False
+    """Whether to fetch the outputs that a floor on quality judges."""
+    wants_output: bool = False
+    """Whether even a command, which needs no warming up, makes a first call."""
 
 
 class Worker(Protocol):
@@ -68,7 +72,7 @@ class Worker(Protocol):
     readbacks: list[Readback]
     """One per instance, if the order asked for them."""
     notes: list[str]
-    output: list[Leaf] | None
+    output: Output | None
     """The first call's output; None if no call was made."""
 
     @property
@@ -83,6 +87,9 @@ class Crew(Protocol):
     """How many workers may start at the same time."""
 
     def start(self, orders: Sequence[Order]) -> Sequence[Worker | WorkerFailure]: ...
+
+    def convert(self, order: Order) -> None:
+        """Raises WorkerFailure."""
 
     def end(self, workers: Iterable[Worker]) -> None: ...
 

@@ -1,5 +1,6 @@
 """The real workers of one sweep, from launch to clean-up."""
 
+import math
 import os
 import resource
 import subprocess
@@ -12,18 +13,21 @@ from typing import Self
 import psutil
 
 from cputune.engine.contract import Budget, Order, Worker, WorkerFailure
+from cputune.engine.foreign import lending_folder, own_path
 from cputune.engine.instances import ProcessWorker
 from cputune.engine.process import DESCRIPTORS_PER_PROCESS, Process, wait
 from cputune.errors import CputuneError
 from cputune.hardware.detect import free_memory
 from cputune.hardware.load import outside_load
 from cputune.hardware.machine import Machine
+from cputune.records.replies import Setup
+from cputune.settings.launch import Launch
 from cputune.settings.telemetry import OPT_OUTS
 from cputune.settings.variables import BINDING_VARIABLES
 from cputune.worker import watchdog
 from cputune.workloads import pickling
 from cputune.workloads.base import Workload
-from cputune.workloads.job import SCRATCH_VARIABLE
+from cputune.workloads.job import INSTANCE_VARIABLE, SCRATCH_VARIABLE
 
 # Past this, starting workers side by side is limited by the disk rather than the CPUs.
 MAX_WIDTH = 8
@@ -88,23 +92,42 @@ class ProcessCrew:
     def outside_load(self) -> float:
         return outside_load(self._machine)
 
-    def _spawn(self, order: Order) -> ProcessWorker:
-        worker, machine = ProcessWorker(self._budget, self._scratch), self._machine
+    def _spawn(self, order: Order, request: str = "prepare") -> ProcessWorker:
+        machine, scratch = self._machine, self._scratch
+        worker = ProcessWorker(self._budget, scratch, self._workload.suspends)
         self._live.add(worker)
-        for launch in order.launches:
-            scratch = {SCRATCH_VARIABLE: str(self._scratch)}
+        for instance, launch in enumerate(order.launches):
+            host = self._workload.host(launch.options)
+            own = {SCRATCH_VARIABLE: str(scratch), INSTANCE_VARIABLE: str(instance)}
+            environment = {**OPT_OUTS, **self._environment, **host.variables, **launch.variables}
+            home = lending_folder(scratch) if host.python else None
             try:
-                process = Process({**OPT_OUTS, **self._environment, **launch.variables, **scratch})
+                worker.processes.append(Process(environment | own, host.python, home))
             except OSError as error:
                 worker.refusal = f"the worker could not be started: {error.strerror}"
                 break
-            worker.processes.append(process)
-            # Always a mask: this thread's own may have been narrowed by an OpenMP runtime.
-            cpus = list(launch.cpus or machine.cpus) if machine.can_pin else []
-            workload, path = str(self._scratch / "workload"), list(sys.path)
-            binds = bool(launch.cpus and BINDING_VARIABLES & launch.variables.keys())
-            process.ask("prepare", workload, path, cpus, launch.options, bool(machine.quota), binds)
+            setup = Setup(
+                workload=str(scratch / "workload"),
+                path=own_path() if host.python else list(sys.path),
+                other_python=bool(host.python),
+                # Always a mask: this thread's own may have been narrowed by an OpenMP runtime.
+                cpus=list(launch.cpus or machine.cpus) if machine.can_pin else [],
+                binds=bool(launch.cpus and BINDING_VARIABLES & launch.variables.keys()),
+                options=launch.options,
+                under_quota=bool(machine.quota),
+            )
+            worker.processes[-1].ask(request, setup)
         return worker
+
+    def convert(self, order: Order) -> None:
+        worker = self._spawn(
+            order._replace(launches=(Launch(options=order.launches[0].options),)), "convert"
+        )
+        try:
+            wait(worker.processes, self._budget, math.inf, "conversion")
+            worker.check()
+        finally:
+            self.end([worker])
 
     def start(self, orders: Sequence[Order]) -> list[ProcessWorker | WorkerFailure]:
         """Workers load side by side. Each then makes its first call alone."""
@@ -123,7 +146,7 @@ class ProcessCrew:
                 results.append(worker)
             except WorkerFailure as failure:
                 self.end([worker])
-                if failure.status == "timeout" and self._live:
+                if failure.status == "timeout" and self._live and self._workload.suspends:
                     failure.reason += f"; {HOLDING}"
                 results.append(failure)
         return results

@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cputune.engine.activity import Activity
 from cputune.engine.contract import Budget, Order, WorkerFailure
+from cputune.engine.output_check import Output
 from cputune.engine.process import Process, wait
 from cputune.records.entries import Readback, Timing
 from cputune.records.header import BASELINE
@@ -42,19 +43,21 @@ def combine(timings: Sequence[Timing]) -> Timing:
         switches=sum(timing.switches for timing in timings),
         faults=sum(timing.faults for timing in timings),
         throttled_s=max(timing.throttled_s for timing in timings),
+        tail_s=tuple(seconds for timing in timings for seconds in timing.tail_s),
     )
 
 
 class ProcessWorker:
-    def __init__(self, budget: Budget, scratch: Path) -> None:
+    def __init__(self, budget: Budget, scratch: Path, suspends: bool) -> None:
         self.processes: list[Process] = []
         self.readbacks: list[Readback] = []
         self.notes: list[str] = []
-        self.output: list[Leaf] | None = None
+        self.output: Output | None = None
         self.refusal = ""
         self.watched: Timing | None = None
         """The calls during which its threads were watched."""
         self._budget, self._board = budget, scratch / f"board-{id(self)}"
+        self._suspends = suspends
         self._working: set[int] | None = None
         self._suspended_at, self._longest_pause_s = budget.now(), 0.0
 
@@ -70,7 +73,7 @@ class ProcessWorker:
                 raise process.failure
 
     def suspend(self) -> None:
-        for process in self.processes:
+        for process in self.processes if self._suspends else ():
             process.suspend()
         self._suspended_at = self._budget.now()
 
@@ -106,7 +109,7 @@ class ProcessWorker:
         try:
             return combine(self._turn(turn, timeout_s, None))
         except WorkerFailure as failure:
-            if self._longest_pause_s < NOTICEABLE_PAUSE_S:
+            if self._longest_pause_s < NOTICEABLE_PAUSE_S or not self._suspends:
                 raise
             reason = (
                 f"{failure.reason}, after the worker had run well and was suspended for up to "
@@ -118,7 +121,7 @@ class ProcessWorker:
     def warm(self, order: Order, start_s: float, warms_up: bool) -> None:
         """Make the first call, and find out what the order asks for."""
         self.check()
-        if not (warms_up or order.read_back):
+        if not (warms_up or order.read_back or order.wants_output):
             return
         timeout_s = order.start_timeout_s
         activities = [Activity(process.pid) for process in self.processes]
@@ -127,9 +130,10 @@ class ProcessWorker:
             for activity in activities:
                 activity.sample()
 
-        self._ask("first")
+        self._ask("first", order.grade)
         calls = self._answers(FirstCall, timeout_s, "its first call", None if warms_up else watch)
-        first_s, self.output = max(call.seconds for call in calls), calls[0].output
+        first_s = max(call.seconds for call in calls)
+        self.output = Output(calls[0].output, calls[0].graded)
         if not order.read_back:
             return
         if warms_up and order.watch:
@@ -156,6 +160,11 @@ class ProcessWorker:
         # A command's worker only starts it, and its own memory is not the command's.
         peak_bytes = seen.peak_bytes if warms_up else activity.children_peak_bytes
         return replace(seen, busy_threads=busy, children=children, peak_bytes=peak_bytes)
+
+    def ask_job(self, method: str, timeout_s: float, *arguments: object) -> Any:
+        """What a method of the first instance's Job returns. Raises WorkerFailure."""
+        self._ask("ask_job", method, *arguments)
+        return self._answers(object, timeout_s, "a call")[0]
 
     def reference(self) -> list[Leaf] | None:
         self._ask("reference")

@@ -3,11 +3,15 @@
 import math
 from dataclasses import dataclass, field
 
+from cputune.analysis.limits import TAIL_CALLS
+from cputune.errors import InputError
 from cputune.hardware.machine import Machine
 from cputune.records.entries import Stage
 from cputune.records.header import BASELINE, Candidate, Objective
+from cputune.records.verdict import MIN_PAIRS
 from cputune.settings.launch import most_threads
-from cputune.worker.timing import P99_CALLS, Turn
+from cputune.units import duration
+from cputune.worker.timing import FEWEST_P99_CALLS, P99_CALLS, Turn
 
 MIN_ROUNDS = 4
 # Even when time is short, a worker races for this share of what it cost to start.
@@ -31,6 +35,10 @@ CROWDED_PROCESSES_S = (1.0, 2.5)
 # The cost of resuming is lost in a call this long, so none is dropped.
 LONG_CALL_S = 0.5
 CALLS_PER_GAPPED_SLICE = 4
+# A p99 sweep should have time for this many slices. One challenger and four pairs take ten.
+P99_SLICES, FEWEST_P99_SLICES = 36, 11
+# Confirmation may spend this share of the budget on showing that a limit on p99 holds.
+TAIL_SHARE = 0.3
 
 
 @dataclass(slots=True)
@@ -41,6 +49,9 @@ class Pace:
     gap_s: float = 0.0
     timeout_s: float | None = None
     warms_up: bool = True
+    keeps_tail: bool = False
+    """Whether there is a limit on the 99th percentile."""
+    p99_calls: int = P99_CALLS
     start_s: float = 0.0
     """How long the baseline took to start and make its first call."""
     call_s: dict[int, float] = field(default_factory=dict)
@@ -70,7 +81,8 @@ class Pace:
             period_s = self.machine.quota_period_s
             seconds = period_s * max(QUOTA_PERIODS_PER_SLICE, math.ceil(seconds / period_s))
             lead_in_s = max(period_s, lead_in_s or 0.0)
-        return Turn(seconds, P99_CALLS if self.objective == "p99" else 1, lead_in_s, self.gap_s)
+        fewest = self.p99_calls if self.objective == "p99" else 1
+        return Turn(seconds, fewest, lead_in_s, self.gap_s, self.keeps_tail)
 
     def duration_s(self, index: int, turn: Turn) -> float:
         """About how long a turn will take."""
@@ -96,6 +108,27 @@ class Pace:
             min(max(FRESH_SHARE * self.start_s, 2 * slice_s * noisy), MAX_PAIR_S) / (2 * slice_s)
         )
         return fewest if clear else max(fewest, min(worth, MAX_FRESH_ROUNDS))
+
+    def tail_rounds(self, index: int, candidate: Candidate) -> int:
+        """The rounds in which a confirming process makes its share of the calls for a p99 limit."""
+        if not self.keeps_tail:
+            return 0
+        turn, call_s = self.turn(index, candidate, "confirm"), self._call_s(index)
+        calls = max(turn.min_calls, math.ceil(turn.seconds / call_s)) * len(candidate.launches)
+        most = TAIL_SHARE * self.budget_s / (2 * MIN_PAIRS * self.duration_s(index, turn))
+        return min(math.ceil(TAIL_CALLS / MIN_PAIRS / calls), int(most))
+
+    def fit_p99(self) -> None:
+        """Choose how many calls a slice takes, once the baseline's are known."""
+        call_s = self._call_s(BASELINE)
+        fitting = int(self.budget_s / (P99_SLICES * call_s))
+        self.p99_calls = min(max(fitting, FEWEST_P99_CALLS), P99_CALLS)
+        if (needed_s := FEWEST_P99_SLICES * FEWEST_P99_CALLS * call_s) > self.budget_s:
+            raise InputError(
+                f"p99 takes at least {FEWEST_P99_CALLS} calls a slice, and one call takes "
+                f"{duration(call_s)}; give budget={2 * needed_s:.0f} or more, or use "
+                'objective="latency".'
+            )
 
     def start_timeout_s(self) -> float:
         if self.timeout_s is not None or not self.start_s:

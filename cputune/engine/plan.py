@@ -8,14 +8,23 @@ from datetime import UTC, datetime
 from importlib import metadata
 
 import cputune
+from cputune.analysis.quality import Floor
 from cputune.engine.contest import launch_key
 from cputune.engine.request import Request
 from cputune.errors import UnsupportedError
-from cputune.records.header import AxisRecord, Candidate, Header, Origin, WorkloadRecord
+from cputune.records.header import (
+    AxisRecord,
+    Candidate,
+    Header,
+    Origin,
+    QualityRecord,
+    WorkloadRecord,
+)
 from cputune.records.replies import Surroundings
 from cputune.settings.axes import AXES
-from cputune.settings.axis import Configuration
-from cputune.settings.launch import Launch, resolve
+from cputune.settings.axis import Configuration, Value
+from cputune.settings.launch import Launch, Options, resolve
+from cputune.settings.params import PARAMS, values_in
 from cputune.settings.space import configurations
 from cputune.workloads.base import Workload
 
@@ -28,46 +37,100 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _completed(request: Request, named: Configuration) -> dict[str, Value]:
+    at_baseline = {param.axis: param.baseline_value for param in request.workload.params}
+    return at_baseline | dict(request.workload.complete(named))
+
+
+def _launches(
+    request: Request, loaded: Collection[str], configuration: Configuration
+) -> tuple[Launch, ...]:
+    workload = request.workload
+
+    def options(watched: Configuration, cpus: tuple[int, ...]) -> Options:
+        changed = {
+            p.name: p.literal(watched) for p in workload.params if p.literal(watched) != p.baseline
+        }
+        own = workload.options(watched, cpus)
+        return {**own, PARAMS: changed} if changed else own
+
+    runtimes, inherited = workload.runtimes(configuration, loaded), request.baseline.variables
+    return resolve(configuration, runtimes, options, request.machine, inherited, request.axes)
+
+
+def _items(request: Request, configuration: Configuration) -> float:
+    if isinstance(request.items, str):
+        return float(values_in(request.workload.params, configuration)[request.items])
+    return request.workload.items(configuration) or request.items or 1.0
+
+
 def candidate(
     request: Request, loaded: Collection[str], named: Configuration, origin: Origin
 ) -> Candidate:
     workload = request.workload
-    configuration = dict(workload.complete(named))
+    configuration, unchanged = _completed(request, named), _completed(request, {})
+    varied = {
+        axis.name: configuration[axis.name]
+        for axis in request.axes
+        if axis.changes_output and configuration.get(axis.name) != unchanged.get(axis.name)
+    }
     try:
+        launches = _launches(request, loaded, configuration) if named else (Launch(),)
+        at_defaults = _launches(request, loaded, _completed(request, varied))[0] if varied else None
         runtimes = workload.runtimes(configuration, loaded)
-        inherited = request.baseline.variables
-        launches = resolve(
-            configuration, runtimes, workload.options, request.machine, inherited, workload.axes
-        )
     except UnsupportedError as error:
         return Candidate(configuration, unsupported=str(error), origin=origin)
-    names = tuple(runtime.name for runtime in runtimes)
-    return Candidate(configuration, launches, names, origin=origin)
+    return Candidate(
+        configuration,
+        launches,
+        tuple(runtime.name for runtime in runtimes),
+        origin=origin,
+        items=_items(request, configuration),
+        varied=tuple(varied),
+        at_defaults=at_defaults,
+        lossy=workload.is_lossy(configuration),
+        conversion=workload.conversion(launches[0].options),
+    )
+
+
+def own_choice(request: Request, working: Collection[str]) -> list[Configuration]:
+    """What cputune would try by itself, less anything on an axis that was named."""
+    if not request.chooses:
+        return []
+    grids = request.workload.default_space(working, request.machine, request.objective)
+    others = ({a: v for a, v in grid.items() if a not in request.grid} for grid in grids)
+    return list(filter(None, configurations(others)))
 
 
 def candidates(
     request: Request, loaded: Collection[str], idle: Collection[str] = ()
 ) -> tuple[Candidate, ...]:
-    """The baseline, then the configurations that were named, then cputune's own choice."""
-    workload = request.workload
-    unchanged = dict(workload.complete({}))
-    runtimes = tuple(runtime.name for runtime in workload.runtimes(unchanged, loaded))
-    found = [Candidate(unchanged, (Launch(),), runtimes)]
-    spaces: dict[Origin, list[Configuration]] = {"named": configurations([request.grid])}
-    if request.chooses:
-        working = set(loaded) - set(idle)
-        grids = workload.default_space(working, request.machine, request.objective)
-        spaces["default"] = configurations(g for g in grids if not g.keys() & request.grid.keys())
+    """The baseline, then what was named or else cputune's own choice.
+
+    With both, the own choice is added later, on top of the best of what was named.
+    """
+    found = [candidate(request, loaded, {}, "named")]
+    origin: Origin = "named" if request.grid else "default"
+    space = (
+        configurations([request.grid])
+        if request.grid
+        else own_choice(request, set(loaded) - set(idle))
+    )
     first_with, seen = {launch_key(found[0]): 0}, set()
-    for origin, space in spaces.items():
-        for named in filter(None, space):
-            new = candidate(request, loaded, named, origin)
-            if (identity := frozenset(new.configuration.items())) not in seen:
-                seen.add(identity)
-                first = first_with.setdefault(launch_key(new), len(found))
-                repeats = new.launches and first < len(found)
-                found.append(replace(new, same_as=first) if repeats else new)
+    for named in filter(None, space):
+        new = candidate(request, loaded, named, origin)
+        if (identity := frozenset(new.configuration.items())) not in seen:
+            seen.add(identity)
+            first = first_with.setdefault(launch_key(new), len(found))
+            repeats = new.launches and first < len(found)
+            found.append(replace(new, same_as=first) if repeats else new)
     return tuple(found)
+
+
+def _quality(request: Request) -> QualityRecord | None:
+    if isinstance(request.quality, Floor):
+        return QualityRecord(request.quality.name, request.quality.floor)
+    return None if request.quality is None else QualityRecord("")
 
 
 def told_axes(request: Request) -> list[str]:
@@ -114,4 +177,9 @@ def header(
         objective=request.objective,
         arguments=request.arguments,
         axes={a.name: AxisRecord(a.label, tuple(a.words), a.lesson) for a in own_axes},
+        question=request.question,
+        params=workload.params,
+        limits=request.limits,
+        quality=_quality(request),
+        at_least=request.at_least,
     )

@@ -35,7 +35,7 @@ def choose(contest: Contest, confirmed: int | None) -> tuple[int, list[int]]:
 def _entrants(contest: Contest, chosen: int, untried: list[int]) -> list[int]:
     """As many as the time and the memory allow, or none if `chosen` has nobody to meet."""
     standings, candidates = contest.standings, contest.run.candidates
-    rivals = policy.rivals(standings, contest.usable(), chosen)
+    rivals = contest.rivals(chosen)
     others = [*untried, *(i for i in rivals if policy.can_separate(standings, i, chosen))]
     if others and policy.is_near_baseline(standings, chosen):
         others.insert(1, BASELINE)

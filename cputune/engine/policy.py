@@ -10,11 +10,11 @@ from collections.abc import Collection, Mapping, Sequence
 from cputune.analysis.costs import ProcessCost
 from cputune.analysis.standings import USUAL_BIAS, Standings
 from cputune.records.header import BASELINE, Candidate
-from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome
+from cputune.records.verdict import MIN_PAIRS, SAME_WITHIN, Estimate, Outcome
 from cputune.settings.launch import most_threads
 
 IMPROVED_ABOVE = 1.02
-KEEP_BELOW = 1.05
+KEEP_BELOW = SAME_WITHIN
 WITHIN = math.log(1.03)
 """The winner is this close to the fastest row, or the verdict names its rivals."""
 TIE = 0.015
@@ -38,10 +38,32 @@ def outcome_of(estimate: Estimate) -> Outcome:
     return "keep" if estimate.high < KEEP_BELOW else "inconclusive"
 
 
+def duel_outcome(estimate: Estimate) -> Outcome:
+    if estimate.samples < MIN_PAIRS or estimate.low is None or estimate.high is None:
+        return "inconclusive"
+    if estimate.low > 1 / SAME_WITHIN and estimate.high < SAME_WITHIN:
+        return "same"
+    if estimate.low > IMPROVED_ABOVE:
+        return "faster"
+    return "slower" if estimate.high < 1 / IMPROVED_ABOVE else "inconclusive"
+
+
+def duel_is_clear(estimate: Estimate, at_least: float | None) -> bool:
+    if duel_outcome(estimate) == "inconclusive":
+        return False
+    return at_least is None or not (estimate.low or 0) < at_least <= (estimate.high or math.inf)
+
+
 def complexity(candidate: Candidate) -> tuple[float, float]:
     """How many things it changes, and then how many CPUs it takes."""
     first, instances = candidate.launches[0], len(candidate.launches)
-    changes = len(first.variables) + len(first.options) + instances + (1 if first.cpus else 0)
+    changes = (
+        len(first.variables)
+        + len(first.options)
+        + len(candidate.varied)
+        + instances
+        + (1 if first.cpus else 0)
+    )
     if not (first.variables or first.options or first.cpus) and instances == 1:
         return 0, 0
     return changes, (most_threads(candidate.configuration) or math.inf) * instances
@@ -53,7 +75,7 @@ def _slice_error(cost: ProcessCost) -> float:
 
 def judge_round(costs: Mapping[int, ProcessCost], live: Collection[int]) -> tuple[list[int], bool]:
     """Who may stop racing, and whether more rounds would tell nothing about the rest."""
-    challengers = [index for index in live if index != BASELINE and index in costs]
+    challengers = [i for i in live if i != BASELINE and i in costs]
     if not challengers:
         return [], True
     leader = min((costs[index] for index in challengers), key=lambda cost: cost.mean)
@@ -96,7 +118,9 @@ def displaces(standings: Standings, challenger: int, confirmed: int) -> bool:
     return standings[challenger].gain - standings[confirmed].gain > (TIE + WITHIN) / 2
 
 
-def rivals(standings: Standings, usable: Collection[int], chosen: int) -> list[int]:
+def rivals(
+    standings: Standings, usable: Collection[int], chosen: int, baseline_fits: bool = True
+) -> list[int]:
     """Rows that may yet beat `chosen` by enough to matter, the likeliest first."""
     chances = {}
     for index in set(usable) - {chosen}:
@@ -106,7 +130,7 @@ def rivals(standings: Standings, usable: Collection[int], chosen: int) -> list[i
             gain, margin = own.gain + max(own.stalls, 0), 0
         over_chosen = (gain - standings[chosen].gain - margin) / standings.error(index, chosen)
         worthwhile = (gain - math.log(KEEP_BELOW)) / standings.error(index, BASELINE)
-        chances[index] = min(over_chosen, worthwhile)
+        chances[index] = min(over_chosen, worthwhile) if baseline_fits else over_chosen
     return sorted((i for i in chances if chances[i] > -SURE), key=lambda i: (-chances[i], i))
 
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -33,9 +34,16 @@ def _readable(descriptors: Sequence[int], timeout_ms: int) -> bool:
 class Process:
     """An interpreter in a session of its own, so that its whole tree can be signalled."""
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], python: str | None = None, home: Path | None = None
+    ) -> None:
         self._popen, self._socket = start_child(
-            "cputune.worker.main", environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            "cputune.worker.main",
+            environment,
+            python=python,
+            home=home,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
         self.pid = self._popen.pid
         self._replies = self._socket.makefile("rb")

@@ -6,7 +6,7 @@ from cputune.engine.applied import excess_threads
 from cputune.engine.policy import WITHIN
 from cputune.hardware.machine import Machine
 from cputune.records.entries import Readback
-from cputune.records.header import Candidate
+from cputune.records.header import BASELINE, Candidate
 from cputune.settings.allocators import allocator_in, preloaded
 from cputune.settings.axes import AFFINITY, ALLOCATOR, BIND, RULE, THREADS
 from cputune.settings.axis import Configuration, Value
@@ -20,20 +20,21 @@ BACKEND = "backend"
 
 
 def combinations(
-    gains: Mapping[int, float], candidates: Sequence[Candidate], least_gain: float
+    gains: Mapping[int, float], candidates: Sequence[Candidate], start: float, least_gain: float
 ) -> list[Configuration]:
-    """The leader together with each other row that gained `least_gain`, the best first."""
-    ranked = [
-        i
-        for i in sorted(gains, key=lambda i: -gains[i])
-        if RULE.name not in candidates[i].configuration
-    ]
-    if not ranked or gains[ranked[0]] < WITHIN:
+    """The leader with the changes of each row that gained `least_gain` over `start`, best first."""
+    plain = [index for index in gains if RULE.name not in candidates[index].configuration]
+    ranked = sorted(plain, key=lambda index: -gains[index])
+    if not ranked or gains[ranked[0]] < start + WITHIN:
         return []
-    best = candidates[ranked[0]].configuration
-    kept = {BACKEND: best[BACKEND]} if BACKEND in best else {}
-    others = [candidates[index].configuration for index in ranked if gains[index] >= least_gain]
-    return [best | other | kept for other in others if other.keys() - best.keys()]
+    best, unchanged = candidates[ranked[0]].configuration, candidates[BASELINE].configuration
+    kept = {a: v for a, v in best.items() if a == BACKEND and v != unchanged.get(a)}
+    changes = [
+        {a: v for a, v in candidates[index].configuration.items() if v != unchanged.get(a)}
+        for index in ranked
+        if gains[index] >= start + least_gain
+    ]
+    return [best | change | kept for change in changes[1:]]
 
 
 def thread_limits(

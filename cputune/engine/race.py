@@ -66,10 +66,22 @@ class Race:
             batch.append(index)
         return batch
 
+    def _has_time_for(self, index: int) -> bool:
+        """A slow conversion that nobody asked for must not crowd out everything else."""
+        bench, conversion = self._bench, self._bench.pending_conversion(index)
+        if not conversion or bench.run.candidates[index].origin == "named":
+            return True
+        if conversion.seconds < self._left_s:
+            return True
+        reason = f"converting for {conversion.name} takes about {conversion.seconds:.0f} s"
+        bench.fail(index, WorkerFailure("not-run", f"{reason}; name it, or raise budget="))
+        self._admission.waiting.remove(index)
+        return False
+
     def _start(self, entrants: list[int]) -> None:
         """Start as many of `entrants` as memory and time allow, and at least one."""
         bench, fresh = self._bench, 0
-        while entrants:
+        while entrants := [index for index in entrants if self._has_time_for(index)]:
             batch = self._fitting(entrants)
             if not batch and not fresh and len(self._workers) > 1:
                 bench.dismiss(self._workers, self._leaders()[-1:])
@@ -93,17 +105,18 @@ class Race:
     def _start_together(self, batch: list[int]) -> int:
         bench = self._bench
         self._contest.report("starting", f"Starting workers; {self._so_far()}", self._fraction())
-        began = bench.budget.now()
+        began = bench.budget.now() - bench.converting_s
         started = bench.start(batch)
         if not any(index in batch for index in bench.run.failures()):  # a hang is no usual cost
-            self._contest.starts_s += [(bench.budget.now() - began) / len(batch)] * len(batch)
+            took_s = bench.budget.now() - bench.converting_s - began
+            self._contest.starts_s += [took_s / len(batch)] * len(batch)
         self._workers |= started
         return len(started)
 
     def _leaders(self) -> list[int]:
         standings = self._contest.standings
         live = [index for index in self._workers if index != BASELINE and index in standings]
-        return sorted(live, key=lambda index: -standings[index].gain)
+        return sorted(live, key=lambda i: (i in self._contest.broken, -standings[i].gain))
 
     def _heat(self) -> None:
         bench, workers = self._bench, self._workers

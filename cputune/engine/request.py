@@ -1,19 +1,26 @@
 """The arguments of a sweep, checked before any worker starts."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, get_args
 
+from cputune.analysis.quality import FLOORS, Quality
 from cputune.envfile.baseline import Baseline, BaselineArgument, read_baseline
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
-from cputune.records.header import Objective
-from cputune.settings.space import Grid, named_grid
+from cputune.records.header import Objective, Question
+from cputune.settings.axes import AXES
+from cputune.settings.axis import Axis
+from cputune.settings.limits import checked_limits
+from cputune.settings.params import Param, checked_param
+from cputune.settings.space import Grid, listed, named_grid
 from cputune.workloads.base import Workload
 
-DEFAULT_BUDGET_S = 120.0
+Params = Mapping[str, Iterable[object]]
+_RESERVED = {*AXES, "backend", "env"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,21 +28,32 @@ class Request:
     workload: Workload
     machine: Machine
     grid: Grid
-    """Empty if no axis was named."""
+    """The axes and parameters that were named."""
+    chooses: bool
+    """Whether cputune's own choice of configurations is swept too."""
+    question: Question
     objective: Objective
     budget_s: float
     timeout_s: float | None
     gap_s: float
     tolerance: float | None
+    quality: Quality | None
+    items: float | str | None
+    """Items in one call: a number, or the name of a parameter."""
+    limits: dict[str, float]
+    at_least: float | None
     seed: int
     baseline: Baseline
     arguments: dict[str, Any]
-    """The keywords of `sweep` that repeat it."""
+    """The keywords of `sweep` that repeat it, but for `params` and `quality`."""
 
     @property
-    def chooses(self) -> bool:
-        """Whether cputune's own choice of configurations is swept."""
-        return not self.grid
+    def axes(self) -> tuple[Axis, ...]:
+        return _axes_of(self.workload)
+
+
+def _axes_of(workload: Workload) -> tuple[Axis, ...]:
+    return (*workload.axes, *(param.as_axis() for param in workload.params))
 
 
 def _number(name: str, value: object, *, zero: bool = False) -> float:
@@ -47,58 +65,124 @@ def _number(name: str, value: object, *, zero: bool = False) -> float:
     )
 
 
-def check_request(
-    workload: object,
-    machine: Machine,
-    axes: Mapping[str, object],
-    *,
-    objective: Objective = "latency",
-    baseline: BaselineArgument = None,
-    budget: float = DEFAULT_BUDGET_S,
-    timeout: float | None = None,
-    gap: float = 0.0,
-    tolerance: float | None = None,
-    seed: int = 0,
-) -> Request:
+def checked_workload(workload: object) -> Workload:
     if not isinstance(workload, Workload):
         raise InputError(
             f"a {type(workload).__name__} is not a workload; wrap it in ct.function, "
             "ct.onnx_model, ct.torch_module or ct.command."
         )
+    return workload
+
+
+def _param(workload: Workload, name: object, values: object) -> Param:
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise InputError(f"params names {name!r}; use a Python identifier.")
+    taken = name in _RESERVED or any(axis.name == name for axis in workload.axes)
+    axis = f"{name}_param" if taken else name
+    return checked_param(name, axis, listed(name, values), workload.param_default(name))
+
+
+def with_params(workload: Workload, params: object, machine: Machine) -> Workload:
+    """A copy of the workload that knows which of its parameters are swept."""
+    if not isinstance(params, Mapping | None):
+        raise InputError(f'params={params!r} is not valid; write params={{"name": [4, 8]}}.')
+    given = {**workload.default_params(machine), **(params or {})}
+    twin = copy.copy(workload)
+    twin.params = tuple(_param(workload, name, values) for name, values in given.items())
+    return twin if given else workload
+
+
+def _items(items: object, workload: Workload) -> float | str | None:
+    if not isinstance(items, str):
+        return None if items is None else _number("items", items)
+    for param in workload.params:
+        if param.name == items:
+            for value in (*param.as_axis().values, param.baseline_value):
+                _number(f"as items, {items}", value)
+            return items
+    raise InputError(f"items={items!r} names none of params=; give one of those, or a number.")
+
+
+def check_request(
+    workload: object,
+    machine: Machine,
+    axes: Mapping[str, object],
+    *,
+    question: Question = "sweep",
+    params: Params | None = None,
+    auto: bool = False,
+    objective: Objective | None = None,
+    items: float | str | None = None,
+    limits: Mapping[str, float | str] | None = None,
+    quality: Quality | None = None,
+    at_least: float | None = None,
+    baseline: BaselineArgument = None,
+    budget: float | None = None,
+    timeout: float | None = None,
+    gap: float = 0.0,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Request:
+    work = checked_workload(workload)
+    objective = work.default_objective if objective is None else objective
     if objective not in get_args(Objective):
         known = ", ".join(get_args(Objective))
         raise InputError(f"objective={objective!r} is not valid; use one of {known}.")
     if not isinstance(seed, Integral):
         raise InputError(f"seed={seed!r} is not valid; use a whole number.")
-    grid = named_grid(axes, workload.axes, machine)
-    declared = {axis.name for axis in workload.axes}
-    swept = {name: list(values) for name, values in grid.items() if name not in declared}
+    if not isinstance(auto, bool):
+        raise InputError(f"auto={auto!r} is not valid; use True or False.")
+    if quality is not None:
+        if not callable(quality) or quality in FLOORS.values():
+            raise InputError(f"quality={quality!r} is not valid; write quality=ct.cosine(0.999).")
+        work = work.with_quality()
+    work = with_params(work.for_objective(objective), params, machine)
+    declared = {axis.name for axis in work.axes}
+    named = {p.axis: p.as_axis().values for p in work.params if p.name in (params or {})}
+    for name in named.keys() & axes.keys():
+        raise InputError(f"{name} is given twice; keep it under params= alone.")
+    grid = named_grid({**named, **axes}, _axes_of(work), machine)
+    variables = grid.keys() - {axis.name for axis in _axes_of(work)}
+    swept = {name: list(values) for name, values in grid.items() if name in variables}
     current = read_baseline(baseline, swept)
-    budget_s, gap_s = _number("budget", budget), _number("gap", gap, zero=True)
+    budget_s = _number("budget", work.default_budget_s if budget is None else budget)
+    gap_s, limits_given = _number("gap", gap, zero=True), checked_limits(limits)
     timeout_s = None if timeout is None else _number("timeout", timeout)
     tolerance = None if tolerance is None else _number("tolerance", tolerance, zero=True)
+    at_least = None if at_least is None else _number("at_least", at_least)
+    items = _items(items, work)
     options = {
         "env": (swept, {}),
-        "objective": (objective, "latency"),
+        "auto": (auto, False),
+        "objective": (objective, work.default_objective),
+        "items": (items, None),
+        "limits": (limits_given, {}),
+        "at_least": (at_least, None),
         "baseline": (None if baseline is None else current.variables, None),
         "gap": (gap_s, 0),
         "tolerance": (tolerance, None),
-        "budget": (budget_s, DEFAULT_BUDGET_S),
+        "budget": (budget_s, work.default_budget_s),
         "timeout": (timeout_s, None),
         "seed": (int(seed), 0),
     }
-    arguments: dict[str, Any] = {name: list(v) for name, v in grid.items() if name in declared}
+    arguments: dict[str, Any] = {n: list(v) for n, v in grid.items() if n in declared}
     arguments |= {name: value for name, (value, default) in options.items() if value != default}
     return Request(
-        workload.for_objective(objective),
-        machine,
-        grid,
-        objective,
-        budget_s,
-        timeout_s,
-        gap_s,
-        tolerance,
-        int(seed),
-        current,
-        arguments,
+        workload=work,
+        machine=machine,
+        grid=grid,
+        chooses=auto or not grid,
+        question=question,
+        objective=objective,
+        budget_s=budget_s,
+        timeout_s=timeout_s,
+        gap_s=gap_s,
+        tolerance=tolerance,
+        quality=quality,
+        items=items,
+        limits=limits_given,
+        at_least=at_least,
+        seed=int(seed),
+        baseline=current,
+        arguments=arguments,
     )

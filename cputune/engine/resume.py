@@ -20,7 +20,9 @@ def _identity(header: Header) -> dict[str, object]:
         "machine": header.machine,
         "configurations": [c.configuration for c in header.candidates if c.origin == "named"],
         "objective": (header.objective, header.arguments.get("gap")),
-        "tolerance": header.arguments.get("tolerance"),
+        "parameters": (header.params, header.arguments.get("items"), header.arguments.get("auto")),
+        "tolerance": (header.arguments.get("tolerance"), header.quality),
+        "limits": header.limits,
     }
 
 
@@ -33,7 +35,7 @@ def saved_run(header: Header, path: Path, overwrite: bool) -> Run:
         if changed := [name for name in current if earlier[name] != current[name]]:
             raise OverwriteError(
                 f"{path.name} holds a sweep that differs in {', '.join(changed)}; choose "
-                "another name, or pass overwrite=True (--overwrite in the shell)."
+                "another name, or pass overwrite=True."
             )
         run.add(Resumed(now()))
     write_atomically(path, file.encode(run))

@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cputune.analysis.summarise import unconfirmed_verdict
-from cputune.engine import policy
 from cputune.engine.bench import BaselineFailure
 from cputune.engine.conclusion import conclude, without_confirmation
 from cputune.engine.confirm import Confirmation
 from cputune.engine.contest import Contest
 from cputune.engine.contract import OutOfTime, Stopped, Worker
+from cputune.engine.duel import duel
 from cputune.engine.playoff import choose, play_off
 from cputune.engine.race import Race
 from cputune.engine.variables_alone import with_variables_alone
@@ -48,7 +48,7 @@ def _decide(contest: Contest) -> Verdict:
     usable = contest.usable()
     measured = [each for each in confirmations.values() if each.pairs and each.index in usable]
     # A gain that was confirmed stands if the row that overtook it could not be.
-    gains = [c for c in measured if c.estimate and policy.outcome_of(c.estimate) == "improved"]
+    gains = [c for c in measured if c.outcome == "improved"]
     return conclude(contest, (gains or measured)[-1]) if measured else without_confirmation(contest)
 
 
@@ -68,14 +68,18 @@ def schedule(contest: Contest, baseline: Worker) -> Verdict:
         except OutOfTime:
             contest.refit()
         _note_load(contest)
-        verdict = _decide(contest)
+        verdict = _decide(contest) if run.header.question == "sweep" else duel(contest)
     except (Stopped, KeyboardInterrupt):
         verdict = unconfirmed_verdict(run, "unconfirmed", STOPPED)
     except BaselineFailure as failure:
         if not run.latest(HeatEnded):
             raise
         verdict = unconfirmed_verdict(run, "inconclusive", f"it was cut short, as {failure.cause}")
-    if verdict.improved and verdict.candidate is not None:
+    if (
+        verdict.outcome == "improved"
+        and not verdict.baseline_breaks
+        and verdict.candidate is not None
+    ):
         with suppress(OutOfTime, Stopped, KeyboardInterrupt, BaselineFailure):
             verdict = with_variables_alone(contest, verdict, verdict.candidate)
     if verdict.env_file_failed:

@@ -19,20 +19,17 @@ from cputune.engine.request import Request
 from cputune.engine.resume import saved_run
 from cputune.engine.schedule import STOPPED, schedule
 from cputune.errors import InputError
-from cputune.records.header import BASELINE, Header
+from cputune.records.header import BASELINE
 from cputune.records.progress import Progress
+from cputune.records.replies import Surroundings
 from cputune.records.run import Run
 from cputune.records.verdict import Verdict
 from cputune.settings.launch import Launch
-from cputune.units import duration
-from cputune.worker.timing import P99_CALLS
 
 WAITING = (
     "Waiting for another sweep on this machine to end, as two would spoil each other's timings"
 )
 TOO_SLOW = "the budget ran out before the baseline had finished a call, so raise budget="
-# One round of a race with one challenger, and four pairs to confirm it.
-FEWEST_SLICES = 10
 
 
 class Session:
@@ -84,17 +81,20 @@ class Session:
             request.gap_s,
             request.timeout_s,
             workload.warms_up,
+            keeps_tail="p99" in request.limits,
         )
         self._report(Progress("starting", "Starting the baseline", 0.0))
         with ProcessCrew(workload, request.machine, request.baseline.environment, budget) as crew:
             try:
-                baseline = _meet_baseline(crew, pace)
-                header = self._header(baseline)
+                baseline = _meet_baseline(crew, pace, grade=request.quality is not None)
+                seen = self._surroundings(baseline)
                 reference = baseline.reference()
             except WorkerFailure as failure:
                 cause = f"the workload fails with your current settings: {failure.reason}"
                 raise BaselineFailure(cause, failure.detail) from None
-            check = OutputCheck(baseline.output, reference, request.tolerance)
+            loaded = {*baseline.readbacks[0].runtimes, *seen.findings}
+            header = plan.header(request, loaded, seen)
+            check = OutputCheck(baseline.output, reference, request.tolerance, request.quality)
             run = saved_run(header, self._save, self._overwrite) if self._save else Run(header)
             self.run = run
             run.add(baseline.readbacks[0])
@@ -103,10 +103,11 @@ class Session:
             for text in plan.remarks(request):
                 run.note(BASELINE, text)
             bench = Bench(run, crew, budget, pace, check, request.seed)
-            build = partial(plan.candidate, request, baseline.readbacks[0].runtimes)
-            schedule(Contest(bench, build, self._report), baseline)
+            build = partial(plan.candidate, request, loaded)
+            later = plan.own_choice(request, loaded - seen.idle_runtimes) if request.grid else []
+            schedule(Contest(bench, build, self._report, later), baseline)
 
-    def _header(self, baseline: ProcessWorker) -> Header:
+    def _surroundings(self, baseline: ProcessWorker) -> Surroundings:
         request = self._request
         found = baseline.surroundings(plan.told_axes(request), find_idle=request.chooses)
         for axis in found.unread_axes:
@@ -114,12 +115,14 @@ class Session:
                 f"nothing consumes the axis {axis}: {type(request.workload).__name__}.prepare "
                 f'never looks it up; read it with options.get("{axis}", DEFAULT).'
             )
-        return plan.header(request, baseline.readbacks[0].runtimes, found)
+        return found
 
 
-def _meet_baseline(crew: ProcessCrew, pace: Pace) -> ProcessWorker:
+def _meet_baseline(crew: ProcessCrew, pace: Pace, grade: bool) -> ProcessWorker:
     """Start the first worker, and learn from it how long starts and calls take."""
-    (worker,) = crew.start([Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), True)])
+    (worker,) = crew.start(
+        [Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), True, grade)]
+    )
     if isinstance(worker, WorkerFailure):
         raise worker
     readback = worker.readbacks[0]
@@ -128,10 +131,6 @@ def _meet_baseline(crew: ProcessCrew, pace: Pace) -> ProcessWorker:
     if worker.watched:  # the first call may have been mostly imports
         call_s = worker.watched.elapsed_s / worker.watched.calls
     pace.call_s[BASELINE] = call_s
-    needed_s = FEWEST_SLICES * P99_CALLS * (call_s + pace.gap_s)
-    if pace.objective == "p99" and needed_s > pace.budget_s:
-        raise InputError(
-            f"p99 takes {P99_CALLS} calls a slice, and one call takes {duration(call_s)}; give "
-            f'budget={2 * needed_s:.0f} or more, or use objective="latency".'
-        )
+    if pace.objective == "p99":
+        pace.fit_p99()
     return worker

@@ -18,6 +18,8 @@ def _part(contest: Contest, winner: int) -> Launch | None:
     candidates = contest.run.candidates
     candidate = candidates[winner]
     part = candidate.launches[0].variables_alone()
+    if candidate.items != candidates[BASELINE].items:
+        return None
     if candidate.launches == (part,) or len(candidate.launches) > 1 or not part.variables:
         return None
     shared = set(candidate.runtimes) & set(candidates[BASELINE].runtimes)
@@ -37,7 +39,8 @@ def _start(contest: Contest, winner: int, part: Launch, read_back: bool) -> dict
                 if order.candidate == BASELINE:
                     bench.fail(BASELINE, started)
                 raise started
-            bench.check_output(order.candidate, started)
+            if not contest.run.candidates[order.candidate].varied:  # it runs the baseline's
+                bench.vetting.check_output(order.candidate, started)
             workers[order.candidate] = started
     return workers
 
@@ -46,7 +49,7 @@ def _is_whole(contest: Contest, winner: int, part: Launch, worker: Worker) -> bo
     """Whether the variables alone bring about the winner's state."""
     alone = replace(contest.run.candidates[winner], launches=(part,))
     state = observed_state(alone, worker.readbacks[0], contest.run.header.baseline_variables)
-    return state is not None and state == contest.bench.state(winner)
+    return state is not None and state == contest.bench.vetting.state(winner)
 
 
 def with_variables_alone(contest: Contest, verdict: Verdict, winner: int) -> Verdict:

@@ -6,6 +6,7 @@ from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus
 from cputune.records.header import BASELINE
 from cputune.records.summary import Row, Summary
+from cputune.records.verdict import ZERO_RATE
 from cputune.settings.launch import Launch
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.variables import acts_only_at_launch
@@ -72,6 +73,11 @@ class Choice:
         said = {*notes, *self.summary.remarks}
         if self.row.reason and self.row.reason not in said:
             notes.append(self.row.reason)
+        header = self.summary.header
+        if header.quality and header.candidates[self.row.index].lossy and not self.is_winner:
+            notes.append(
+                f"at a lower precision: {header.quality.describe(self.row.quality, met=True)}"
+            )
         if self._risks_short_teams(self.launches[0]):
             notes.append(
                 f"{_DYNAMIC} is off here, though it was on when measuring: with it, oneDNN and "
@@ -100,9 +106,15 @@ class Choice:
         row = self.row
         if row.baseline or row.same_as == BASELINE:
             return "none, as nothing is changed"
+        if self.summary.verdict.baseline_breaks == ZERO_RATE:
+            return f"{self.summary.figure(row)}, against a rate of 0"
         if row.confirmed:
             return f"{row.speedup:.2f}x (95% interval {row.low:.2f}-{row.high:.2f})"
-        return f"gain not measured in fresh processes; one process showed {row.speedup:.2f}x"
+        return (
+            f"gain not measured in fresh processes; one process showed {row.speedup:.2f}x"
+            if row.processes == 1
+            else f"gain not confirmed; {row.processes} processes showed {row.speedup:.2f}x"
+        )
 
     def layout(self) -> list[str]:
         """The processes that the pinning assumes."""

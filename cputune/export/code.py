@@ -7,6 +7,8 @@ from cputune.export.choice import Choice
 from cputune.export.format import Format
 from cputune.records.header import Header
 
+_DUEL_OPTIONS = ("objective", "at_least", "budget", "timeout", "gap", "tolerance", "seed")
+
 
 def _free_names(code: str) -> list[str]:
     with suppress(SyntaxError, ValueError):
@@ -17,14 +19,24 @@ def _free_names(code: str) -> list[str]:
 
 def sweep_call(header: Header) -> str:
     arguments = [f"{name}={value!r}" for name, value in header.arguments.items()]
-    code = header.workload.code
+    code, call = header.workload.code, f"ct.{header.question}"
+    if header.question != "sweep":  # they choose their own rows and baseline
+        arguments = [part for part in arguments if part.partition("=")[0] in _DUEL_OPTIONS]
+    elif header.params:
+        listed = ", ".join(f"{p.name!r}: [{', '.join(p.literals)}]" for p in header.params)
+        arguments.insert(0, f"params={{{listed}}}")
     # A result keeps none of the user's code or data, so the call can only name them.
     names = _free_names(code)
+    if quality := header.quality:
+        arguments.append(
+            f"quality=ct.{quality.name}({quality.floor})" if quality.name else "quality=quality"
+        )
+        names += [] if quality.name else ["quality"]
     if not arguments and not names:
-        return f"ct.sweep({code})"
+        return f"{call}({code})"
     remark = f"  # supply {', '.join(names)} as in the original sweep" if names else ""
     lines = "".join(f"    {part},\n" for part in arguments)
-    return f"ct.sweep(\n    {code},{remark}\n{lines})"
+    return f"{call}(\n    {code},{remark}\n{lines})"
 
 
 def _script(choice: Choice) -> str:

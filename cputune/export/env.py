@@ -1,6 +1,5 @@
 """The env file, in the subset that bash, Docker, Compose, systemd and python-dotenv share."""
 
-import warnings
 from pathlib import Path
 
 from cputune import disk
@@ -9,6 +8,7 @@ from cputune.envfile.merge import BEGIN, COMMENT, end_line, merge, mergeable_sta
 from cputune.errors import InputError
 from cputune.export.choice import Choice, one_line
 from cputune.hardware.cpulist import format_cpus
+from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.variables import is_portable
 
@@ -45,9 +45,11 @@ def _carries_threads(choice: Choice) -> bool:
 
 def _left_out(choice: Choice, unportable: list[str]) -> list[str]:
     launch = choice.launches[0]
-    carried = {"cpus", "threads"} if _carries_threads(choice) else {"cpus"}
+    carried = {"cpus", PARAMS, "threads"} if _carries_threads(choice) else {"cpus", PARAMS}
     options = [f"{name}={v}" for name, v in launch.options.items() if name not in carried]
     parts = [f"library options ({', '.join(options)})"] if options else []
+    if own := ", ".join(f"{n}={v}" for n, v in launch.options.get(PARAMS, {}).items()):
+        parts.append(f"your own parameters ({own})")
     if launch.cpus:
         parts.append("the process mask")
     if len(choice.launches) > 1:
@@ -119,15 +121,3 @@ def write_env(choice: Choice, path: disk.AnyPath, instance: int | None = None) -
     target = disk.writable(path)
     merged = merge(_existing(target, path), block, variables, path)
     disk.write_atomically(target, merged.encode("utf-8", "surrogateescape"))
-
-
-def env_block(choice: Choice, instance: int | None = None) -> tuple[str, dict[str, str]]:
-    return env_text(choice, instance), env_variables(choice, instance)
-
-
-def merged_into(existing: str, choice: Choice, instance: int | None, chosen: bool) -> str:
-    """An env file's new text. Unless a row won or was `chosen`, nothing in it changes."""
-    if chosen or choice.is_winner or not existing.strip():
-        return merge(existing, *env_block(choice, instance))
-    warnings.warn("cputune: the sweep has no winner, so the env file is unchanged.", stacklevel=3)
-    return existing

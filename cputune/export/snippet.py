@@ -1,7 +1,6 @@
 """The Python snippet: a module that applies a configuration the way its worker did."""
 
 import inspect
-from pathlib import Path
 from pprint import pformat
 from shlex import quote
 from string import Template
@@ -9,7 +8,10 @@ from textwrap import wrap
 
 from cputune.export import seal
 from cputune.export.choice import Choice, one_line
+from cputune.hardware.model import cpu_name
+from cputune.records.header import BASELINE
 from cputune.settings.mask_keeper import _MaskKeeper
+from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES, Runtime
 from cputune.settings.variables import BINDING_VARIABLES, TUNING_VARIABLES
 from cputune.workloads.kinds import workload_class
@@ -32,6 +34,11 @@ import warnings
 # One entry per process.
 SETTINGS = $settings
 
+# Pass these to your own function or command.
+PARAMS = $params
+# What `cputune check` needs to repeat the measurement.
+MEASURED = $measured
+
 # The model, the number of CPUs, and those that the process could use.
 MEASURED_ON = $machine
 PINNING_VARIABLES = $pinning
@@ -43,12 +50,14 @@ AT_LAUNCH = $at_launch
 AFTER_APPLY = []
 
 
+$cpu_name
+
+
 def _this_machine():
     if not hasattr(os, "sched_getaffinity"):
         return platform.machine(), os.cpu_count(), []
     with open("/proc/cpuinfo") as file:
-        model = re.search(r"^(?:model name|cpu)\\s*: (.+)$$", file.read(), re.MULTILINE)
-    name = model[1].strip() if model else platform.machine()
+        name = cpu_name(file.read()) or platform.machine()
     return name, os.cpu_count(), sorted(os.sched_getaffinity(0))
 
 
@@ -136,6 +145,17 @@ def _literal(value: object) -> str:
     return pformat(value, width=88, compact=True, sort_dicts=False).replace("\n", "\n    ")
 
 
+def _measured(choice: Choice) -> dict[str, object]:
+    summary, header = choice.summary, choice.summary.header
+    found = {
+        "baseline": summary.params(summary.rows[BASELINE]),
+        "items": header.arguments.get("items"),
+    }
+    if header.quality and header.quality.name and header.candidates[choice.row.index].lossy:
+        found["quality"] = f"{header.quality.name}:{header.quality.floor}"
+    return {name: value for name, value in found.items() if value}
+
+
 def python_module(choice: Choice) -> str:
     header, machine = choice.summary.header, choice.summary.header.machine
     comments = [*choice.provenance(), f"Gain of this module: {choice.gain()}.", *choice.layout()]
@@ -143,7 +163,7 @@ def python_module(choice: Choice) -> str:
         {
             "variables": choice.variables(launch),
             "cpus": list(launch.cpus),
-            "options": launch.options,
+            "options": {name: v for name, v in launch.options.items() if name != PARAMS},
         }
         for launch in choice.launches
     ]
@@ -157,12 +177,15 @@ def python_module(choice: Choice) -> str:
         ),
         mask_keeper=inspect.getsource(_MaskKeeper).rstrip(),
         settings=_literal(settings),
+        params=_literal(choice.summary.params(choice.row)),
+        measured=_literal(_measured(choice)),
+        cpu_name=inspect.getsource(cpu_name).rstrip(),
         machine=_literal((machine.model, machine.online, list(machine.cpus))),
         pinning=_literal(sorted(BINDING_VARIABLES)),
         at_launch=_literal(list(choice.at_launch())),
         readers=_literal(_readers(choice)),
         same_cpus=(
-            "_machine == MEASURED_ON"
+            "MEASURED_ON in (_machine, (platform.machine(), *_machine[1:]))"
             if machine.can_pin
             else "_machine[1:] == (MEASURED_ON[1], [])  # macOS shows neither model nor mask here"
         ),
@@ -170,12 +193,8 @@ def python_module(choice: Choice) -> str:
     )
     builder = workload_class(header.workload.kind)
     functions = builder.snippet(header.workload.parameters, choice.launches[0].options).strip()
-    if functions or any(launch.options for launch in choice.launches):
+    if functions or any(each["options"] for each in settings):
         text += _OPTIONS
     if functions:
         text += f"\n\n{functions}\n"
     return seal.sealed(f"{text}\n\n", _COMMENT)
-
-
-def untouched(path: Path) -> bool:
-    return seal.untouched(path, _COMMENT)

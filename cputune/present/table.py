@@ -40,6 +40,8 @@ def columns(row: Row) -> dict[str, Any]:
         "fusions": facts.get("fusions", ""),
         "same_as": row.same_as,
         "processes": row.processes,
+        "items": row.items,
+        "quality": row.quality,
     }
 
 
@@ -69,7 +71,10 @@ def interval(row: Row) -> str:
 
 def basis(row: Row) -> str:
     """What a measured row's figures rest on."""
-    return "confirmed" if row.confirmed else counted(row.processes, "process", "processes")
+    if row.status == "over-limit":
+        return f"{row.status}: {row.reason}"
+    text = "confirmed" if row.confirmed else counted(row.processes, "process", "processes")
+    return text if row.quality is None else f"{text}, quality {row.quality:.5f}"
 
 
 def _last_line(detail: str) -> str:

@@ -7,7 +7,10 @@ from cputune.records.header import Candidate, Objective
 
 Stage = Literal["race", "playoff", "confirm", "variables"]
 """In the "variables" stage the winner runs with only the part that an env file carries."""
-Status = Literal["ok", "failed", "timeout", "wrong-output", "unsupported", "not-run"]
+Status = Literal["ok", "failed", "timeout", "wrong-output", "unsupported", "not-run", "over-limit"]
+
+ZERO_RATE_S = 1e12
+"""The time of a call for which a command printed a rate of 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +30,17 @@ class Timing:
     switches: int = 0
     faults: int = 0
     throttled_s: float = 0.0
+    tail_s: tuple[float, ...] = ()
+    """The slowest calls, where a limit on the 99th percentile needs them."""
+    items: float = 1.0
+    """Items in one call."""
 
     def cost(self, objective: Objective) -> float | None:
-        """Seconds, so lower is better for every objective."""
+        """Seconds, so lower is better for every objective. All but p99 are per item."""
         if objective == "p99":
             return self.p99_s
         total = {"latency": self.elapsed_s, "throughput": self.wall_s, "cpu": self.cpu_s}
-        return total[objective] / self.calls
+        return total[objective] / self.calls / self.items
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +75,8 @@ class Readback:
     """How many threads of one process wanted a CPU at once, on average, during the calls."""
     children: int = 0
     """Other processes that took part."""
+    quality: float | None = None
+    """Its figure against the floor on quality, for a row of lower precision."""
 
 
 @dataclass(frozen=True, slots=True)

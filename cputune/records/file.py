@@ -17,6 +17,7 @@ from cputune.records.entries import Added, Failure, HeatEnded, Note, Readback, R
 from cputune.records.header import BASELINE, Candidate, Header
 from cputune.records.run import Entry, Run
 from cputune.records.verdict import Verdict
+from cputune.settings.params import shown
 from cputune.settings.variables import is_name
 
 VERSION = 2
@@ -92,6 +93,9 @@ def _header(path: AnyPath, line: bytes) -> Header:
     header = msgspec.convert(fields, Header)
     if not header.candidates or not all(map(is_name, header.baseline_variables)):
         raise ValueError("it has no configuration, or a variable's name is not valid")
+    for param in header.params:
+        for literal in filter(None, (*param.literals, param.baseline)):
+            shown(literal)  # raises unless it is plain data
     for index, candidate in enumerate(header.candidates):
         _check_candidate(candidate, index)
     return header
@@ -127,7 +131,9 @@ def _entry(fields: Any, run: Run) -> Entry:
         _check_verdict(entry, run)
     elif isinstance(entry, Slice):
         timing = entry.timing
-        if not (timing.calls > 0 and timing.elapsed_s > 0 and timing.wall_s > 0):
+        if not (
+            timing.calls > 0 and timing.elapsed_s > 0 and timing.wall_s > 0 and timing.items > 0
+        ):
             raise ValueError("a slice has no calls or no time")
         if not (timing.cost(run.header.objective) or 0) > 0:
             raise ValueError("a slice lacks the objective's figure")
@@ -150,7 +156,14 @@ def read(path: AnyPath) -> Run:
             run.add(_entry(fields, run))
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
+    except (
+        ValueError,
+        SyntaxError,
+        KeyError,
+        TypeError,
+        RecursionError,
+        msgspec.ValidationError,
+    ) as error:
         raise InputError(
             f"{path} is damaged at line {number} ({error}); restore it from a copy, "
             "or run the sweep again."

@@ -1,14 +1,18 @@
 """What a sweep set out to measure."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from cputune.hardware.machine import Machine
 from cputune.settings.axis import Value
 from cputune.settings.launch import Launch
+from cputune.settings.params import Param
 
 Objective = Literal["latency", "p99", "throughput", "cpu"]
 
+Question = Literal["sweep", "versus", "check"]
+"""The function that was called."""
 Origin = Literal["named", "default", "combined", "reduced"]
 """Who chose a configuration: the user, the workload, or the sweep from other rows."""
 
@@ -30,6 +34,36 @@ class WorkloadRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class Conversion:
+    """Something slow that is made once, before the first worker that needs it starts."""
+
+    name: str
+    """Finishes "Converting the model for ...". Rows with one name share the conversion."""
+    seconds: float = 0.0
+    """Roughly how long it takes."""
+
+
+@dataclass(frozen=True, slots=True)
+class QualityRecord:
+    name: str
+    """The name of a floor, such as "cosine"; empty for the user's own function."""
+    floor: float | None = None
+
+    @property
+    def quantity(self) -> str:
+        names = {"cosine": "worst cosine to the baseline", "same_label": "share of the same labels"}
+        return names.get(self.name, "quality")
+
+    def describe(self, figure: float | None, *, met: bool) -> str:
+        if figure is None:
+            return f"your own quality function {'accepts' if met else 'rejects'} its output"
+        shown = f"{math.floor(figure * 1e5) / 1e5:.5f}"  # rounding must not reach the floor, or 1
+        return (
+            f"{self.quantity} {shown}, {'against a' if met else 'under the'} floor of {self.floor}"
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Candidate:
     """A configuration and the way it is started. Other records refer to it by its index."""
 
@@ -41,6 +75,14 @@ class Candidate:
     """Another candidate that runs the same way, and whose measurements this one shares."""
     unsupported: str = ""
     origin: Origin = "named"
+    items: float = 1.0
+    """Items in one call."""
+    varied: tuple[str, ...] = ()
+    """Its axes that may change the output by design, where it differs from the baseline."""
+    at_defaults: Launch | None = None
+    """Default settings at the same values of those."""
+    lossy: bool = False
+    conversion: Conversion | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +111,15 @@ class Header:
     """The keyword arguments of `ct.sweep` that repeat this sweep."""
     axes: dict[str, AxisRecord] = field(default_factory=dict)
     """The workload's own axes, so that a result explains itself without the workload's code."""
+    question: Question = "sweep"
+    params: tuple[Param, ...] = ()
+    limits: dict[str, float] = field(default_factory=dict)
+    quality: QualityRecord | None = None
+    at_least: float | None = None
+
+    @property
+    def per_item(self) -> bool:
+        return any(candidate.items != 1 for candidate in self.candidates)
 
     @property
     def gap_s(self) -> float:

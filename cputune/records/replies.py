@@ -1,9 +1,25 @@
-"""What a worker answers, besides the Timing and Readback that go into a run."""
+"""What a worker is told and answers, besides the Timing and Readback that go into a run."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from cputune.records.entries import Readback, Status
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """A worker's first request."""
+
+    workload: str
+    """The file that holds it, pickled."""
+    path: list[str]
+    """For sys.path. In another Python, it goes before that one's own."""
+    other_python: bool
+    cpus: list[int]
+    binds: bool
+    """Whether variables pin its threads one by one."""
+    options: dict[str, Any]
+    under_quota: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +43,7 @@ class FirstCall:
     seconds: float
     output: list[Any]
     """Its leaves, for the output check."""
+    graded: list[Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +61,4 @@ class Surroundings:
     idle_runtimes: frozenset[str]
     """Loaded pools that did no work in the call."""
     unread_axes: tuple[str, ...]
+    findings: frozenset[str] = frozenset()

@@ -19,6 +19,7 @@ from cputune.records.header import BASELINE, Candidate, Header
 from cputune.records.verdict import Verdict
 
 Entry = Slice | Readback | Failure | Note | HeatEnded | Resumed | Verdict | Added | Same
+SCORED: tuple[Stage, ...] = ("race", "playoff", "confirm")
 E = TypeVar("E", bound=Entry)
 
 
@@ -82,6 +83,14 @@ class Run:
             if entry.stage == stage:
                 heats.setdefault(entry.heat, []).append(entry)
         return heats
+
+    def scored(self) -> dict[int, list[Slice]]:
+        """The slices that count in each candidate's figures."""
+        slices: dict[int, list[Slice]] = {}
+        for stage in SCORED:
+            for piece in (piece for heat in self.heats(stage).values() for piece in heat):
+                slices.setdefault(piece.candidate, []).append(piece)
+        return slices
 
     def failures(self) -> dict[int, Failure]:
         """A resumed sweep gives another chance to what crashed, hung or did not fit."""

@@ -1,6 +1,7 @@
 """A sweep worked out into rows, for tables, charts and exports."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from cputune.records.entries import Readback, Status
 from cputune.records.header import BASELINE, Header
@@ -8,6 +9,7 @@ from cputune.records.verdict import Verdict
 from cputune.settings.axes import AXES, label
 from cputune.settings.axis import Axis, Value
 from cputune.settings.launch import Launch
+from cputune.settings.params import values_in
 from cputune.units import duration, rate
 
 _QUANTITIES = {"latency": "time", "p99": "p99", "throughput": "rate", "cpu": "CPU time"}
@@ -35,9 +37,9 @@ class Row:
     low: float | None = None
     high: float | None = None
     seconds: float | None = None
-    """The mean time of one call."""
+    """The mean time of one call or, with `items`, of one item."""
     throughput: float | None = None
-    """Calls per second, over all instances."""
+    """Calls or items per second, over all instances."""
     p99_seconds: float | None = None
     cpu_seconds: float | None = None
     """CPU time per call, over all threads and child processes."""
@@ -52,6 +54,12 @@ class Row:
     """Seconds held back by a cgroup quota per second of running, added up over CPUs."""
     call_seconds: tuple[float, ...] = ()
     """A sample of single call times: evenly spaced ranks from each slice."""
+    items: float = 1.0
+    """Items in one call."""
+
+    @property
+    def quality(self) -> float | None:
+        return self.readback.quality if self.readback else None
 
     @property
     def baseline(self) -> bool:
@@ -103,7 +111,14 @@ class Summary:
     @property
     def quantity(self) -> str:
         """What the objective measures, as a heading."""
-        return _QUANTITIES[self.header.objective]
+        name = _QUANTITIES[self.header.objective]
+        if self.header.per_item and self.header.objective != "p99":
+            return "items" if self.header.objective == "throughput" else f"{name} per item"
+        return name
+
+    def params(self, row: Row) -> dict[str, Any]:
+        """The values of the user's own parameters in this row."""
+        return values_in(self.header.params, row.configuration)
 
     def value(self, row: Row) -> float | None:
         """The row's own figure for the objective: seconds, or for throughput a rate."""
@@ -129,7 +144,8 @@ class Summary:
     def remarks(self) -> tuple[str, ...]:
         """Remarks on the baseline, which concern the whole sweep, such as a missing backend."""
         baseline = self.rows[BASELINE]
-        return (baseline.reason,) if baseline.status == "ok" and baseline.reason else ()
+        measured = baseline.status in ("ok", "over-limit")
+        return (baseline.reason,) if measured and baseline.reason else ()
 
     def ranked(self) -> list[Row]:
         """The winner, then the other measured rows from best to worst, then the rest."""

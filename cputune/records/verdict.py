@@ -1,13 +1,28 @@
 """The answer of a sweep."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cputune.records.header import Objective
+from cputune.records.header import Objective, Question
 from cputune.settings.axes import label
 from cputune.settings.axis import Value
 
-Outcome = Literal["improved", "keep", "inconclusive", "unconfirmed"]
+Outcome = Literal[
+    "improved",
+    "keep",
+    "inconclusive",
+    "unconfirmed",
+    "none-fits",
+    "faster",
+    "slower",
+    "same",
+    "wrong",
+]
+"""The last four answer `versus` and `check`."""
+
+SAME_WITHIN = 1.05
+ZERO_RATE = "the rate is 0"
 
 MIN_PAIRS = 4
 """No verdict of "improved" or "keep" rests on fewer pairs of fresh processes."""
@@ -65,6 +80,24 @@ class Verdict:
     """Seconds in which the sweep would probably finish, if a larger budget can help."""
     env_file_failed: str = ""
     """Why the winner's variables failed when they ran without its mask and options."""
+    baseline_breaks: str = ""
+    """The limit that the baseline breaks. The best row within the limits then wins."""
+    question: Question = "sweep"
+    at_least: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        """For `versus` and `check`: shown to be right, and no slower or as fast as was asked."""
+        if self.failed or self.pairs < MIN_PAIRS or self.low is None:
+            return False
+        return self.low >= (self.at_least or 1 / SAME_WITHIN)
+
+    @property
+    def failed(self) -> bool:
+        """Shown to be wrong, slower or short of `at_least`. If neither holds, nobody can tell."""
+        if self.at_least and self.pairs >= MIN_PAIRS and self.outcome != "wrong":
+            return (self.high or math.inf) < self.at_least
+        return self.outcome in ("slower", "wrong")
 
     @property
     def output_checked(self) -> bool:
@@ -78,19 +111,22 @@ class Verdict:
 
     @property
     def improved(self) -> bool:
-        return self.outcome == "improved"
+        return self.outcome in ("improved", "faster")
+
+    def _against_baseline(self, ratio: float | None) -> float | None:
+        return math.inf if ratio and self.baseline_breaks == ZERO_RATE else ratio
 
     @property
     def speedup(self) -> float | None:
-        return self.estimate.speedup if self.estimate else None
+        return self._against_baseline(self.estimate.speedup if self.estimate else None)
 
     @property
     def low(self) -> float | None:
-        return self.estimate.low if self.estimate else None
+        return self._against_baseline(self.estimate.low if self.estimate else None)
 
     @property
     def high(self) -> float | None:
-        return self.estimate.high if self.estimate else None
+        return self._against_baseline(self.estimate.high if self.estimate else None)
 
     def __str__(self) -> str:
         opening = {
@@ -98,16 +134,41 @@ class Verdict:
             "keep": "Keep your current settings: ",
             "inconclusive": "The sweep was inconclusive: ",
             "unconfirmed": "The sweep is unconfirmed: ",
-        }[self.outcome]
-        clauses = [self._finding(), self.advice, *self.notes]
-        return f"{opening}{'; '.join(filter(None, clauses))}."
+            "none-fits": "Nothing stays within the limits: ",
+            "same": "The same within 5%: ",
+        }.get(self.outcome, f"{self.outcome.capitalize()}: ")
+        finding = self._finding()
+        if self.question != "sweep":
+            opening, finding = opening.replace("sweep", "comparison"), self._duel()
+        return f"{opening}{'; '.join(filter(None, [finding, self.advice, *self.notes]))}."
+
+    def _duel(self) -> str:
+        new, old = ("the new version", "the old")
+        if self.question == "check":
+            new, old = ("the shipped file", "no tuning")
+        if self.outcome == "wrong":
+            return f"{new} does not match {old}"
+        if (found := self.estimate) is None or not self.pairs:
+            return ""
+        text = f"{new} runs at {found.speedup:.2f}x the speed of {old} ({found.interval})"
+        if self.at_least and (self.passed or self.failed):
+            text += (
+                f", {'which meets' if self.passed else 'short of'} the {self.at_least:g}x asked for"
+            )
+        return text
 
     __repr__ = __str__
 
     def _finding(self) -> str:
+        unfit = f"with your current settings, {self.baseline_breaks}"
         if (found := self.estimate) is None:
-            return ""
+            return unfit if self.baseline_breaks else ""
         gain, settings = f"{found.speedup:.2f}x", label(self.configuration)
+        if self.baseline_breaks:
+            best = f"{unfit}; the best that fits is {settings}"
+            if self.baseline_breaks != ZERO_RATE:
+                best += f", at {gain} their speed ({found.interval})"
+            return best[0].upper() + best[1:] if self.improved else best
         if self.outcome == "improved":
             better = _BETTER[self.objective]
             return f"{gain} {better} your current settings ({found.interval}): {settings}"

@@ -37,6 +37,8 @@ class Axis:
     """The lesson of the course that explains it."""
     effect: Callable[[Runtime, Value], Variables] | None = None
     """The variables that give one runtime a value. Without it, the workload is told."""
+    changes_output: bool = False
+    """Whether it may by design, so that rows are checked at the same value, as for a batch."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", tuple(self.values))
@@ -66,9 +68,9 @@ class Axis:
                 return value
             accepted = 'a mode such as "cores", or a CPU list in quotes such as "0-3,8"'
         else:
-            if isinstance(value, Value) and isinstance(value, bool) == self.is_flag:
+            if isinstance(value, Value):
                 for own in self.values:
-                    if own == value:
+                    if own == value and isinstance(own, bool) == isinstance(value, bool):
                         return own
             listed = ", ".join(map(str, self.values))
             accepted = "True or False" if self.is_flag else f"one of {listed}"

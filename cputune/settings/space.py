@@ -18,7 +18,8 @@ Grid = Mapping[str, Sequence[Value | None]]
 """Values for each axis. None leaves the axis as the baseline has it."""
 
 
-def _values(name: str, given: object) -> list[object]:
+def listed(name: str, given: object) -> list[object]:
+    """The values given for an axis. One value needs no list."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         return [given]
     values = list(islice(given, MAX_CONFIGURATIONS + 1))
@@ -54,7 +55,7 @@ def named_grid(named: Mapping[str, object], declared: Collection[Axis], machine:
                 f"env {name!r} cannot be swept; use a name of letters, digits and _ "
                 "that is not also an axis."
             )
-    given = {name: _values(name, values) for name, values in {**axes, **variables}.items()}
+    given = {name: listed(name, values) for name, values in {**axes, **variables}.items()}
     if (size := math.prod(map(len, given.values()))) > MAX_CONFIGURATIONS:
         raise InputError(
             f"these axes make at least {size:,} configurations and the limit is "

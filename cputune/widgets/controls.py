@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as w
 from markupsafe import Markup
 
-from cputune.engine.request import DEFAULT_BUDGET_S, check_request
+from cputune.engine.request import check_request
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.machine import Machine
 from cputune.kernels.backends import BACKEND, DEFAULT_BACKEND
@@ -66,7 +66,7 @@ class Controls:
         self.automatic = w.Checkbox(description="Let cputune choose", indent=False)
         self.variables = w.Text(placeholder="NAME=a,b OTHER=1,2", layout={"width": "260px"})
         self.objective = w.Dropdown(options=list(OBJECTIVES), layout={"width": "110px"})
-        self.budget = w.FloatText(DEFAULT_BUDGET_S, step=10, layout={"width": "110px"})
+        self.budget = w.FloatText(Workload.default_budget_s, step=10, layout={"width": "110px"})
         self._remarks = {name: parts.html() for name in ("axes", "env", "objective", "budget")}
         self.machine = MachinePanel(machine)
         self._tick_defaults(workload)

@@ -10,10 +10,9 @@ import sys
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
 
 from cputune.records.entries import Timing
-from cputune.records.replies import FirstCall, Inspected, Prepared, Surroundings
+from cputune.records.replies import FirstCall, Inspected, Prepared, Setup, Surroundings
 from cputune.settings.axis import Watched
 from cputune.settings.mask_keeper import _MaskKeeper
 from cputune.worker import readback
@@ -45,40 +44,42 @@ def _before_ending(teardown: Callable[[], object]) -> None:
 
 
 class Requests:
-    def prepare(
-        self,
-        workload: str,
-        path: list[str],
-        cpus: list[int],
-        options: Any,
-        under_quota: bool,
-        binds: bool,
-    ) -> Prepared:
-        if cpus:
-            os.sched_setaffinity(0, cpus)
-        if binds:  # as the snippet does, so that no gain comes from the order of imports
+    def _load(self, order: Setup) -> None:
+        if order.cpus:
+            os.sched_setaffinity(0, order.cpus)
+        if order.binds:  # as the snippet does, so that no gain comes from the order of imports
             sys.meta_path.insert(0, _MaskKeeper())
-        sys.path[:] = path
+        sys.path[:] = [*order.path, *sys.path] if order.other_python else order.path
+        with open(order.workload, "rb") as file:
+            self._workload = pickle.load(file)
+
+    def convert(self, order: Setup) -> Prepared:
+        self._load(order)
+        self._workload.convert(order.options)
+        return Prepared(has_teardown=False)
+
+    def prepare(self, order: Setup) -> Prepared:
         usual = gc.get_threshold()
         gc.set_threshold(SETUP_GC_THRESHOLD)
-        self._options = Watched(options)
-        with open(workload, "rb") as file:
-            self._workload = pickle.load(file)
+        self._load(order)
+        self._options = Watched(order.options)
         self._job = self._workload.prepare(self._options)
         if gc.get_threshold()[0] == SETUP_GC_THRESHOLD:  # unless the workload has set its own
             gc.set_threshold(*usual)
         if self._job.teardown:
             _before_ending(self._job.teardown)
-        self._usage = Usage(under_quota)
+        self._usage = Usage(order.under_quota)
         return Prepared(has_teardown=self._job.teardown is not None)
 
-    def first(self) -> FirstCall:
+    def first(self, grade: bool) -> FirstCall:
         self._job.rehearse()
         started = time.perf_counter()
         output = self._job.first()
         seconds = time.perf_counter() - started
         self._peak_bytes = peak_bytes()  # before the timing loop adds its own records
-        return FirstCall(seconds, sample(self._job.settle(output)))
+        output = self._job.settle(output)
+        found = sample(output)
+        return FirstCall(seconds, found, self._job.graded(output) if grade else None)
 
     def reference(self) -> FirstCall:
         """Worked out here, where a stop or the budget can end it. Empty if it is not known."""
@@ -101,7 +102,11 @@ class Requests:
             versions() | self._inspection.versions,
             frozenset() if working is None else idle_runtimes(self._readback, working),
             tuple(axis for axis in axes if not self._options.was_read(axis)),
+            frozenset(self._inspection.findings),
         )
+
+    def ask_job(self, method: str, *arguments: object) -> object:
+        return getattr(self._job, method)(*arguments)
 
     def turn(self, turn: Turn) -> Timing:
         return take_turn(self._job, turn, self._usage)

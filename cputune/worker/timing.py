@@ -11,8 +11,10 @@ from cputune.worker.together import TIMED, WARM, Board, Seat
 from cputune.worker.usage import Usage
 from cputune.workloads.job import Job
 
-# With five calls beyond it, a 99th percentile is an estimate rather than a maximum.
-P99_CALLS = 500
+# With five calls beyond it, a 99th percentile is a fair estimate. With one, it is the least.
+P99_CALLS, FEWEST_P99_CALLS = 500, 100
+# Enough of a slice's slowest calls to find the 99th percentile of several slices together.
+TAIL_SHARE, LEAST_TAIL = 0.02, 4
 QUANTILES = 16
 
 
@@ -24,6 +26,7 @@ class Turn(NamedTuple):
     lead_in_s: float | None = 0.0
     """Calls are dropped for this long, and at least one is. None drops none."""
     gap_s: float = 0.0
+    keeps_tail: bool = False
     seat: Seat | None = None
     """Set if other instances take this turn too."""
 
@@ -88,16 +91,19 @@ def _timed(job: Job, turn: Turn, usage: Usage) -> Timing:
         times = list(map(sub, stamps[1:], stamps))
     times.sort()
     calls, elapsed_s, kept = len(times), sum(times), min(QUANTILES, len(times))
+    fewest_for_p99 = turn.min_calls if turn.min_calls >= FEWEST_P99_CALLS else P99_CALLS
+    tail = times[-max(int(TAIL_SHARE * calls), LEAST_TAIL) :] if turn.keeps_tail else []
     return Timing(
         calls=calls,
         elapsed_s=elapsed_s,
         wall_s=elapsed_s + calls * turn.gap_s,
         cpu_s=max(after.cpu_s - before.cpu_s - untimed_cpu_s, 1e-9),
-        p99_s=times[int(0.99 * calls)] if calls >= P99_CALLS else None,
+        p99_s=times[calls - 1 - calls // 100] if calls >= fewest_for_p99 else None,
         quantiles_s=tuple(
             float(f"{times[int((rank + 0.5) * calls / kept)]:.4g}") for rank in range(kept)
         ),
         switches=max(after.switches - before.switches, 0),
         faults=after.faults - before.faults,
         throttled_s=after.throttled_s - before.throttled_s,
+        tail_s=tuple(float(f"{seconds:.4g}") for seconds in tail),
     )

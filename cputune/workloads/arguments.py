@@ -18,7 +18,7 @@ from cputune.workloads.values import checksum, fields_of, is_a, leaves
 SEQUENCES, MAPPINGS = (list, deque, UserList), (dict, UserDict)
 STREAMS = (io.BytesIO, io.StringIO)
 # Pickle turns the iterators of dicts and sets into that of a list.
-ITERATORS = tuple(type(iter(source)) for source in ([], (), range(0), "", "\xe9", b""))
+ITERATORS = tuple(type(iter(source)) for source in ([0], (0,), range(0), "", "\xe9", b""))
 
 
 def _copy_array(value: Any) -> Any:

@@ -1,19 +1,32 @@
 """What the engine needs from any workload."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar
 
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
+from cputune.records.header import Conversion, Objective
 from cputune.settings.axes import LAUNCH_AXES
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.defaults import program_runtimes, program_space
 from cputune.settings.launch import Options
+from cputune.settings.params import PARAMS, Param, evaluated, values_in
 from cputune.settings.runtimes import Runtime
 from cputune.settings.space import Grid
 from cputune.workloads.job import Job
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """Where a worker runs, beyond its launch. Nothing of this is stored."""
+
+    python: str | None = None
+    """Another environment's interpreter."""
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 class Workload(ABC):
@@ -26,8 +39,14 @@ class Workload(ABC):
     kind: ClassVar[str] = "workload"
     """The name that it is registered under. By default, the class's own in lower case."""
     axes: tuple[Axis, ...] = tuple(LAUNCH_AXES.values())
-    warms_up: ClassVar[bool] = True
+    warms_up = True
     """False where each call is a new process, so that no call is worth dropping."""
+    suspends = True
+    """False if its workers must keep running between their slices."""
+    default_budget_s = 120.0
+    default_objective: Objective = "latency"
+    params: tuple[Param, ...] = ()
+    """Those of its parameters that are swept. A sweep sets this on its own copy."""
 
     name = ""
     """A short name, such as "fc 4x1024x1024 relu"."""
@@ -87,6 +106,54 @@ class Workload(ABC):
         it must not load a native library. Raises UnsupportedError.
         """
         return {a.name: configuration[a.name] for a in self.own_axes() if a.name in configuration}
+
+    def param_default(self, name: str) -> object:
+        """The value that a parameter has when it is not given, or NO_DEFAULT."""
+        raise InputError(
+            f"{self.name} has no parameter {name}; params= is for functions and commands."
+        )
+
+    def default_params(self, machine: Machine) -> Mapping[str, Sequence[object]]:
+        """Parameters that its own `default_space` sweeps, the baseline's value first."""
+        return {}
+
+    def params_in(self, options: Options) -> dict[str, Any]:
+        """In `prepare`: the value of each swept parameter."""
+        return values_in(self.params, {}) | evaluated(options.get(PARAMS, {}))
+
+    def items(self, configuration: Configuration) -> float | None:
+        """Items in one call, where an axis of its own changes that."""
+        return None
+
+    def conversion(self, options: Options) -> Conversion | None:
+        """What `convert` must make before a worker with these options can start."""
+        return None
+
+    def convert(self, options: Options) -> None:
+        """Runs once for each conversion, in a worker of its own. Raises UnsupportedError."""
+        raise NotImplementedError
+
+    def with_quality(self) -> "Workload":
+        """The workload to sweep when a floor on quality allows lower precisions."""
+        raise InputError(f"{self.name} has no lower precision to try; leave quality= out.")
+
+    def is_lossy(self, configuration: Configuration) -> bool:
+        """Whether a floor on quality, if there is one, judges it in place of the tolerance."""
+        return configuration.get("precision", "float32") != "float32"
+
+    def prepare_shipped(self, module: ModuleType) -> Job:
+        """The job as a program runs it from an exported snippet, which is already applied."""
+        options = dict(module.options()) if hasattr(module, "options") else {}
+        if shipped := getattr(module, "PARAMS", {}):
+            options[PARAMS] = {name: repr(value) for name, value in shipped.items()}
+        return self.prepare(options)
+
+    def showing_output(self) -> "Workload":
+        """The workload to compare with another, for which even printed text is worth checking."""
+        return self
+
+    def host(self, options: Options) -> Host:
+        return Host()
 
     def reference(self) -> object | None:
         """The right output where it is known; else the baseline's counts."""

@@ -13,11 +13,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cputune.errors import CputuneError, InputError
+from cputune.records.entries import ZERO_RATE_S
 from cputune.settings.launch import Options
+from cputune.settings.params import NO_DEFAULT
 from cputune.workloads.base import Workload
 from cputune.workloads.footprint import Footprint
 from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
 from cputune.workloads.metric import last_number
+from cputune.workloads.placeholders import check_placeholder, filled
 
 # The metric is looked for in this much of the end of the output.
 KEPT_OUTPUT_BYTES = 2**20
@@ -55,14 +58,15 @@ def _failure(problem: str, output: str) -> CputuneError:
 
 
 class _CommandJob(Job):
-    def __init__(self, command: "Command") -> None:
+    def __init__(self, command: "Command", argv: list[str]) -> None:
         super().__init__(self._run)
-        self._command = command
+        self._command, self._argv, self._text = command, argv, ""
         self._footprint: Footprint | None = None
         self.self_timed = command.metric is not None
 
     def _run(self, environment: Mapping[str, str] | None = None) -> float | None:
-        returncode, text = _run_to_exit(self._command.argv, environment)
+        returncode, text = _run_to_exit(self._argv, environment)
+        self._text = text
         if returncode < 0:
             names = {number.value: number.name for number in signal.Signals}
             raise _failure(f"was killed by {names.get(-returncode, f'signal {-returncode}')}", text)
@@ -70,9 +74,11 @@ class _CommandJob(Job):
             raise _failure(f"exited with status {returncode}", text)
         if self._command.metric is None:
             return None
-        if (number := last_number(self._command.metric, text)) is None:
+        if (number := last_number(self._command.metric, text, self._command.prints_rate)) is None:
             raise _failure("printed nothing that matches the metric", text)
-        return 1 / number if self._command.prints_rate else number
+        if self._command.prints_rate:
+            return 1 / number if number else ZERO_RATE_S
+        return number
 
     def first(self) -> object:
         """Run once, noting what the program and its children load."""
@@ -82,13 +88,18 @@ class _CommandJob(Job):
         )
         self.teardown, self._footprint = folder.cleanup, Footprint(Path(folder.name))
         self._run(self._footprint.environment)
-        return None
+        if not self._command.shows_output:
+            return None
+        metric = self._command.metric
+        return (
+            re.sub(metric, "", self._text, flags=re.MULTILINE) if metric else self._text
+        ) or None
 
     def inspect(self) -> Inspection:
         if not self._footprint:
             return Inspection(unseen_processes=True)
         libraries = {Path(path).name for path in self._footprint.libraries()}
-        versions = self._footprint.versions(self._command.argv[0])
+        versions = self._footprint.versions(self._argv[0])
         return Inspection(libraries=libraries, unseen_processes=not libraries, versions=versions)
 
 
@@ -96,6 +107,7 @@ class Command(Workload):
     kind = "command"
     warms_up = False
     prints_rate = False
+    shows_output = False
 
     def __init__(self, argv: list[str], metric: str | None) -> None:
         self.argv, self.metric = argv, metric
@@ -107,7 +119,8 @@ class Command(Workload):
         self.code = f"ct.command(argv, metric={metric!r})" if metric else "ct.command(argv)"
 
     def for_objective(self, objective: str) -> "Command":
-        if not shutil.which(self.argv[0]):  # only now, as a cluster's hosts may have it alone
+        # Only now, as a cluster's hosts may have it alone.
+        if not (shutil.which(self.argv[0]) or "{" in self.argv[0]):
             raise InputError(f"{self.argv[0]} is not a program on PATH; give its path.")
         if objective == "cpu" and self.metric:
             raise InputError('objective "cpu" does not read a metric; leave one of them out.')
@@ -116,7 +129,16 @@ class Command(Workload):
         return twin
 
     def prepare(self, options: Options) -> Job:
-        return _CommandJob(self)
+        return _CommandJob(self, filled(self.argv, self.params_in(options)))
+
+    def param_default(self, name: str) -> object:
+        check_placeholder(self.argv, name)
+        return NO_DEFAULT
+
+    def showing_output(self) -> "Command":
+        twin = copy.copy(self)
+        twin.shows_output = True
+        return twin
 
     def digest(self) -> str:
         from cputune.workloads.pickling import digest_of, digest_of_file

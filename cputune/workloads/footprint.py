@@ -64,7 +64,7 @@ class Footprint:
 
     def versions(self, program: str) -> dict[str, str]:
         """Names, versions and digests. The keys differ from those of the worker's own packages."""
-        found, others = {}, []
+        found, others = dict[str, str](), list[str]()
         for report in sorted(self._folder.glob("modules.*")):
             words = os.fsdecode(report.read_bytes()).split("\0")
             packages, left = sort_modules(dict(zip(words[::2], words[1::2], strict=False)))

@@ -6,6 +6,8 @@ from typing import Any
 
 SCRATCH_VARIABLE = "CPUTUNE_SCRATCH"
 """Names a sweep's temporary folder to its workers, and marks their descendants as its own."""
+INSTANCE_VARIABLE = "CPUTUNE_INSTANCE"
+"""Which of a worker's processes this is, from 0."""
 
 
 @dataclass(slots=True)
@@ -26,6 +28,8 @@ class Inspection:
     """Clauses about the workload that the verdict must carry."""
     versions: dict[str, str] = field(default_factory=dict)
     """What did the work besides the worker's own imports. A change ends a resumed sweep."""
+    findings: set[str] = field(default_factory=set)
+    """Names that join `loaded` in the workload's `default_space` and `runtimes`."""
 
 
 class Job:
@@ -51,6 +55,14 @@ class Job:
     def settle(self, output: object) -> object:
         """Runs untimed after the first call, and returns what the output check compares."""
         return output
+
+    def graded(self, output: object) -> list[object]:
+        """What a floor on quality judges: an output for each sample that calibration did not see.
+
+        `output` is what `settle` returned. The parent must be able to unpickle the list without
+        loading a framework, so tensors become NumPy arrays.
+        """
+        return [output]
 
     def inspect(self) -> Inspection:
         """Runs once after `first`, with every other worker suspended.

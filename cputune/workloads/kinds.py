@@ -4,7 +4,6 @@ from importlib import import_module
 
 from cputune import plugins
 from cputune.errors import CputuneError
-from cputune.settings.axis import Axis
 from cputune.workloads.base import Workload
 
 _BUILT_IN = {
@@ -20,15 +19,6 @@ _BUILT_IN = {
 
 def kinds() -> list[str]:
     return list(dict.fromkeys([*_BUILT_IN, *plugins.names("workloads")]))
-
-
-def all_axes() -> dict[str, Axis]:
-    """Every kind's axes by name. Where kinds differ on one, the first speaks for it."""
-    found: dict[str, Axis] = {}
-    for kind in kinds():
-        for axis in workload_class(kind).axes:
-            found.setdefault(axis.name, axis)
-    return found
 
 
 def workload_class(kind: str) -> type[Workload]:

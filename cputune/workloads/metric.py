@@ -15,7 +15,7 @@ def _refusal(problem: str, text: str) -> CputuneError:
     return error
 
 
-def last_number(pattern: str, output: str) -> float | None:
+def last_number(pattern: str, output: str, may_be_zero: bool = False) -> float | None:
     """What the pattern's group last matched, or None if it never did.
 
     A pattern such as `([0-9.]+)` takes only a part of 9e-05, so the number is read whole.
@@ -37,6 +37,7 @@ def last_number(pattern: str, output: str) -> float | None:
             text,
         )
     with suppress(ValueError):
-        if 0 < (number := float(text.removesuffix("."))) < math.inf:
+        number = float(text.removesuffix("."))
+        if 0 < number < math.inf or (may_be_zero and number == 0):
             return number
     raise _refusal("something that is not a positive number", text)

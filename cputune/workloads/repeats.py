@@ -96,7 +96,7 @@ class Repeats:
         self._imported = len(sys.modules) > self._modules
         self._first, self._is_new = output, id(output) not in self._known
         self._known.clear()
-        return self._first_s >= SHORTEST_FIRST_S
+        return bool(self._first_s >= SHORTEST_FIRST_S)
 
     def is_suspect(self, second_s: float) -> bool:
         return second_s * QUICKER < self._first_s

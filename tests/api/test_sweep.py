@@ -104,7 +104,7 @@ def test_a_gap_really_passes_between_calls_and_is_not_counted_as_latency(tmp_pat
 def test_p99_is_estimated_from_enough_calls_or_refused():
     result = race_only(ct.function(abs, 1), threads=[1], objective="p99")
     assert result.frame.p99_seconds.notna().all()
-    with pytest.raises(ct.InputError, match=r"p99 takes 500 calls .* give budget=\d+"):
+    with pytest.raises(ct.InputError, match=r"p99 takes at least 100 calls .* give budget=\d+"):
         ct.sweep(sleeper(), threads=[1], objective="p99", budget=5)
 
 

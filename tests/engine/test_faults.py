@@ -185,7 +185,7 @@ print(set(ct.sweep(slow, env={"A": range(22)}, progress=progress, stop=stop).fra
 
 
 def test_a_worker_that_cannot_be_started_is_a_clear_error(monkeypatch):
-    def refuse(environment):
+    def refuse(*arguments):
         raise BlockingIOError(11, "Resource temporarily unavailable")
 
     monkeypatch.setattr(crew, "Process", refuse)

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import cycle
 from numbers import Integral
+from types import ModuleType
 from typing import Any
 
 from cputune import units
@@ -171,6 +172,11 @@ class Weighted(Workload):
             return call()
 
         return next_call
+
+    def prepare_shipped(self, module: ModuleType) -> Job:
+        layers = [module.linear(*self.weights()) for _ in range(self.copies)]
+        call = self._cycled(layers) if self.copies > 1 else self.bind(layers[0])
+        return _LayerJob(call, layers[0], self.batch)
 
     def digest(self) -> str:
         return hashlib.sha256(self.code.encode()).hexdigest()[:16]

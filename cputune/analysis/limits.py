@@ -1,0 +1,68 @@
+"""Which rows break a limit, by everything that was measured of them."""
+
+import math
+from collections.abc import Sequence
+
+from cputune.records.entries import ZERO_RATE_S, Slice, Timing
+from cputune.records.run import Run
+from cputune.records.verdict import MIN_PAIRS, ZERO_RATE
+from cputune.units import duration, size
+
+MISSES_ALLOWED = 0.01
+TAIL_CALLS = 300
+"""With this many calls, three may be slower than the 99th percentile."""
+# With fewer, a row is put out only if so many misses would be this unlikely within the limit.
+UNLIKELY = 0.01
+
+
+def pooled_p99(timings: Sequence[Timing]) -> float | None:
+    """From the slowest calls of each slice."""
+    slowest = sorted((seconds for t in timings for seconds in t.tail_s), reverse=True)
+    allowed = int(MISSES_ALLOWED * sum(timing.calls for timing in timings))
+    return slowest[min(allowed, len(slowest) - 1)] if slowest else None
+
+
+def _too_many(misses: int, calls: int) -> bool:
+    within = sum(
+        math.comb(calls, k) * MISSES_ALLOWED**k * (1 - MISSES_ALLOWED) ** (calls - k)
+        for k in range(misses)
+    )
+    return 1 - within < UNLIKELY
+
+
+def _breaks_p99(slices: Sequence[Slice], limit_s: float) -> float | None:
+    timings = [piece.timing for piece in slices]
+    if (p99_s := pooled_p99(timings)) is None or p99_s <= limit_s:
+        return None
+    calls = sum(timing.calls for timing in timings)
+    pairs = len({piece.heat for piece in slices if piece.stage == "confirm"})
+    if calls >= TAIL_CALLS or pairs >= MIN_PAIRS:
+        return p99_s
+    misses = sum(seconds > limit_s for timing in timings for seconds in timing.tail_s)
+    return p99_s if _too_many(misses, calls) else None
+
+
+def _broken(slices: Sequence[Slice], peak_bytes: int, limits: dict[str, float]) -> list[str]:
+    timings, found = [piece.timing for piece in slices], []
+    if any(timing.elapsed_s >= ZERO_RATE_S for timing in timings):
+        return [ZERO_RATE]
+    if peak_bytes > limits.get("memory", math.inf):
+        found.append(f"memory {size(peak_bytes)} is over the limit of {size(limits['memory'])}")
+    call_s = sum(timing.elapsed_s for timing in timings) / sum(t.calls for t in timings)
+    if call_s > limits.get("latency", math.inf):
+        found.append(
+            f"latency {duration(call_s)} is over the limit of {duration(limits['latency'])}"
+        )
+    if "p99" in limits and (p99_s := _breaks_p99(slices, limits["p99"])):
+        found.append(f"p99 {duration(p99_s)} is over the limit of {duration(limits['p99'])}")
+    return found
+
+
+def broken_limits(run: Run) -> dict[int, str]:
+    """By candidate, in words. A printed rate of 0 counts as a broken limit too."""
+    readbacks, found = run.readbacks(), {}
+    for index, slices in run.scored().items():
+        peak_bytes = readbacks[index].peak_bytes if index in readbacks else 0
+        if reasons := _broken(slices, peak_bytes, run.header.limits):
+            found[index] = "; ".join(reasons)
+    return found

@@ -1,0 +1,44 @@
+"""Two versions of a workload: is the new one faster, slower, the same or wrong?"""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from cputune.analysis.summarise import unconfirmed_verdict
+from cputune.engine import policy
+from cputune.engine.confirm import MAX_PAIRS, Confirmation
+from cputune.engine.contest import Contest
+from cputune.engine.contract import OutOfTime
+from cputune.records.verdict import MIN_PAIRS, Verdict
+
+NEW = 1
+
+
+def duel(contest: Contest) -> Verdict:
+    """After the race, which has vetted the new version."""
+    run, at_least = contest.run, contest.run.header.at_least
+    confirmation = None
+    if NEW in contest.usable():
+        is_clear = partial(policy.duel_is_clear, at_least=at_least)
+        confirmation = Confirmation(contest, NEW, 1.0, is_clear)
+        with suppress(OutOfTime):
+            confirmation.run(overtaken=lambda: False)
+    verdict = unconfirmed_verdict(run, "inconclusive", "")
+    if failure := run.failures().get(NEW):
+        return replace(verdict, outcome="wrong", advice=failure.reason)
+    if limit := contest.broken.get(NEW):
+        return replace(verdict, outcome="wrong", advice=limit)
+    estimate = confirmation.estimate if confirmation else None
+    if estimate:
+        outcome = policy.duel_outcome(estimate)
+        verdict = replace(verdict, outcome=outcome, estimate=estimate, finalists={NEW: estimate})
+    if verdict.passed or verdict.failed:
+        return verdict
+    if verdict.pairs == MAX_PAIRS:
+        return replace(
+            verdict, advice=f"{MAX_PAIRS} pairs could not tell, so try a quieter machine"
+        )
+    pairs = min(max(verdict.pairs, 2 * MIN_PAIRS), MAX_PAIRS - verdict.pairs)
+    needed_s = contest.plan().budget_for(contest.budget.seconds, 0, 0, pairs)
+    advice = f"the budget could not tell, and budget={needed_s:.0f} may"
+    return replace(verdict, advice=advice, budget_needed=needed_s)

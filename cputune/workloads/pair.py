@@ -1,0 +1,64 @@
+"""Two versions of a workload as one, for ct.versus and ct.check."""
+
+import io
+import pickle
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from cputune.settings.axis import Axis, Configuration
+from cputune.settings.launch import Options
+from cputune.settings.runtimes import Runtime
+from cputune.workloads.base import Host, Workload
+from cputune.workloads.job import Job
+
+VERSION = Axis("version", ("old", "new"), "Which of the two versions runs.", lesson=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """It is unpickled only in its own workers, so that neither imports for the other."""
+
+    pickled: bytes
+    digest: str
+    host: Host = field(default_factory=Host)
+
+    @classmethod
+    def of(cls, workload: Workload, host: Host | None = None) -> "Side":
+        from cputune.workloads.pickling import dump
+
+        dump(workload.showing_output(), file := io.BytesIO())
+        return cls(file.getvalue(), workload.digest(), host or Host())
+
+    def load(self) -> Workload:
+        workload: Workload = pickle.loads(self.pickled)
+        return workload
+
+
+class Pair(Workload):
+    kind = "versus"
+    axes: tuple[Axis, ...] = (VERSION,)
+
+    def __init__(self, old: Side, new: Side, like: Workload, name: str) -> None:
+        self._old, self._new = old, new
+        self.name, self.program, self.warms_up = name, like.program, like.warms_up
+
+    def is_new(self, options: Options) -> bool:
+        return bool(options.get(VERSION.name) == "new")
+
+    def side(self, options: Options) -> Side:
+        return self._new if self.is_new(options) else self._old
+
+    def prepare(self, options: Options) -> Job:
+        return self.side(options).load().prepare({})
+
+    def host(self, options: Options) -> Host:
+        return self.side(options).host
+
+    def complete(self, configuration: Configuration) -> Configuration:
+        return {VERSION.name: "old", **configuration}
+
+    def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
+        return []
+
+    def digest(self) -> str:
+        return f"{self._old.digest}:{self._new.digest}"

@@ -1,0 +1,109 @@
+"""A workload under an env file or a snippet exactly as it is shipped, beside itself untuned."""
+
+import ast
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from cputune.errors import InputError
+from cputune.settings.axes import AFFINITY, INSTANCES
+from cputune.settings.axis import Configuration
+from cputune.settings.launch import Options
+from cputune.settings.params import NO_DEFAULT
+from cputune.workloads.base import Host, Workload
+from cputune.workloads.job import INSTANCE_VARIABLE, Job
+from cputune.workloads.pair import VERSION, Pair, Side
+
+
+@dataclass(frozen=True, slots=True)
+class Snippet:
+    """What a snippet says of itself, read without running it."""
+
+    path: str
+    processes: int = 1
+    at_launch: dict[str, str] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)
+    measured: dict[str, Any] = field(default_factory=dict)
+    """The sweep's objective, items, quality, and the baseline's parameters."""
+
+    @classmethod
+    def read(cls, path: Path, source: bytes) -> "Snippet":
+        try:
+            statements = ast.parse(source).body
+            found = {
+                target.id: ast.literal_eval(statement.value)
+                for statement in statements
+                if isinstance(statement, ast.Assign)
+                for target in statement.targets
+                if isinstance(target, ast.Name)
+                and target.id in ("SETTINGS", "AT_LAUNCH", "PARAMS", "MEASURED")
+            }
+            settings = found["SETTINGS"]
+            variables = settings[0]["variables"]
+            early = {n: str(variables[n]) for n in found.get("AT_LAUNCH", ()) if n in variables}
+            params, measured = dict(found.get("PARAMS", {})), dict(found.get("MEASURED", {}))
+        except (SyntaxError, ValueError, LookupError, TypeError, RecursionError):
+            raise InputError(
+                f"{path.name} is not a snippet from to_python, or its SETTINGS or PARAMS are no "
+                "longer plain data; export it again."
+            ) from None
+        return cls(str(path.absolute()), len(settings), early, params, measured)
+
+    def load(self, instance: int) -> ModuleType:
+        """Import and apply it, as the program that ships it does."""
+        spec = importlib.util.spec_from_file_location(Path(self.path).stem, self.path)
+        assert spec
+        assert spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        module.apply(instance=instance)
+        return module
+
+
+class Shipped(Pair):
+    kind = "check"
+    axes = (VERSION, INSTANCES, AFFINITY)
+
+    def __init__(
+        self, workload: Workload, file: str, variables: Mapping[str, str], snippet: Snippet | None
+    ) -> None:
+        """`variables` may hold secrets. They reach the workers, and no result."""
+        untuned = Side.of(workload)
+        tuned = Side(untuned.pickled, untuned.digest, Host(variables=dict(variables)))
+        super().__init__(untuned, tuned, workload, f"{workload.name} with {file}")
+        self._snippet = snippet
+        self._defaults = {name: workload.param_default(name) for name in self._shipped_params}
+
+    @property
+    def _shipped_params(self) -> dict[str, Any]:
+        return self._snippet.params if self._snippet else {}
+
+    def param_default(self, name: str) -> object:
+        """What the sweep's baseline had, where the snippet says."""
+        measured = self._snippet.measured.get("baseline", {}) if self._snippet else {}
+        default = measured.get(name, self._defaults[name])
+        return self._shipped_params[name] if default is NO_DEFAULT else default
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker needs neither the defaults, nor the variables that it was started with."""
+        tuned = Side(self._new.pickled, self._new.digest)
+        return {**vars(self), "_defaults": {}, "_new": tuned}
+
+    def is_lossy(self, configuration: Configuration) -> bool:
+        return self.is_new(configuration)
+
+    def with_quality(self) -> Workload:
+        return self
+
+    def prepare(self, options: Options) -> Job:
+        module = None
+        if self._snippet and self.is_new(options):
+            module = self._snippet.load(int(os.environ[INSTANCE_VARIABLE]))
+        workload = self.side(options).load()
+        workload.params = self.params
+        return workload.prepare_shipped(module) if module else workload.prepare(options)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+import cputune as ct
+from tests.real import cell, race_only
+
+EYE = np.eye(2, dtype="f4")
+
+
+@pytest.mark.parametrize(
+    ("expected", "got", "figure"),
+    [
+        ([EYE, EYE], [EYE, np.array([[1, 0], [1, 1]], "f4")], 0.5**0.5),
+        ([{"a": EYE}], [{"a": 3 * EYE}], 1),
+        ([EYE], [np.full((2, 2), np.nan)], 0),
+        ([EYE], [EYE[:1]], 0),
+        ([[{"label": "cat", "score": 0.5}]], [[{"label": "cat", "score": 0.45}]], 0.9),
+        ([[{"label": "cat", "score": 0.5}]], [[{"label": "dog", "score": 0.5}]], 0),
+    ],
+)
+def test_cosine_is_that_of_the_worst_item_of_the_worst_sample(expected, got, figure):
+    assert ct.cosine(0.9).measure(expected, got) == pytest.approx(figure)
+
+
+def test_same_label_is_the_share_over_all_samples():
+    measure = ct.same_label(0.9).measure
+    assert measure([EYE, EYE], [EYE, np.array([[1, 0], [1, 0]], "f4")]) == 0.75
+    assert measure([["a", "b"]], [["a", "c"]]) == 0.5
+    with pytest.raises(ct.InputError, match="nothing to compare"):
+        measure([None], [None])
+
+
+MODEL = """
+import os, pathlib, time, numpy as np, cputune as ct
+from cputune.records.header import Conversion
+class Model(ct.Workload):
+    axes = (*ct.Workload.axes, ct.Axis("precision", ("float32", "bfloat16", "int8", "int4")))
+    def with_quality(self): return self
+    def conversion(self, options): return Conversion(options["precision"]) if options else None
+    def convert(self, options):
+        if options["precision"] == "int4": raise ct.UnsupportedError("no such kernel")
+        pathlib.Path(os.environ["CPUTUNE_SCRATCH"], options["precision"]).touch(exist_ok=False)
+    def prepare(self, options):
+        precision = options.get("precision", "")
+        assert pathlib.Path(os.environ["CPUTUNE_SCRATCH"], precision).exists()
+        output = np.array([1, {"": 0, "bfloat16": 0.1, "int8": 1}[precision]], "f4")
+        return ct.Job(lambda: (time.sleep(0.001 if precision else 0.008), output)[1])
+"""
+
+
+@pytest.mark.slow
+def test_a_floor_decides_which_precisions_may_win_and_the_loss_is_stated():
+    result = ct.sweep(
+        cell(MODEL)["Model"](), precision=["bfloat16", "int8", "int4"], quality=ct.cosine(0.99)
+    )
+    assert list(result.frame.status) == ["ok", "ok", "wrong-output", "unsupported"]
+    assert list(result.frame.quality[1:3]) == pytest.approx([1.01**-0.5, 0.5**0.5])
+    for text in (str(result.verdict), result.to_env()):
+        assert "worst cosine to the baseline 0.99503, against a floor of 0.99" in text
+
+
+@pytest.mark.slow
+def test_the_users_own_function_can_be_the_floor():
+    def close(baseline_outputs, outputs):
+        return abs(baseline_outputs[0] - outputs[0]).max() < 0.5
+
+    result = race_only(cell(MODEL)["Model"](), precision=["bfloat16", "int8"], quality=close)
+    assert list(result.frame.status) == ["ok", "ok", "wrong-output"]
