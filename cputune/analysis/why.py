@@ -24,6 +24,8 @@ LESSONS = {
     5: "Fusion",
     6: "Runtimes",
     7: "Your own model",
+    8: "Precision and backends",
+    9: "Queues and tails",
 }
 
 
