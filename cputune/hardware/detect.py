@@ -18,8 +18,11 @@ def machine(root: str | os.PathLike[str] | None = None) -> Machine:
     Under `root` every online CPU counts as usable.
     """
     if root is not None:
-        if cpus := sysfs.online_cpus(Path(root)):
-            return _linux(Path(root), cpus)
+        from cputune.disk import reaching  # workers do not need it
+
+        with reaching(root, "read") as folder:
+            if cpus := sysfs.online_cpus(folder):
+                return _linux(folder, cpus)
         raise InputError(
             f"{root} has no {sysfs.CPU_FOLDER}/online; give a folder with a copy of /sys and /proc."
         )

@@ -1,20 +1,22 @@
 """Workloads and axis values as they are typed in a shell."""
 
-import importlib.util
+import ast
 import inspect
 import re
+import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import cputune as ct
-from cputune.disk import reaching
-from cputune.errors import BaselineError, InputError
+from cputune.errors import InputError
 from cputune.settings.axis import Value
+from cputune.settings.variables import split_values
 from cputune.workloads import kinds
 from cputune.workloads.base import Workload
+from cputune.workloads.source_file import SourceFunction
 
 _WRITTEN_OTHERWISE = ("function", "command", "onnx_model", "torch_module")
 
@@ -22,6 +24,11 @@ _WRITTEN_OTHERWISE = ("function", "command", "onnx_model", "torch_module")
 def _whole(text: str) -> int | str:
     """Text that is not a number stays text, for the library to refuse by name."""
     return int(text) if re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else text
+
+
+def after_dashes(words: Sequence[str]) -> bool:
+    """Whether they were typed after --, and so are a command."""
+    return sys.argv[-len(words) - 1 :] == ["--", *words]
 
 
 def assignments(option: str, given: Sequence[str]) -> list[tuple[str, str]]:
@@ -44,41 +51,6 @@ def axes(subject: Workload, typed: Sequence[tuple[str, str]]) -> dict[str, list[
     return values
 
 
-def _import(path: Path) -> ModuleType:
-    """Under its own name, workers import it as this process did; otherwise it goes by value."""
-    root, parts = path.absolute().parent, [path.stem]
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
-        root, parts = root.parent, [root.name, *parts]
-    sys.path[:0] = dict.fromkeys(map(str, (root, Path.cwd())))
-    if len(parts) > 1:  # as a script it would find its neighbours too
-        sys.path.append(str(path.absolute().parent))
-    if path.stem.isidentifier() and parts[0] not in sys.modules:
-        return importlib.import_module(".".join(parts).removesuffix(".__init__"))
-    import cloudpickle
-
-    spec = importlib.util.spec_from_file_location("_tuned", path)
-    assert spec
-    assert spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    cloudpickle.register_pickle_by_value(module)
-    return module
-
-
-def _function(file: str, name: str, setup: str | None) -> Workload:
-    with reaching(file, "read") as path:
-        if not path.is_file():
-            raise InputError(f"{path} does not exist; give the path of a Python file.")
-    try:
-        module = _import(path)
-    except Exception as error:
-        raise BaselineError(f"importing {path} fails.") from error
-    for wanted in filter(None, (name, setup)):
-        if not hasattr(module, wanted):
-            raise InputError(f"{path} defines no {wanted}; name one of its functions.")
-    return ct.function(getattr(module, name), setup=getattr(module, setup) if setup else None)
-
-
 def _of_kind(kind: str, text: str, extras: dict[str, Any]) -> Workload:
     make = kinds.workload_class(kind).from_text
     parameters = inspect.signature(make).parameters.values()
@@ -93,7 +65,9 @@ def _only(subject: str, extras: dict[str, Any], *names: str) -> dict[str, Any]:
     return extras
 
 
-def workload(words: Sequence[str], is_command: bool, **extras: Any) -> Workload:
+def workload(
+    words: Sequence[str], is_command: bool, *, imported: bool = True, **extras: Any
+) -> Workload:
     """The workload that `words` name. `extras` are the options that only some kinds take."""
     extras = {name: value for name, value in extras.items() if value}
     if is_command:
@@ -111,8 +85,46 @@ def workload(words: Sequence[str], is_command: bool, **extras: Any) -> Workload:
         return ct.onnx_model(target, inputs=extras.get("inputs"), dims=dims)
     file, _, name = target.rpartition(":")
     if file.endswith(".py") and name:
-        return _function(file, name, _only(target, extras, "setup").get("setup"))
+        source = SourceFunction(file, name, _only(target, extras, "setup").get("setup"))
+        return source.imported() if imported else source
     raise InputError(
         f'"{target}" is not a workload; write model.onnx, file.py:function, -- and a command, or '
         f"one of {', '.join(named)}, as in gemm:4x1024x1024."
     )
+
+
+def one_word_workload(text: str, *, imported: bool, **extras: Any) -> Workload:
+    """A workload in one argument, where a command is a string in quotes."""
+    file, _, name = text.rpartition(":")
+    is_file = text.endswith(".onnx") or (file.endswith(".py") and name.isidentifier())
+    is_kind = text.partition(":")[0] in set(kinds.kinds()) - set(_WRITTEN_OTHERWISE)
+    if is_kind or (is_file and (" " not in text or Path(file or text).is_file())):
+        return workload([text], False, imported=imported, **extras)
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        raise InputError("a quote in the command is not closed; close it.") from None
+    return workload(words or [""], True, **extras)
+
+
+def _param_value(word: str, as_text: bool) -> object:
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        value = ast.literal_eval(word.strip())
+        if not as_text or str(value) == word:  # a command gets "1.10" as it was typed
+            return value
+    return word
+
+
+def params(given: Sequence[str], is_command: bool) -> dict[str, list[object]]:
+    """NAME=4,8,32. Python literals are read as such, and anything else is text."""
+    found: dict[str, list[object]] = {}
+    for name, text in assignments("--param", given):
+        values = [_param_value(word, is_command) for word in split_values(name, text)]
+        if not is_command and isinstance(whole := _param_value(f"[{text}]", False), list):
+            values = whole  # commas within a tuple are its own
+        found.setdefault(name, []).extend(values)
+    return found
+
+
+def number_or_name(text: str | None) -> Any:
+    return None if text is None else _param_value(text, False)

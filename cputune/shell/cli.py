@@ -13,6 +13,8 @@ import typer
 import cputune as ct
 from cputune.present.errors import error_text
 from cputune.shell import terms
+from cputune.shell.guard import check, versus
+from cputune.shell.options import AsJson, Overwrite
 from cputune.shell.tune import tune, with_axes
 
 app = typer.Typer(
@@ -24,8 +26,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace any file.")]
+app.command()(versus)
+app.command()(check)
+
 Saved = Annotated[Path, typer.Argument(help="A saved result.")]
 
 

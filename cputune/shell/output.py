@@ -1,6 +1,7 @@
 """A sweep's result in a terminal, and its exports."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -18,7 +19,7 @@ SHOWN_ROWS = 40
 _MORE = "--json shows them all"
 _VERDICT_FIELDS = (
     *("outcome", "improved", "speedup", "low", "high", "pairs", "tried", "total", "rivals"),
-    *("budget_needed", "env_file_failed", "output_checked"),
+    *("budget_needed", "env_file_failed", "output_checked", "baseline_breaks"),
 )
 
 Exports = Sequence[tuple[str, Path]]
@@ -89,6 +90,9 @@ def print_table(result: Result, worded: Callable[[str], str]) -> None:
 def print_json(result: Result, worded: Callable[[str], str]) -> None:
     summary = result.stored_summary
     verdict = {name: getattr(summary.verdict, name) for name in _VERDICT_FIELDS}
+    verdict = {name: None if value == math.inf else value for name, value in verdict.items()}
+    if summary.header.question != "sweep":
+        verdict |= {"passed": summary.verdict.passed, "failed": summary.verdict.failed}
     rows = [
         {"configuration": row.configuration, **table.columns(row), "reason": worded(row.reason)}
         for row in summary.rows

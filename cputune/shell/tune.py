@@ -12,44 +12,45 @@ import typer
 import cputune as ct
 from cputune.settings.axis import Axis
 from cputune.settings.variables import split_values
+from cputune.shell import options as o
 from cputune.shell import terms
-
-INTERRUPTED = 130
-
-Values = list[str] | None
+from cputune.shell.guard import INTERRUPTED
 
 _AXIS_PREFIX = "axis_"
 _EXAMPLES = {"count": "1,2", "affinity": "none,cores,0-3"}
 
 
-def _option(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text)
-
-
 def tune(
     context: typer.Context,
     workload: Annotated[list[str], typer.Argument(metavar="WORKLOAD | -- COMMAND...")],
-    axis: Annotated[Values, _option("NAME=A,B sweeps any axis of the workload.")] = None,
-    env: Annotated[Values, _option("NAME=A,B sweeps any variable.")] = None,
-    objective: Annotated[str, _option("latency, p99, throughput or cpu.")] = "latency",
-    baseline: Annotated[Path | None, _option("An env file with today's settings.")] = None,
-    budget: Annotated[float, _option("Seconds at most.")] = 120,
-    timeout: Annotated[float | None, _option("Seconds for set-up, or for one call.")] = None,
-    gap: Annotated[float, _option("Idle seconds between calls.")] = 0,
-    tolerance: Annotated[float | None, _option("Relative error allowed in the output.")] = None,
-    seed: Annotated[int, _option("Fixes the order of slices and of the search.")] = 0,
-    activation: Annotated[str | None, _option("For fc.")] = None,
-    cold: Annotated[bool, _option("Layers: keep the weight out of cache.", "--cold")] = False,
-    dim: Annotated[Values, _option("ONNX: NAME=SIZE sets a dynamic dimension.")] = None,
-    inputs: Annotated[Path | None, _option("ONNX: an .npz file of real inputs.")] = None,
-    setup: Annotated[str | None, _option("Functions: the file's set-up function.")] = None,
-    metric: Annotated[str | None, _option("Commands: a regex for a printed number.")] = None,
-    export: Annotated[Values, _option("NAME=PATH writes the winner in that format.")] = None,
-    env_file: Annotated[Path | None, _option("The same as --export env=PATH.")] = None,
-    python: Annotated[Path | None, _option("The same as --export python=PATH.")] = None,
-    save: Annotated[Path | None, _option("Write measurements here; run again to resume.")] = None,
-    overwrite: Annotated[bool, _option("Replace any file.", "--overwrite")] = False,
-    as_json: Annotated[bool, _option("Print JSON in place of the table.", "--json")] = False,
+    axis: Annotated[o.Values, o.option("NAME=A,B sweeps any axis of the workload.")] = None,
+    env: Annotated[o.Values, o.option("NAME=A,B sweeps any variable.")] = None,
+    param: Annotated[
+        o.Values, o.option("NAME=A,B sweeps a keyword, or {NAME} in a command.")
+    ] = None,
+    auto: Annotated[bool, o.option("Also try cputune's own choice.", "--auto")] = False,
+    objective: o.Objective = None,
+    items: Annotated[str | None, o.option("Items in one call, or the --param that says.")] = None,
+    limit: Annotated[o.Values, o.option("Such as p99=150ms or memory=2GB.")] = None,
+    quality: o.Quality = None,
+    baseline: Annotated[Path | None, o.option("An env file with today's settings.")] = None,
+    budget: o.Budget = None,
+    timeout: o.Timeout = None,
+    gap: o.Gap = 0,
+    tolerance: o.Tolerance = None,
+    seed: o.Seed = 0,
+    activation: o.Activation = None,
+    cold: o.Cold = False,
+    dim: o.Dim = None,
+    inputs: o.Inputs = None,
+    setup: o.Setup = None,
+    metric: o.Metric = None,
+    export: Annotated[o.Values, o.option("NAME=PATH writes the winner in that format.")] = None,
+    env_file: Annotated[Path | None, o.option("The same as --export env=PATH.")] = None,
+    python: Annotated[Path | None, o.option("The same as --export python=PATH.")] = None,
+    save: Annotated[Path | None, o.option("Write measurements here; run again to resume.")] = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.AsJson = False,
 ) -> None:
     """Sweep a workload: gemm:MxNxK, fc:BATCHxINxOUT, rnn:BATCHxHIDDENxSTEPS, model.onnx,
     file.py:function, another package's KIND or KIND:TEXT, or a command after --.
@@ -60,9 +61,10 @@ def tune(
     variables: dict[str, list[str]] = {}
     for name, values in arguments.assignments("--env", env or []):
         variables.setdefault(name, []).extend(split_values(name, values))
+    is_command = arguments.after_dashes(workload)
     subject = arguments.workload(
         workload,
-        is_command=sys.argv[-len(workload) - 1 :] == ["--", *workload],
+        is_command,
         activation=activation,
         cold=cold,
         dim=dim,
@@ -84,6 +86,11 @@ def tune(
         result = ct.sweep(
             subject,
             objective=cast(Any, objective),  # the sweep checks it
+            params=arguments.params(param or [], is_command),
+            auto=auto,
+            items=arguments.number_or_name(items),
+            limits=dict(arguments.assignments("--limit", limit or [])),
+            quality=o.quality(quality),
             baseline=baseline,
             budget=budget,
             timeout=timeout,
@@ -138,7 +145,7 @@ def with_axes(words: Sequence[str]) -> Callable[..., None]:
                     _AXIS_PREFIX + axis.name,
                     inspect.Parameter.KEYWORD_ONLY,
                     default=None,
-                    annotation=Annotated[Values, option],
+                    annotation=Annotated[o.Values, option],
                 )
             )
 

@@ -93,13 +93,19 @@ def test_an_unusable_path_is_refused_in_one_short_line(path, tmp_path, monkeypat
         assert len(str(caught.value)) < 400
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may enter any folder")
 def test_an_inaccessible_folder_is_refused(tmp_path):
     (tmp_path / "shut").mkdir(mode=0)
-    for use in (ct.load, known().save, known().to_env, known().to_python):
-        for name in ("shut/a", "shut/inner/a"):
-            with pytest.raises(ct.InputError, match=r"[Pp]ermission denied"):
-                use(tmp_path / name)
+    result, user = known(), os.geteuid()
+    result.to_python()  # another user may not be able to import what this needs
+    uses = (ct.load, result.save, result.to_env, result.to_python)
+    os.seteuid(user or 65534)  # root may enter any folder
+    try:
+        for use in uses:
+            for name in ("shut/a", "shut/inner/a"):
+                with pytest.raises(ct.InputError, match=r"[Pp]ermission denied"):
+                    use(tmp_path / name)
+    finally:
+        os.seteuid(user)
 
 
 @pytest.mark.slow

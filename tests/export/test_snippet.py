@@ -23,7 +23,7 @@ def export(tmp_path, two_cpus):
         grid = grid or {"threads": [1], "affinity": [str(two_cpus[1])]}
         header = simulated_header(grid, machine or ct.machine(), "throughput")
         result = simulate(header, lambda c: 1e-3 if c else 2e-3)
-        result.to_python(tmp_path / "tuned.py")
+        result.to_python(tmp_path / "tuned.py", row=1)
         return result
 
     return write

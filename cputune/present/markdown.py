@@ -1,0 +1,35 @@
+"""A result for a pull request."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from cputune.present import table
+from cputune.records.summary import Summary
+
+
+def _text(text: str) -> str:
+    """Names stay text: no markup, no HTML, and no mention of a person or an issue."""
+    plain = re.sub(r"[\\`*_\[\]<>|~&$]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[@#]", "\\g<0>&#8203;", plain)
+
+
+def _line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(map(_text, cells))} |"
+
+
+def summary_text(summary: Summary, worded: Callable[[str], str] = str) -> str:
+    verdict, header, headings = summary.verdict, summary.header, table.headings(summary)[1:]
+    answer = "passed" if verdict.passed else "failed" if verdict.failed else "could not tell"
+    return "\n".join(
+        [
+            f"### cputune {header.question} {answer}: {_text(header.workload.name)}",
+            "",
+            _text(worded(str(verdict))),
+            "",
+            _line(headings),
+            "|" + "---|" * len(headings),
+            *(_line(table.cells(summary, row, worded)[1:]) for row in summary.rows),
+            "",
+            f"Measured on {_text(str(header.machine))}.",
+        ]
+    )

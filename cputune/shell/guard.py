@@ -1,0 +1,145 @@
+"""`cputune versus` and `cputune check`, whose exit statuses a CI job can act on."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
+
+import typer
+
+import cputune as ct
+from cputune.shell import options as o
+from cputune.shell import terms
+
+if TYPE_CHECKING:
+    from cputune.api.result import Result
+
+PASSED, FAILED, COULD_NOT_TELL, INTERRUPTED = 0, 1, 3, 130
+
+AtLeast = Annotated[float | None, o.option("Fail under this speedup.")]
+Markdown = Annotated[bool, o.option("Print Markdown, for a pull request.", "--markdown")]
+
+
+def _one_format(as_json: bool, markdown: bool) -> None:
+    if as_json and markdown:
+        raise ct.InputError("--json and --markdown both print the result; choose one.")
+
+
+def _finish(context: typer.Context, result: "Result", as_json: bool, markdown: bool) -> NoReturn:
+    from cputune.present.markdown import summary_text
+    from cputune.shell import output
+
+    advised = {terms.flag(name) for name in context.params}
+
+    def worded(text: str) -> str:
+        return terms.translated(text, advised)
+
+    if markdown:
+        print(summary_text(result.stored_summary, worded), flush=True)
+    else:
+        (output.print_json if as_json else output.print_table)(result, worded)
+    verdict = result.verdict
+    if verdict.outcome == "unconfirmed":
+        raise typer.Exit(INTERRUPTED)
+    raise typer.Exit(PASSED if verdict.passed else FAILED if verdict.failed else COULD_NOT_TELL)
+
+
+def versus(
+    context: typer.Context,
+    old: Annotated[str, typer.Argument(help="file.py:function, model.onnx or a quoted command.")],
+    new: Annotated[str, typer.Argument(help="The same kind of thing.")],
+    run: Annotated[
+        str | None, o.option("One workload; OLD and NEW are then two Python environments.")
+    ] = None,
+    at_least: AtLeast = None,
+    objective: o.Objective = None,
+    budget: o.Budget = None,
+    timeout: o.Timeout = None,
+    gap: o.Gap = 0,
+    tolerance: o.Tolerance = None,
+    seed: o.Seed = 0,
+    dim: o.Dim = None,
+    inputs: o.Inputs = None,
+    setup: o.Setup = None,
+    metric: o.Metric = None,
+    as_json: o.AsJson = False,
+    markdown: Markdown = False,
+) -> None:
+    """Say whether NEW is faster than OLD, slower, the same within 5%, or wrong.
+
+    The exit status is 0 if it passes, 1 if it is slower, wrong or under --at-least, 2 for bad
+    input and 3 if the budget could not tell.
+    """
+    from cputune.present.progress import display
+    from cputune.shell.arguments import one_word_workload
+
+    _one_format(as_json, markdown)
+    extras = {"dim": dim, "inputs": inputs, "setup": setup, "metric": metric}
+    subjects = [
+        one_word_workload(text, imported=False, **extras) for text in ([run] if run else [old, new])
+    ]
+    with display(log_stages=True) as progress:
+        result = ct.versus(
+            *subjects,
+            python=(old, new) if run else None,
+            objective=cast(Any, objective or "latency"),
+            at_least=at_least,
+            budget=budget,
+            timeout=timeout,
+            gap=gap,
+            tolerance=tolerance,
+            seed=seed,
+            progress=progress,
+        )
+    _finish(context, result, as_json, markdown)
+
+
+def check(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="An env file, or a snippet from --python.")],
+    workload: Annotated[list[str], typer.Argument(metavar="WORKLOAD | -- COMMAND...")],
+    at_least: AtLeast = None,
+    objective: o.Objective = None,
+    quality: o.Quality = None,
+    budget: o.Budget = None,
+    timeout: o.Timeout = None,
+    gap: o.Gap = 0,
+    tolerance: o.Tolerance = None,
+    seed: o.Seed = 0,
+    activation: o.Activation = None,
+    cold: o.Cold = False,
+    dim: o.Dim = None,
+    inputs: o.Inputs = None,
+    setup: o.Setup = None,
+    metric: o.Metric = None,
+    as_json: o.AsJson = False,
+    markdown: Markdown = False,
+) -> None:
+    """Measure FILE, as it is shipped, against no tuning.
+
+    The exit status is 0 if it passes, 1 if it is slower, wrong or under --at-least, 2 for bad
+    input and 3 if the budget could not tell.
+    """
+    from cputune.present.progress import display
+    from cputune.shell import arguments
+
+    _one_format(as_json, markdown)
+    extras: dict[str, Any] = {"activation": activation, "cold": cold, "dim": dim, "inputs": inputs}
+    extras |= {"setup": setup, "metric": metric}
+    if len(workload) > 1 or arguments.after_dashes(workload):
+        subject = arguments.workload(workload, arguments.after_dashes(workload), **extras)
+    else:
+        subject = arguments.one_word_workload(workload[0], imported=True, **extras)
+    with display(log_stages=True) as progress:
+        result = ct.check(
+            file,
+            subject,
+            at_least=at_least,
+            objective=cast(Any, objective),
+            quality=o.quality(quality),
+            budget=budget,
+            timeout=timeout,
+            gap=gap,
+            tolerance=tolerance,
+            seed=seed,
+            progress=progress,
+        )
+    _finish(context, result, as_json, markdown)
