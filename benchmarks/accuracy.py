@@ -1,81 +1,104 @@
-"""How often real sweeps give the right verdict.
+"""How often real sweeps give the right verdict, and the right winner.
 
-python -m benchmarks.accuracy [identical] [hogged] [planted] [crowded] [quota]
+python -m benchmarks.accuracy [close] [stalls] [identical] [small] [layer] [crowded] [quota]
 
-`quota` must be started under a CPU quota, as by `systemd-run --user --scope -p CPUQuota=50%`.
+The first four plant known costs in calls that spin on the clock, and give each process a
+random bias of its own. `quota` must be started under a CPU quota, as by
+`systemd-run --user --scope -p CPUQuota=50%`.
 """
 
-import hashlib
-import math
-import os
-import subprocess
 import sys
 import time
 from collections import Counter
-from statistics import median, stdev
+from itertools import product
+from statistics import median
 
 import numpy as np
 
 import cputune as ct
+from benchmarks.jobs import LAYER, defined
 from benchmarks.steady import Program, rates
-from cputune.analysis.stats import process_cost
 
 SWEEPS = 20
-EIGHT = {"ARM": list("abcdefgh")}
-HOG = """
-import random, time
-while True:
-    end = time.monotonic() + random.uniform(0.02, 0.5)
-    while time.monotonic() < end:
+PLANTED = """
+import itertools, math, os, random, time
+def setup():
+    arm = os.environ.get("ARM")
+    call_s = COSTS.get(arm, BASELINE) * 1e-6 * math.exp(random.gauss(0, BIAS))
+    return call_s, arm == "stalling", itertools.count(random.randrange(1500))
+def call(state):
+    call_s, stalls, calls = state
+    end = time.perf_counter() + call_s + (0.075 if stalls and next(calls) % 1500 == 0 else 0)
+    while time.perf_counter() < end:
         pass
-    time.sleep(random.uniform(0.05, 1))
+    return 0
 """
 MATRIX = np.random.default_rng(0).random((256, 256), np.float32)
 PRODUCT = "import numpy as np; a = np.ones((256, 256), np.float32); call = lambda: a @ a\n"
 
 
-def tally(name, sweep):
+def tally(name, sweep, sweeps=SWEEPS):
     outcomes, seconds, results = Counter(), [], []
-    for seed in range(SWEEPS):
+    for seed in range(sweeps):
         began = time.monotonic()
         results.append(sweep(seed))
         seconds.append(time.monotonic() - began)
-        outcomes[" ".join([results[-1].verdict.outcome, *results[-1].best.values()])] += 1
+        outcomes[results[-1].verdict.outcome, *results[-1].best.values()] += 1
         print(f"  {seconds[-1]:.0f} s: {results[-1].verdict}", flush=True)
-    print(f"{name}: {dict(outcomes)}; median {median(seconds):.0f} s", flush=True)
+    print(f"{name}: {dict(outcomes)}; median {median(seconds):.0f} s, most {max(seconds):.0f} s")
     return results
 
 
-def no_gain(seed):
-    return ct.sweep(ct.function(np.matmul, MATRIX, MATRIX), env=EIGHT, seed=seed, budget=20)
+def planted(name, costs, baseline, bias):
+    """`costs` and `baseline` are microseconds."""
+    made = defined(f"COSTS, BASELINE, BIAS = {costs!r}, {baseline}, {bias}\n{PLANTED}")
+    workload = ct.function(made["call"], setup=made["setup"])
+    tally(name, lambda seed: ct.sweep(workload, env={"ARM": list(costs)}, seed=seed))
+
+
+def close():
+    costs = {"a": 107, "b": 107, "best": 100, "d": 107, "e": 107, "f": 108, "g": 200}
+    planted("close rows, 4% bias", costs, 400, 0.04)
+
+
+def stalls():
+    planted("a steady row and a stalling one", {"steady": 100, "stalling": 85}, 400, 0.04)
 
 
 def identical():
-    tally("identical, quiet", no_gain)
+    planted("four identical rows, 3% bias", dict.fromkeys("abcd", 100), 100, 0.03)
 
 
-def hogged():
-    with subprocess.Popen([sys.executable, "-c", HOG]) as hog:
-        try:
-            tally("identical, beside a hog", no_gain)
-        finally:
-            hog.kill()
+def small():
+    planted("a 6% gain, 3% bias", {"a": 106, "b": 106, "best": 100, "d": 106}, 106, 0.03)
 
 
-def planted():
-    def message():
-        return bytes(1_000_000 if os.environ.get("ARM") == "e" else 1_060_000)
+def layer():
+    grid = {
+        "threads": [1, 2],
+        "affinity": ["none", "cores"],
+        "packed": [False, True],
+        "fused": [False, True],
+    }
+    results = tally("fc", lambda seed: ct.sweep(ct.fc(4, 1024, 1024), seed=seed, **grid), 30)
 
-    workload = ct.function(lambda data: hashlib.sha256(data).digest_size, setup=message)
-    results = tally("6% planted in e", lambda seed: ct.sweep(workload, env=EIGHT, seed=seed))
-    gains = [
-        math.log(own[0] / own[1])
-        for result in results
-        for heat in result.run.heats("confirm").values()
-        if all(sides := [[s for s in heat if s.candidate == index] for index in (0, 5)])
-        for own in [[process_cost(side, "latency") for side in sides]]
-    ]
-    print(f"bias and noise per process: {stdev(gains) / math.sqrt(2):.1%}")
+    def by_hand(threads, affinity, packed, fused):
+        cpus = list(ct.machine().placement(affinity, threads)) or None
+        pin = f"import os; os.sched_setaffinity(0, {cpus})" if cpus else ""
+        settings = f"threads={threads}, cpus={cpus}, packed={packed}, fused={fused}"
+        return Program(f"""{pin}{LAYER}
+import cputune as ct
+layer, out = ct.linear(w, b, "relu", {settings}), np.empty((4, 1024), np.float32)
+call = lambda: layer(x, out)
+""")
+
+    arms = {values: [by_hand(*values)] for values in product(*grid.values())}
+    truth = rates(arms, launches=5, rounds=8, seconds=0.05)
+    behind = {values: max(truth.values()) / rate - 1 for values, rate in truth.items()}
+    print("long run:", *(f"{v} +{behind[v]:.1%}" for v in sorted(behind, key=behind.get)[:6]))
+    gaps = [behind[tuple(result.best[axis] for axis in grid)] for result in results]
+    print(f"within 5% of its best: {sum(gap <= 0.05 for gap in gaps)}; worst {max(gaps):.1%}")
+    print(f"median speedup {median(result.verdict.speedup for result in results):.2f}x")
 
 
 def against_a_steady_run(arms, **options):
@@ -105,6 +128,6 @@ def quota():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (identical, hogged, planted, crowded, quota)}
+    parts = {p.__name__: p for p in (close, stalls, identical, small, layer, crowded, quota)}
     for name in sys.argv[1:] or parts:
         parts[name]()

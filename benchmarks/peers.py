@@ -27,6 +27,7 @@ GRID = {"threads": [1, 2, 4], "packed": [False, True], "wait": ["spin", "sleep"]
 CONFIGURATIONS = list(product(*GRID.values()))
 DEFAULTS = (2, True, "spin")
 """What ONNX Runtime does by itself on 2 cores."""
+ONE_THREAD = (1, True, "spin")
 CALLS = 20
 
 MODEL = minilm_onnx()
@@ -53,17 +54,22 @@ def run(command, configuration=DEFAULTS):
     return subprocess.run(command, env=environment, check=True, capture_output=True).stdout
 
 
-def with_cputune(folder, seed):
+def with_cputune(folder, seed, baseline=None):
     """In a new process, so that its imports count as the others' do."""
     source = f"""
 import json, cputune as ct
 model = ct.onnx_model({MODEL!r}, dims={{"batch_size": 1, "sequence_length": 32}})
-result = ct.sweep(model, seed={seed}, **{GRID})
+result = ct.sweep(model, seed={seed}, baseline={baseline}, **{GRID})
 print(json.dumps([result.best, str(result.verdict)]))
 """
     best, verdict = json.loads(subprocess.check_output([sys.executable, "-c", source]))
     print(f"  {verdict}")
-    return tuple(best.values()) or DEFAULTS
+    return tuple(best.values()) or (ONE_THREAD if baseline else DEFAULTS)
+
+
+def with_cputune_from_one_thread(folder, seed):
+    """The other tools have no baseline, so their runs serve for this case too."""
+    return with_cputune(folder, seed, {"ORT_INTRA_OP_NUM_THREADS": 1})
 
 
 def with_hyperfine(folder, seed):
@@ -102,8 +108,8 @@ def with_optuna(folder, seed):
 
 def main(repeats):
     print(ct.machine())
-    tools = {tool: [] for tool in (with_cputune, with_hyperfine, with_pyperf, with_optuna)}
-    turn = [*tools, with_cputune, with_optuna]  # the quick ones run twice
+    turn = [with_cputune, with_cputune_from_one_thread, with_hyperfine, with_pyperf, with_optuna]
+    tools = {tool: [] for tool in turn}
     for seed, tool in enumerate(turn * repeats):
         with tempfile.TemporaryDirectory() as folder:
             began = time.monotonic()
@@ -111,7 +117,7 @@ def main(repeats):
         tools[tool].append((time.monotonic() - began, winner))
         print(tool.__name__, f"{tools[tool][-1][0]:.1f} s", winner, flush=True)
     arms = {c: [Program(SETUP, variables(*c))] for c in CONFIGURATIONS}
-    truth = rates(arms, launches=4, rounds=8, seconds=0.1)
+    truth = rates(arms, launches=3, rounds=6, seconds=0.1)
     behind = {c: max(truth.values()) / rate - 1 for c, rate in truth.items()}
     print(
         "long run:", *(f"{c} +{behind[c]:.1%}" for c in sorted(behind, key=behind.get)), sep="\n  "
@@ -119,11 +125,11 @@ def main(repeats):
     for tool, runs in tools.items():
         seconds, winners = zip(*runs, strict=True)
         print(
-            f"{tool.__name__[5:]:<10} median {median(seconds):6.1f} s, same winner in "
+            f"{tool.__name__[5:]:<24} median {median(seconds):6.1f} s, same winner in "
             f"{max(Counter(winners).values())} of {len(winners)}, "
             f"behind the best by {', '.join(f'{behind[w]:.1%}' for w in winners)}"
         )
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2)
+    main(int(sys.argv[1]) if sys.argv[1:] else 5)

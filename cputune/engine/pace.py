@@ -19,7 +19,7 @@ RACE_SHARE = 0.15
 RACE_SLICE_S = 0.015
 FRESH_SLICE_S = 0.02
 # A shared machine's speed jumps within tenths of a second, so many rounds beat long slices.
-FRESH_ROUNDS, MAX_FRESH_ROUNDS = 10, 30
+CLEAR_ROUNDS, FRESH_ROUNDS, MAX_FRESH_ROUNDS = 6, 10, 30
 # A pair is timed for about this share of what it cost to start, as noise falls with time too.
 FRESH_SHARE, MAX_PAIR_S = 1.2, 3.0
 # Threads that were just woken take a moment to spread over the CPUs.
@@ -107,7 +107,7 @@ class Pace:
         worth = round(
             min(max(FRESH_SHARE * self.start_s, 2 * slice_s * noisy), MAX_PAIR_S) / (2 * slice_s)
         )
-        return fewest if clear else max(fewest, min(worth, MAX_FRESH_ROUNDS))
+        return min(fewest, CLEAR_ROUNDS) if clear else max(fewest, min(worth, MAX_FRESH_ROUNDS))
 
     def tail_rounds(self, index: int, candidate: Candidate) -> int:
         """The rounds in which a confirming process makes its share of the calls for a p99 limit."""

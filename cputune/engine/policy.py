@@ -24,6 +24,8 @@ SURE = 1.9
 PROCESS_NOISE = SURE * math.sqrt(2) * USUAL_BIAS
 # However erratic a row's slices are, this much further behind it stops racing.
 HOPELESS = 0.25
+# Fewer slices than this do not show how erratic they are.
+TELLING_SLICES = 4
 # More rounds in one process cannot help once its slices' noise is below its bias.
 PRECISE = 0.02
 MAX_PROCESSES = 16
@@ -84,7 +86,8 @@ def judge_round(costs: Mapping[int, ProcessCost], live: Collection[int]) -> tupl
         own = costs[index]
         behind = min(own.mean - leader.mean, own.typical - leader.typical)
         error = math.hypot(_slice_error(own), _slice_error(leader))
-        if behind > PROCESS_NOISE + min(SURE * error, HOPELESS):
+        doubt = min(SURE * error, HOPELESS) if own.slices >= TELLING_SLICES else HOPELESS
+        if behind > PROCESS_NOISE + doubt:
             losers.append(index)
         elif own is not leader and max(_slice_error(own), _slice_error(leader)) > PRECISE:
             settled = False

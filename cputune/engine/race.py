@@ -12,7 +12,7 @@ from cputune.records.entries import Failure, HeatEnded, Slice
 from cputune.records.header import BASELINE
 from cputune.records.run import Run
 
-MAX_ROUNDS = 10
+FIRST_JUDGED, MAX_ROUNDS = 2, 10
 CARRIED = 2
 """How many leaders stay on to meet the next heat."""
 
@@ -134,11 +134,13 @@ class Race:
             slices += bench.round(workers, "race", heat, number)
             message = f"Round {number + 1} with {len(workers)} workers; {self._so_far()}"
             self._contest.report("racing", message, self._fraction())
-            if number + 1 >= min(MIN_ROUNDS, fewest):
+            if number + 1 >= min(FIRST_JUDGED, fewest):
                 costs = process_costs(slices, bench.run.header.objective)
                 losers, settled = policy.judge_round(costs, workers)
                 bench.dismiss(workers, losers)
-                if settled and (number + 1 >= fewest or len(workers) == 2):
+                if settled and number + 1 >= (
+                    min(MIN_ROUNDS, fewest) if len(workers) == 2 else fewest
+                ):
                     break
         bench.run.add(HeatEnded(heat))
         self._contest.refit()
