@@ -8,6 +8,7 @@ from cputune.disk import AnyPath
 from cputune.errors import CputuneError, InputError
 from cputune.export import code, env, report, seal, snippet
 from cputune.export.choice import Choice
+from cputune.export.deploy import compose, dockerfile, gunicorn, kubernetes, slurm, systemd
 from cputune.export.format import Format
 from cputune.records.summary import Summary
 
@@ -29,6 +30,12 @@ _BUILT_IN = {
     ),
     "code": code.FORMAT,
     "html": report.FORMAT,
+    "dockerfile": dockerfile.FORMAT,
+    "compose": compose.FORMAT,
+    "kubernetes": kubernetes.FORMAT,
+    "systemd": systemd.FORMAT,
+    "slurm": slurm.FORMAT,
+    "gunicorn": gunicorn.FORMAT,
 }
 
 

@@ -1,0 +1,36 @@
+"""An override file, which Compose merges into the user's own."""
+
+from cputune.export.choice import Choice
+from cputune.export.deploy.manifest import checked_name, scalar
+from cputune.export.deploy.plan import Plan
+from cputune.export.format import Format
+from cputune.hardware.cpulist import format_cpus
+
+
+def _text(choice: Choice, name: str = "app") -> str:
+    service = checked_name("name", name, r"[A-Za-z0-9._-]+", "letters, digits, '.', '_' and '-'")
+    plan = Plan(choice, "shared", image=True)
+    header = plan.header(
+        f"For the service {name}: docker compose -f compose.yaml -f THIS_FILE up",
+        *plan.workers_note(),
+        *plan.quota_note(),
+    )
+    lines = ["services:", f"  {service}:"]
+    if plan.variables:
+        lines.append("    environment:")
+        lines += [f"      {scalar(n)}: {scalar(value)}" for n, value in plan.variables.items()]
+    if plan.mask:
+        lines.append(f"    cpuset: {scalar(format_cpus(plan.mask))}")
+    # Compose refuses a service whose two spellings of the limit differ, so both are replaced.
+    cpus = f'cpus: "{plan.cpus:g}"'
+    lines += [f"    {cpus}", "    deploy:", "      resources:"]
+    lines += ["        limits:", f"          {cpus}", "        reservations:", f"          {cpus}"]
+    return header + "".join(f"{line}\n" for line in lines)
+
+
+FORMAT = Format(
+    _text,
+    "compose.cputune.yaml",
+    "An override for your Compose file: variables, worker count, mask and CPU limit.",
+    label="Compose",
+)

@@ -1,0 +1,33 @@
+"""Lines for the last stage of a Dockerfile."""
+
+import re
+
+from cputune.export.choice import Choice
+from cputune.export.deploy.plan import Plan
+from cputune.export.format import Format
+
+
+def _quoted(value: str) -> str:
+    return '"' + re.sub(r'([\\"$])', r"\\\1", value) + '"'
+
+
+def _text(choice: Choice) -> str:
+    plan = Plan(choice, "none", image=True)
+    header = plan.header(
+        "Paste these lines into the last stage of your Dockerfile, before any USER line.",
+        *plan.workers_note(),
+        left_out=(f"the CPU limit, which no image holds (docker run --cpus={plan.cpus:g})",),
+    )
+    lines = [f"ENV {name}={_quoted(value)}" for name, value in plan.variables.items()]
+    if plan.packages:  # first, or the loader would warn of LD_PRELOAD in this very step
+        install = f"apt-get install -y --no-install-recommends {' '.join(plan.packages)}"
+        lines.insert(0, f"RUN apt-get update && {install} && rm -rf /var/lib/apt/lists/*")
+    return header + "".join(f"{line}\n" for line in lines)
+
+
+FORMAT = Format(
+    _text,
+    "cputune.dockerfile",
+    "Lines for your Dockerfile: variables, worker count and the allocator's package.",
+    label="Dockerfile",
+)

@@ -1,0 +1,40 @@
+"""A strategic merge patch for a Deployment, which kubectl and Kustomize both take."""
+
+from cputune.export.choice import Choice
+from cputune.export.deploy.manifest import checked_name, scalar
+from cputune.export.deploy.plan import Plan
+from cputune.export.format import Format
+
+_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
+_LETTERS = "lower-case letters, digits and '-'"
+
+
+def _text(choice: Choice, name: str = "app", container: str | None = None) -> str:
+    deployment = checked_name("name", name, _NAME, _LETTERS)
+    target = checked_name("container", name if container is None else container, _NAME, _LETTERS)
+    plan = Plan(choice, "none", image=True)
+    header = plan.header(
+        f"For the container {target}: kubectl patch deployment {name} --patch-file THIS_FILE",
+        *plan.workers_note(),
+        *plan.quota_note(),
+    )
+    cpu = f'cpu: "{plan.cpus:g}"'
+    fields = ["resources:", "  requests:", f"    {cpu}", "  limits:", f"    {cpu}"]
+    if plan.variables:
+        fields.append("env:")
+    for variable, value in plan.variables.items():
+        fields += [f"  - name: {scalar(variable)}", f"    value: {scalar(value)}"]
+    lines = [
+        *("apiVersion: apps/v1", "kind: Deployment", "metadata:", f"  name: {deployment}"),
+        *("spec:", "  template:", "    spec:", "      containers:", f"        - name: {target}"),
+        *(f"          {field}" for field in fields),
+    ]
+    return header + "".join(f"{line}\n" for line in lines)
+
+
+FORMAT = Format(
+    _text,
+    "cputune-patch.yaml",
+    "A patch for your Deployment: variables, worker count, and CPU request and limit.",
+    label="Kubernetes",
+)

@@ -1,0 +1,39 @@
+"""The start of a Slurm job script, which also runs a program that is given to it."""
+
+import math
+from shlex import quote
+
+from cputune.export.choice import Choice
+from cputune.export.deploy.plan import Plan
+from cputune.export.format import Format
+
+
+def _text(choice: Choice) -> str:
+    plan = Plan(choice, "none")
+    tasks = len(choice.launches)  # a server is one task, which starts its own workers
+    cpus = max(1, math.ceil(plan.cpus) // tasks)
+    header = plan.header(
+        "Submit with: sbatch THIS_FILE PROGRAM ARGUMENTS, or start your own job script with it.",
+        "Slurm chooses the CPUs, and srun binds each task to its own.",
+        *(plan.workers_note() if plan.server_workers else []),
+    )
+    variables = plan.variables if plan.server_workers else plan.variables_of(0)
+    lines = [
+        "#SBATCH --nodes=1",
+        f"#SBATCH --ntasks={tasks}",
+        f"#SBATCH --cpus-per-task={cpus}",
+        *(f"export {name}={quote(value)}" for name, value in variables.items()),
+        'if [ "$#" -gt 0 ]; then',
+        # Some releases of srun do not inherit the count from sbatch.
+        f'  exec srun --cpus-per-task={cpus} --cpu-bind=threads "$@"',
+        "fi",
+    ]
+    return "#!/bin/bash\n" + header + "".join(f"{line}\n" for line in lines)
+
+
+FORMAT = Format(
+    _text,
+    "cputune.sbatch",
+    "A job script: variables, the number of tasks, and the CPUs of each.",
+    label="Slurm",
+)
