@@ -34,6 +34,8 @@ class Standing:
     processes: int
     stalls: float
     """How much higher the gain would be if only its typical slices counted."""
+    slice_noise: float
+    """The standard deviation from one slice to the next."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +44,6 @@ class Standings:
     """The baseline too, if anything was measured."""
     bias: float = USUAL_BIAS
     """The standard deviation from one process to the next."""
-    slice_noise: float = USUAL_SLICE_NOISE
-    """The same from one slice to the next, for most configurations."""
 
     def __contains__(self, index: object) -> bool:
         return index in self.rows
@@ -157,8 +157,10 @@ def standings_of(groups: Iterable[Group], confirmed: Mapping[int, float] = {}) -
         variance = 1 / sum(own)
         if len(own) > 1:  # some configurations differ from process to process far more than most
             variance = max(variance, fmean([r**2 for r in residuals], own) / (len(own) - 1))
-        rows[index] = Standing(-level[index], variance, len(own), fmean(stalls, own))
-    return Standings(rows, bias, math.sqrt(min(noise.values())))
+        rows[index] = Standing(
+            -level[index], variance, len(own), fmean(stalls, own), noise[index] ** 0.5
+        )
+    return Standings(rows, bias)
 
 
 def groups_in(run: Run) -> list[Group]:

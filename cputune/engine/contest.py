@@ -97,7 +97,8 @@ class Contest:
     def rounds(self, indices: Collection[int], *, clear: bool = False) -> int:
         """For a heat of fresh processes."""
         pace, standings = self.bench.pace, self.standings
-        noisy = 0.0 if clear else (standings.slice_noise / max(standings.bias, USUAL_BIAS)) ** 2
+        noise = max((standings[i].slice_noise for i in indices if i in standings), default=0.0)
+        noisy = (noise / max(standings.bias, USUAL_BIAS)) ** 2
         return min(pace.fresh_rounds(self.run.candidates[i], clear, noisy) for i in indices)
 
     def confirming_rounds(self, index: int) -> int:

@@ -28,7 +28,7 @@ HOPELESS = 0.25
 TELLING_SLICES = 4
 # More rounds in one process cannot help once its slices' noise is below its bias.
 PRECISE = 0.02
-MAX_PROCESSES = 16
+MAX_PROCESSES = 20
 """The play-off gives up on two rows that have had this many each."""
 
 
