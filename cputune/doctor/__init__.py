@@ -1,4 +1,4 @@
-"""What is wrong with an environment or an env file, without a sweep."""
+"""What is wrong with an environment or a deployment's file, without a sweep."""
 
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -8,9 +8,11 @@ if TYPE_CHECKING:
 
 
 def doctor(path: str | PathLike[str] | None = None) -> "Findings":
-    """Find what is wrong with this process's settings or, given `path`, with an env file's.
+    """Find what is wrong with this process's settings or, given `path`, with a file's.
 
-    A file is judged by itself, against this machine and what is installed on it.
+    It may be an env file, a Dockerfile, a Compose or Kubernetes file, a systemd unit, a job
+    script or a gunicorn configuration. It is judged against its own CPU limit, if it has one,
+    and otherwise against this machine.
     The list is empty if nothing is wrong.
     """
     from cputune.doctor.examine import examine

@@ -1,10 +1,13 @@
 """The settings that the doctor judges, and who on the host reads each."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cputune.doctor.host import Host, file_names
+from cputune.doctor.program import Program, Workers, number
 from cputune.envfile.parse import Assignment
+from cputune.export.deploy.plan import WORKERS_VARIABLE
+from cputune.hardware.cpulist import MAX_CPUS
 from cputune.settings import allocators, runtimes
 from cputune.settings.syntax import first_count
 from cputune.settings.variables import THREAD_VARIABLES, domain_counts
@@ -29,8 +32,45 @@ _READERS = {
 class Case:
     settings: Mapping[str, Assignment]
     host: Host
-    measured: Collection[str] = ()
-    """Variables that a sweep exported together, so that their interplay is intended."""
+    program: Program
+    measured_cpus: float | None = None
+    """For a file that is an unedited export, the CPUs that its sweep had."""
+
+    @property
+    def capacity(self) -> float:
+        """The file's own limit or mask; without either, this machine's."""
+        own = [limit for limit in (self.program.cpus, len(self.program.mask)) if limit]
+        return min(*own, MAX_CPUS) if own else self.host.machine.capacity
+
+    @property
+    def limit(self) -> str:
+        """Ends the sentence "more threads than"."""
+        machine = self.host.machine
+        if self.program.cpus or self.program.mask:
+            return f"the file's limit of {self.capacity:g} CPUs can run".replace(
+                " 1 CPUs", " 1 CPU"
+            )
+        if machine.capacity < len(machine.cpus):
+            return f"the quota of {machine.quota:g} CPUs can run"
+        return f"this process has CPUs ({len(machine.cpus)})"
+
+    @property
+    def as_measured(self) -> bool:
+        """Whether a sweep chose these counts for the CPUs that they will have."""
+        if self.measured_cpus is None:
+            return False
+        own = self.program.image or self.program.cpus
+        return bool(own) or self.capacity >= self.measured_cpus
+
+    @property
+    def can_pin(self) -> bool:
+        return self.host.machine.can_pin or self.program.image
+
+    @property
+    def workers(self) -> Workers | None:
+        if self.program.workers or not (count := number(self.value(WORKERS_VARIABLE))):
+            return self.program.workers
+        return Workers(int(count), WORKERS_VARIABLE, self.settings[WORKERS_VARIABLE].borrowed)
 
     def value(self, name: str) -> str:
         return self.settings[name].value.strip().lower() if name in self.settings else ""
@@ -40,7 +80,9 @@ class Case:
         return f"{name}={self.settings[name].written.strip()}"
 
     def intended(self, *names: str) -> bool:
-        return all(name in self.measured for name in names)
+        """Whether a sweep exported them together, so that their interplay was measured."""
+        whole_file = self.measured_cpus is not None
+        return whole_file or all(name in self.program.measured for name in names)
 
     def most_threads(self, name: str) -> int:
         if name == "MKL_DOMAIN_NUM_THREADS":

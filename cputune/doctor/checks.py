@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterator
 from cputune.doctor.case import GNU, INTEL, TORCH, Case, known_readers
 from cputune.doctor.findings import Finding
 from cputune.doctor.host import file_names, is_loadable
+from cputune.doctor.pools import other_pools, set_too_late
 from cputune.doctor.precedence import agrees, overridden
+from cputune.doctor.program import DUPLICATES_OK
+from cputune.doctor.workers import bound_workers, crowded_workers
 from cputune.hardware.cpulist import format_cpus
 from cputune.settings import runtimes
 from cputune.settings.syntax import first_count, named_cpus
 from cputune.settings.variables import BINDING_VARIABLES, OVERRIDDEN_BY, THREAD_VARIABLES
-
-DUPLICATES_OK = "KMP_DUPLICATE_LIB_OK"
 
 _INSTEAD = {
     "GOMP_SPINCOUNT": "OMP_WAIT_POLICY",
@@ -43,7 +44,7 @@ def _alternative(case: Case, name: str) -> str:
 def ignored(case: Case) -> Iterator[Finding]:
     machine = case.host.machine
     for name in case.settings:
-        if case.intended(name) or name == DUPLICATES_OK:
+        if case.intended(name) or name == DUPLICATES_OK or case.program.image:
             continue
         known = known_readers(name)
         if name in BINDING_VARIABLES and not machine.can_pin:
@@ -62,21 +63,19 @@ def ignored(case: Case) -> Iterator[Finding]:
 
 def not_installed(case: Case) -> Iterator[Finding]:
     absent = [library for library in case.preloads if not is_loadable(library)]
-    if absent and case.host.machine.system == "linux":
+    if absent and case.host.machine.system == "linux" and not case.program.image:
         which = "" if case.settings["LD_PRELOAD"].borrowed else f" ({absent[0][-80:]!a})"
         problem = f"names a library that is not installed{which}, so the loader passes over it"
         yield Finding("ignored", "LD_PRELOAD", problem, "install it, or correct its path")
 
 
 def too_many_threads(case: Case) -> Iterator[Finding]:
-    machine = case.host.machine
-    most = math.ceil(machine.capacity)
-    limit = f"this process has CPUs ({len(machine.cpus)})"
-    if machine.capacity < len(machine.cpus):
-        limit = f"the quota of {machine.quota:g} CPUs can run"
+    if case.as_measured:
+        return
+    most = math.ceil(case.capacity)
     for name in case.settings:
         if case.most_threads(name) > most:
-            problem = f"asks for more threads than {limit}"
+            problem = f"asks for more threads than {case.limit}"
             yield Finding("too-many-threads", name, problem, f"set it to {most} or less")
     threads = first_count(case.value("OMP_NUM_THREADS") or "0")
     for name, setting in case.settings.items():
@@ -87,13 +86,13 @@ def too_many_threads(case: Case) -> Iterator[Finding]:
 
 
 def outside_mask(case: Case) -> Iterator[Finding]:
-    machine = case.host.machine
+    allowed = case.program.mask or case.host.machine.cpus
     for name, setting in case.settings.items():
-        outside = named_cpus(name, setting.value) - set(machine.cpus)
-        if outside and machine.can_pin:
+        outside = named_cpus(name, setting.value) - set(allowed)
+        if outside and case.can_pin and not case.as_measured:
             which = "" if setting.borrowed else f" ({format_cpus(outside)})"
             problem = f"names CPUs that this process may not use{which}"
-            yield Finding("outside-mask", name, problem, f"choose from {format_cpus(machine.cpus)}")
+            yield Finding("outside-mask", name, problem, f"choose from {format_cpus(allowed)}")
 
 
 def _openmp_libraries(paths: Collection[str]) -> list[str]:
@@ -163,6 +162,10 @@ CHECKS = (
     ignored,
     not_installed,
     too_many_threads,
+    crowded_workers,
+    bound_workers,
+    set_too_late,
+    other_pools,
     outside_mask,
     two_openmp,
     pinned,

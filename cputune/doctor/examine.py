@@ -3,23 +3,22 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
+from dataclasses import replace
+from pathlib import Path
 
-from cputune.disk import AnyPath, read_bytes
+from cputune.disk import AnyPath
+from cputune.doctor import readers
 from cputune.doctor.case import Case
-from cputune.doctor.checks import CHECKS, DUPLICATES_OK
+from cputune.doctor.checks import CHECKS
 from cputune.doctor.findings import Finding, Findings
-from cputune.doctor.host import examine_host
-from cputune.envfile import parse as envfile
-from cputune.envfile.merge import own_statements
+from cputune.doctor.host import Host, examine_host
+from cputune.doctor.program import DUPLICATES_OK, Program, number
+from cputune.doctor.spelling import misspelt
 from cputune.envfile.parse import Assignment
 from cputune.errors import InputError
+from cputune.export import seal
+from cputune.export.deploy.plan import MEASURED_CPUS
 from cputune.settings.syntax import expected
-from cputune.settings.variables import TUNING_VARIABLES, is_name
-
-EXAMINED = TUNING_VARIABLES | {DUPLICATES_OK}
-# Near enough for a slip of one letter, and too far for another library's NUM_THREADS.
-MISSPELLING_SIMILARITY = 0.95
 
 
 def _malformed(setting: Assignment) -> Finding | None:
@@ -36,19 +35,12 @@ def _malformed(setting: Assignment) -> Finding | None:
     elif re.search(r"\$[\w(]|`", written):
         problem = "needs a shell to work out its value, and python-dotenv or Docker would not"
     else:
-        # With an = sign it may have run into the next assignment, and its secret.
-        shown = "" if "=" in written else f" ({written[:40]!a})"
+        # With an = sign or a space it may have run into the next assignment, and its secret.
+        shown = "" if re.search(r"[=\s]", written.strip()) else f" ({written[:40]!a})"
         problem = f"has a malformed value{shown}"
         if written.startswith(("'", '"')):
             remedy += ", without quotes"
     return Finding("malformed", setting.name, f"{where} {problem}".lstrip(), remedy)
-
-
-def _misspelt(names: list[str]) -> Iterator[Finding]:
-    for name in dict.fromkeys(names):
-        close = get_close_matches(name.upper(), TUNING_VARIABLES, 1, MISSPELLING_SIMILARITY)
-        if close and name not in EXAMINED and close[0] not in names:
-            yield Finding("ignored", name, "is read by no runtime", f"rename it to {close[0]}")
 
 
 def _repeated(found: list[Assignment], last: Mapping[str, Assignment]) -> Iterator[Finding]:
@@ -59,38 +51,48 @@ def _repeated(found: list[Assignment], last: Mapping[str, Assignment]) -> Iterat
             yield Finding("overridden", earlier.name, problem, "keep one of the two")
 
 
-def _environment() -> list[Assignment]:
-    return [
-        Assignment(name, value, value)
-        for name, value in sorted(os.environ.items())
+def _environment() -> Program:
+    program = Program()
+    for name, value in sorted(os.environ.items()):
         # Importing scikit-learn or threadpoolctl sets it, in just this spelling.
-        if name in EXAMINED and (name, value) != (DUPLICATES_OK, "True")
-    ]
+        if (name, value) != (DUPLICATES_OK, "True"):
+            program.set(name, value)
+    return program
+
+
+def _measured_cpus(text: str) -> float | None:
+    """What the header says, if the file is still as cputune exported it."""
+    text = "".join(f"{line}\n" for line in text.strip().splitlines())
+    stated = re.search(f"^# {MEASURED_CPUS}(.*)", text, re.MULTILINE)
+    body = "".join(text.splitlines(keepends=True)[:-1])
+    return number(stated[1]) if stated and seal.sealed(body, ("#", "")) == text else None
+
+
+def _judge(program: Program, host: Host, measured_cpus: float | None) -> Iterator[Finding]:
+    last = {setting.name: setting for setting in program.assignments}
+    malformed = {name: fault for name, setting in last.items() if (fault := _malformed(setting))}
+    sound = {name: setting for name, setting in last.items() if name not in malformed}
+    yield from program.findings
+    yield from malformed.values()
+    yield from _repeated(program.assignments, last)
+    if measured_cpus is None:
+        yield from misspelt(program.values)
+    for check in CHECKS:
+        yield from check(Case(sound, host, program, measured_cpus))
 
 
 def examine(path: AnyPath | None) -> Findings:
-    findings = Findings()
-    exported: set[int] = set()
     if path is None:
-        found, names = _environment(), sorted(os.environ)
+        programs, measured_cpus = [_environment()], None
     elif isinstance(path, str | os.PathLike):
-        text = envfile.decode(read_bytes(path, envfile.MAX_ENV_BYTES), path)
-        found, faults = envfile.read(text, EXAMINED)
-        for name, cause in faults:
-            remedy = f"write {name}=value on a line of its own"
-            findings.append(Finding("malformed", name, f"cannot be read: {cause}", remedy))
-        statements = list(envfile.statements(text))
-        names = [str(statement.key) for statement in statements if is_name(statement.key)]
-        exported = {envfile.line_of(statements[at]) for at in own_statements(statements)}
+        text = readers.text_of(path)
+        programs, measured_cpus = readers.programs(text, Path(path)), _measured_cpus(text)
     else:
-        raise InputError(f"a {type(path).__name__} cannot be examined; give an env file's path.")
-    last = {setting.name: setting for setting in found}
-    malformed = {name: fault for name, setting in last.items() if (fault := _malformed(setting))}
-    case = Case(
-        {name: setting for name, setting in last.items() if name not in malformed},
-        examine_host(this_process=path is None),
-        {name for name, setting in last.items() if setting.line in exported},
-    )
-    findings += [*malformed.values(), *_repeated(found, last), *_misspelt(names)]
-    findings += [finding for check in CHECKS for finding in check(case)]
-    return findings
+        raise InputError(f"a {type(path).__name__} cannot be examined; give a file's path.")
+    host = examine_host(this_process=path is None)
+    findings = []
+    for program in programs:
+        where = f"in {program.label} " if program.label and len(programs) > 1 else ""
+        found = _judge(program, host, measured_cpus)
+        findings += [replace(finding, problem=where + finding.problem) for finding in found]
+    return Findings(dict.fromkeys(findings))

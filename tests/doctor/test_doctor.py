@@ -12,7 +12,7 @@ import pytest
 
 import cputune as ct
 from cputune.doctor import host as doctor_host
-from cputune.doctor.examine import EXAMINED
+from cputune.doctor.program import EXAMINED
 from cputune.envfile.merge import BEGIN, end_line
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
@@ -355,3 +355,27 @@ def test_a_runtime_with_no_library_counts_by_its_package(examine, monkeypatch):
     assert not examine("LOKY_MAX_CPU_COUNT=2")
     monkeypatch.setattr(doctor_host, "find_spec", lambda package: None)
     assert kinds(examine("LOKY_MAX_CPU_COUNT=2")) == [("ignored", "LOKY_MAX_CPU_COUNT")]
+
+
+@pytest.mark.slow
+@needs_pinning
+@pytest.mark.parametrize("load", ["import numpy", f"ctypes.CDLL({find('gomp')!r})"])
+def test_a_count_set_after_its_library_loaded_is_found(load):
+    start, setting = "import ctypes, os", "os.environ['OMP_NUM_THREADS'] = '1'"
+    assert python(f"{start}; {load}; {setting}{REPORT}").startswith("OMP_NUM_THREADS came after")
+    assert python(f"{start}; {setting}; {load}{REPORT}") == "No problems found."
+
+
+@pytest.mark.slow
+@needs_pinning
+def test_binding_and_an_allocator_set_from_python_are_found():
+    late = "os.environ.update(OMP_PROC_BIND='true', MALLOC_ARENA_MAX='1')"
+    report = python(f"import ctypes, os; ctypes.CDLL({find('gomp')!r}); {late}{REPORT}")
+    assert "MALLOC_ARENA_MAX was set after Python started" in report
+    assert "OMP_PROC_BIND came after GNU OpenMP was loaded" in report
+
+
+def test_a_loaded_pool_that_ignores_omp_num_threads_is_named(examine):
+    loaded = ["/onnxruntime_pybind11_state.so"]
+    assert "set ORT_INTRA_OP_NUM_THREADS=1" in str(examine({"OMP_NUM_THREADS": "1"}, loaded=loaded))
+    assert not examine({"ORT_INTRA_OP_NUM_THREADS": "1"}, loaded=loaded)

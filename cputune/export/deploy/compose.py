@@ -7,15 +7,15 @@ from cputune.export.format import Format
 from cputune.hardware.cpulist import format_cpus
 
 
-def _text(choice: Choice, name: str = "app") -> str:
-    service = checked_name("name", name, r"[A-Za-z0-9._-]+", "letters, digits, '.', '_' and '-'")
+def _text(choice: Choice, service: str = "app") -> str:
+    key = checked_name("service", service, r"[A-Za-z0-9._-]+", "letters, digits, '.', '_' and '-'")
     plan = Plan(choice, "shared", image=True)
     header = plan.header(
-        f"For the service {name}: docker compose -f compose.yaml -f THIS_FILE up",
+        f"For the service {service}: docker compose -f compose.yaml -f THIS_FILE up",
         *plan.workers_note(),
         *plan.quota_note(),
     )
-    lines = ["services:", f"  {service}:"]
+    lines = ["services:", f"  {key}:"]
     if plan.variables:
         lines.append("    environment:")
         lines += [f"      {scalar(n)}: {scalar(value)}" for n, value in plan.variables.items()]

@@ -9,12 +9,12 @@ _NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 _LETTERS = "lower-case letters, digits and '-'"
 
 
-def _text(choice: Choice, name: str = "app", container: str | None = None) -> str:
-    deployment = checked_name("name", name, _NAME, _LETTERS)
-    target = checked_name("container", name if container is None else container, _NAME, _LETTERS)
+def _text(choice: Choice, deployment: str = "app", container: str | None = None) -> str:
+    name = checked_name("deployment", deployment, _NAME, _LETTERS)
+    target = checked_name("container", container or deployment, _NAME, _LETTERS)
     plan = Plan(choice, "none", image=True)
     header = plan.header(
-        f"For the container {target}: kubectl patch deployment {name} --patch-file THIS_FILE",
+        f"For the container {target}: kubectl patch deployment {deployment} --patch-file THIS_FILE",
         *plan.workers_note(),
         *plan.quota_note(),
     )
@@ -25,7 +25,7 @@ def _text(choice: Choice, name: str = "app", container: str | None = None) -> st
     for variable, value in plan.variables.items():
         fields += [f"  - name: {scalar(variable)}", f"    value: {scalar(value)}"]
     lines = [
-        *("apiVersion: apps/v1", "kind: Deployment", "metadata:", f"  name: {deployment}"),
+        *("apiVersion: apps/v1", "kind: Deployment", "metadata:", f"  name: {name}"),
         *("spec:", "  template:", "    spec:", "      containers:", f"        - name: {target}"),
         *(f"          {field}" for field in fields),
     ]

@@ -1,0 +1,50 @@
+"""One reader for each kind of file. None runs the file, and no error quotes from it."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from cputune.disk import AnyPath, read_bytes
+from cputune.doctor.program import Program
+from cputune.doctor.readers import dockerfile, env, gunicorn, manifests, script, systemd
+from cputune.envfile import parse as envfile
+from cputune.errors import InputError
+
+# The parsers written in Python take some seconds for this much.
+MAX_CHARACTERS = 2**20
+
+Reader = Callable[[str, Path], list[Program]]
+# Each with a pattern for its files' names, and one for a line that gives it away.
+_READERS: tuple[tuple[Reader, str, str], ...] = (
+    (systemd.read, r"\.service$", r"\[Service\]|Environment="),
+    (manifests.read, r"\.(ya?ml|json)$", r"(services|apiVersion):"),
+    (gunicorn.read, r"\.py$", r"import os$|raw_env *= *\["),
+    (script.read, r"\.((ba|z)?sh|sbatch|slurm)$", r"#SBATCH\s|\A#!.*sh\b"),
+    (dockerfile.read, r"(^|\.)(docker|container)file(\.(?!env$)[^.]+)?$", r"(ENV|FROM) +[\w$-]"),
+)
+
+
+def _reader(name: str, text: str) -> Reader | None:
+    by_name = [reader for reader, names, _ in _READERS if re.search(names, name.lower())]
+    if by_name or re.search(r"(^|\.)env($|\.)", name.lower()):
+        return next(iter(by_name), None)
+    return next((r for r, _, line in _READERS if re.search(f"^(?:{line})", text, re.M)), None)
+
+
+def text_of(path: AnyPath) -> str:
+    data = read_bytes(path, envfile.MAX_ENV_BYTES)
+    return envfile.decode(data, path).removeprefix(envfile.BOM)
+
+
+def programs(text: str, path: Path) -> list[Program]:
+    plain = re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()
+    if not (reader := _reader(path.name, plain)):
+        return env.read(text)
+    if len(plain) > MAX_CHARACTERS:
+        raise InputError(
+            f"{path} is over 1 MiB; give the doctor only the part that runs your code."
+        )
+    try:
+        return reader(plain, path)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be read; flatten it.") from None

@@ -1,0 +1,17 @@
+"""Whether a YAML file is for Compose or for Kubernetes."""
+
+from pathlib import Path
+
+from cputune.doctor.program import Program
+from cputune.doctor.readers import compose, kubernetes
+from cputune.doctor.readers.tree import documents, mapping
+from cputune.errors import InputError
+
+
+def read(text: str, path: Path) -> list[Program]:
+    found = [mapping(each) for each in documents(text, path) if each is not None]
+    if any("services" in document for document in found):
+        return [program for document in found for program in compose.services(document, path)]
+    if found and not any({"kind", "spec"} & document.keys() for document in found):
+        raise InputError(f"{path} is neither a Compose file nor a Kubernetes manifest; give one.")
+    return kubernetes.containers(found)

@@ -1,0 +1,168 @@
+"""A shell script, such as a Slurm job. Every branch is read, in the order written."""
+
+import math
+import re
+from pathlib import Path
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from cputune.doctor.findings import Finding
+from cputune.doctor.program import EXAMINED, Known, Program, expand, number
+from cputune.doctor.readers import command, env
+
+_LAUNCHERS = {"srun", "mpirun", "mpiexec"}
+
+
+def _text(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def _word(node: Node | None) -> str:
+    """Without its quotes."""
+    words = command.split(_text(node))
+    return words[0] if len(words) == 1 else _text(node)
+
+
+def _directives(text: str) -> list[str]:
+    """Slurm reads them only as far as the first command."""
+    words: list[str] = []
+    for line in text.split("\n"):
+        if line.startswith("#SBATCH"):
+            words += command.split(re.sub(r"\s#.*", "", line))[1:]
+        elif line.strip() and not line.lstrip().startswith("#"):
+            break
+    return words
+
+
+class _Reading:
+    def __init__(self, path: Path, known: Known) -> None:
+        self.path, self.known = path, known
+        self.shell, self.exported = Program(), set[str]()
+        self.exports_all = self.launches = False
+        self.unexported: dict[str, int] = {}
+        self.programs: list[Program] = []
+
+    def environment(self) -> Program:
+        """What a command would be given now."""
+        program = self.shell.copy()
+        for name in self.shell.values.keys() - self.exported:
+            program.unset(name)
+        return program
+
+    def value(self, node: Node) -> tuple[str, str | None, str, int]:
+        name, given = _text(node.child_by_field_name("name")), node.child_by_field_name("value")
+        written = _word(given)
+        literal = given is not None and given.type == "raw_string"
+        value = written if literal else expand(written, self.known | self.shell.values)
+        return name, value, written, node.start_point[0] + 1
+
+    def note(self, name: str, line: int) -> None:
+        if name in EXAMINED and name in self.shell.values and name in self.exported:
+            self.programs.append(self.environment())  # the value so far served earlier commands
+            self.programs[-1].partial = True
+        if self.exports_all:
+            self.export(name)
+        elif name in EXAMINED and name not in self.exported:
+            self.unexported.setdefault(name, line)
+
+    def export(self, name: str) -> None:
+        self.exported.add(name)
+        self.unexported.pop(name, None)
+
+    def source(self, name: str, line: int) -> None:
+        if not name.endswith(".env"):
+            return
+        other = env.beside(self.path, name)
+        for variable in other.values:
+            self.note(variable, line)
+        for variable in other.exported:
+            self.export(variable)
+        env.include(self.shell, other)
+
+    def run(self, node: Node) -> None:
+        parts = [node.child_by_field_name("name"), *node.children_by_field_name("argument")]
+        name, *arguments = words = [_word(part) for part in parts]
+        if name == "set":
+            for flag in re.findall(r"[-+](?:\w*o allexport|[a-z]*a)", " ".join(arguments)):
+                self.exports_all = flag.startswith("-")
+        elif name in (".", "source") and arguments:
+            self.source(arguments[0], node.start_point[0] + 1)
+        for passed in re.findall(r"(\w+)=", " ".join(arguments)):  # as in mpirun -x NAME=$NAME
+            self.unexported.pop(passed, None)
+        self.launches |= not _LAUNCHERS.isdisjoint(words)
+        before, program = self.environment(), self.environment()
+        for child in node.children:
+            if child.type == "variable_assignment":
+                program.replace(*self.value(child))
+        command.apply(program, words, self.known | self.shell.values)
+        if program != before:
+            for passed in program.values:
+                self.unexported.pop(passed, None)
+            if "srun" in words:
+                program.limit(number(command.option(words, "--cpus-per-task")))
+            self.programs.append(program)
+
+    def visit(self, node: Node) -> None:
+        if node.type == "command":
+            self.run(node)
+        elif node.type == "variable_assignment":
+            name, value, written, line = self.value(node)
+            self.note(name, line)
+            self.shell.replace(name, value, written, line)
+        elif node.type == "unset_command":
+            for name in map(_word, node.named_children):
+                self.note(name, 0)
+                self.unexported.pop(name, None)
+                self.shell.unset(name)
+                self.exported.discard(name)
+        else:
+            for child in node.named_children:
+                self.visit(child)
+        if node.type == "declaration_command" and re.match(r"export|\w+ +-\w*x", _text(node)):
+            for child in node.named_children:
+                self.declare(child)
+
+    def declare(self, child: Node) -> None:
+        name, equals, written = _word(child).partition("=")
+        if equals and child.type != "variable_assignment":  # export "NAME=value"
+            value = expand(written, self.known | self.shell.values)
+            self.shell.replace(name, value, written, child.start_point[0] + 1)
+        self.export(name)
+
+
+def _job_cpus(words: list[str], launches: bool) -> float | None:
+    """The CPUs of one process: a task's under srun, and otherwise the job's on its node."""
+    each = number(command.option(words, "--cpus-per-task", "-c"))
+    tasks = number(command.option(words, "--ntasks-per-node"))
+    tasks = tasks or number(command.option(words, "--ntasks", "-n"))
+    if "--exclusive" in words and not (each and launches):
+        return math.inf  # a whole node, of a size that only the cluster knows
+    if not (each or tasks):
+        return None
+    return (each or 1) if launches else (each or 1) * (tasks or 1)
+
+
+def read(text: str, path: Path) -> list[Program]:
+    words = _directives(text)
+    each = command.option(words, "--cpus-per-task", "-c")
+    reading = _Reading(path, {"SLURM_CPUS_PER_TASK": each} if each else {})
+    for name, value in re.findall(r"(\w+)=([^,]*)", command.option(words, "--export") or ""):
+        reading.shell.set(name, value)
+        reading.export(name)
+    reading.visit(Parser(Language(tree_sitter_bash.language())).parse(text.encode()).root_node)
+    last = reading.environment()
+    last.partial |= bool(reading.programs)  # the commands that matter were judged by themselves
+    for name, line in reading.unexported.items():
+        problem = f"on line {line} is never exported, so no program sees it"
+        remedy = "write export before it, or set -a"
+        last.findings.append(Finding("ignored", name, problem, remedy))
+    for line, content in enumerate(text.split("\n"), 1):
+        spaced = re.match(r"\s*(?:export\s+)?(\w+)(\s+=|=\s+[^\s#])", content)
+        if spaced and spaced[1] in EXAMINED:
+            problem = f"on line {line} has a space beside its =, so the shell does not set it"
+            last.findings.append(Finding("malformed", spaced[1], problem, "remove the space"))
+    programs = [*reading.programs, last]
+    for program in programs:
+        program.limit(_job_cpus(words, reading.launches))
+    return programs

@@ -1,0 +1,68 @@
+"""YAML as dicts, lists and text that knows its line."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cputune.errors import InputError
+
+_TAG = "tag:yaml.org,2002:"
+
+
+class Scalar(str):
+    line: int
+    is_string: bool
+    """False for what YAML takes as a number or a switch."""
+
+
+class _Loader(yaml.SafeLoader):
+    """A class of its own, so that SafeLoader keeps its constructors."""
+
+
+def _construct(loader: _Loader, node: yaml.Node) -> object:
+    """Any tag, such as Compose's !override, is passed over."""
+    if isinstance(node, yaml.MappingNode):
+        return loader.construct_mapping(node)
+    if isinstance(node, yaml.SequenceNode):
+        return loader.construct_sequence(node)
+    if node.tag in (f"{_TAG}null", "!reset"):
+        return None
+    scalar = Scalar(node.value)
+    scalar.line, scalar.is_string = node.start_mark.line + 1, node.tag == f"{_TAG}str"
+    return scalar
+
+
+_Loader.yaml_constructors = {None: _construct}
+
+
+def documents(text: str, path: Path) -> list[object]:
+    try:
+        return list(yaml.load_all(text, _Loader))
+    except yaml.YAMLError as error:  # its message quotes the file
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+    remedy = "render the template first" if "{{" in text else "mend it"
+    raise InputError(f"{path} is not valid YAML{where}; {remedy}.")
+
+
+def dig(tree: object, *keys: str) -> Any:
+    for key in keys:
+        tree = mapping(tree).get(key)
+    return tree
+
+
+def mapping(tree: object) -> dict[Any, Any]:
+    return tree if isinstance(tree, dict) else {}
+
+
+def items(tree: object) -> list[Any]:
+    return tree if isinstance(tree, list) else []
+
+
+def texts(tree: object) -> list[Scalar]:
+    return [item for item in items(tree) if isinstance(item, Scalar)]
+
+
+def text_at(tree: object, *keys: str) -> str:
+    return found if isinstance(found := dig(tree, *keys), str) else ""

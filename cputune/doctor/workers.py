@@ -1,0 +1,46 @@
+"""Checks on a server's workers, which share one set of CPUs and one set of variables."""
+
+import math
+from collections.abc import Iterator
+
+from cputune.doctor.case import Case
+from cputune.doctor.findings import Finding
+from cputune.settings.variables import BINDING_VARIABLES, THREAD_VARIABLES
+
+_KMP_BINDINGS = ("compact", "scatter", "explicit", "balanced", "logical", "physical")
+
+
+def crowded_workers(case: Case) -> Iterator[Finding]:
+    workers, most = case.workers, math.ceil(case.capacity)
+    if not workers or workers.count < 2 or case.as_measured:
+        return
+    if workers.source in case.program.measured and case.intended(*case.settings):
+        return
+    each = f"{workers.count} workers" if not workers.borrowed else "workers"
+    threads, name = max(
+        ((case.most_threads(name), name) for name in case.settings), default=(0, "")
+    )
+    if threads and threads <= most < workers.count * threads:
+        problem = f"starts {each} with {case.shown(name)} each: more threads than {case.limit}"
+        remedy = f"keep workers times threads at {most} or less"
+        yield Finding("too-many-threads", workers.source, problem, remedy)
+    elif THREAD_VARIABLES.isdisjoint(case.program.values) and not case.program.partial:
+        problem = f"starts {each} with no thread count, so each has a thread for every CPU"
+        remedy = "set OMP_NUM_THREADS to the CPUs divided by the workers"
+        yield Finding("too-many-threads", workers.source, problem, remedy)
+
+
+def bound_workers(case: Case) -> Iterator[Finding]:
+    if not case.workers or case.workers.count < 2 or not case.can_pin:
+        return
+    source = case.workers.source
+    unbound = case.value("OMP_PROC_BIND") == "false"
+    for name in sorted(BINDING_VARIABLES & case.settings.keys(), reverse=True):
+        if name == "KMP_AFFINITY":
+            binds = any(kind in case.value(name) for kind in _KMP_BINDINGS)
+        else:
+            binds = not unbound
+        if binds and not case.intended(name):
+            problem = f"binds every worker that {source} starts to the same CPUs"
+            yield Finding("pinned", name, problem, "remove the binding, or run one worker")
+            return

@@ -1,0 +1,56 @@
+"""Results whose winner has a given layout, on a simulated clock."""
+
+import socket
+import subprocess
+import time
+from dataclasses import replace
+
+from cputune.records.header import Candidate
+from cputune.settings.launch import Launch
+from cputune.settings.runtimes import GNU_OPENMP
+from tests.simulation import fake_machine, simulate, simulated_header
+
+NAMES = ["dockerfile", "compose", "kubernetes", "systemd", "slurm", "gunicorn"]
+AWKWARD = """a "b" 'c' $HOME ${X} $(id) `id` %n %% \\ #d: é😀 \\"""
+
+
+def won(configuration, *launches, kind="function", name="simulated", machine=None):
+    header = simulated_header({"threads": [1]}, machine or fake_machine(2))
+    winner = Candidate(configuration, launches, (GNU_OPENMP.name,))
+    workload = replace(header.workload, kind=kind, name=name)
+    header = replace(header, workload=workload, candidates=(header.candidates[0], winner))
+    result = simulate(header, lambda given: 1e-3 if given else 2e-3)
+    assert result.summary.winner
+    return result
+
+
+def served(workers=2, cpus=(), **variables):
+    launch = Launch({"OMP_NUM_THREADS": "1", **variables}, tuple(cpus))
+    return won({"workers": workers, "threads": 1}, launch, kind="service")
+
+
+def pinned_apart(cpus=(0, 1), **variables):
+    launches = [
+        Launch({"OMP_PROC_BIND": "close", "OMP_PLACES": f"{{{cpu}}}", **variables}, (cpu,))
+        for cpu in cpus
+    ]
+    return won({"instances": len(cpus)}, *launches)
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def eventually(probe, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (found := probe()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
