@@ -206,6 +206,7 @@ def test_no_secret_is_printed_or_kept(examine, name, text):
     ("text", "cause"),
     [
         ("a: {{ .Values.a }}", "render the template"),
+        ("services:\n\ta: 1", "not tabs"),
         ("a: 1", "neither a Compose file"),
         ("[" * 600, "nested too deeply"),
         (
@@ -214,7 +215,7 @@ def test_no_secret_is_printed_or_kept(examine, name, text):
             "neither a Compose file",
         ),
     ],
-    ids=["template", "other", "deep", "doubling"],
+    ids=["template", "tab", "other", "deep", "doubling"],
 )
 def test_yaml_that_cannot_be_judged_is_refused_with_the_cause(examine, text, cause):
     with pytest.raises(ct.InputError, match=cause):

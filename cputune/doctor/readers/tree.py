@@ -7,6 +7,12 @@ import yaml
 
 from cputune.errors import InputError
 
+_CURES = {
+    "{{": "render the template first",
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace its no-break spaces with plain ones",
+    "```": "remove the Markdown fence",
+}
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -42,7 +48,7 @@ def documents(text: str, path: Path) -> list[object]:
     except yaml.YAMLError as error:  # its message quotes the file
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
-    remedy = "render the template first" if "{{" in text else "mend it"
+    remedy = next((cure for sign, cure in _CURES.items() if sign in text), "mend it")
     raise InputError(f"{path} is not valid YAML{where}; {remedy}.")
 
 

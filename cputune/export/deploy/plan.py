@@ -166,7 +166,7 @@ class Plan:
         )
         if choice.is_winner and as_env_file and (alone := verdict.variables_alone):
             return f"{start}: {alone.speedup:.2f}x ({alone.interval})."
-        return f"{start}: not measured, as the sweep applied them in another way."
+        return "Gain of this file alone: not measured, as the sweep ran with more than it holds."
 
     def _remarks(self) -> list[str]:
         remarks = []
@@ -176,9 +176,9 @@ class Plan:
         if len(self.choice.launches) > 1:
             remarks.append("The processes were measured on bare calls, with no server in front.")
         if self.packages:
-            where = "the image" if self.image else "the host"
+            where = "in the image" if self.image else "on the host"
             remarks.append(
-                f"LD_PRELOAD needs its library in {where} (on Debian and Ubuntu: "
+                f"LD_PRELOAD needs its library {where} (on Debian and Ubuntu: "
                 f"{' '.join(self.packages)}); without it the usual allocator runs."
             )
         return remarks

@@ -51,7 +51,7 @@ def test_pinning_that_cannot_be_kept_gives_way_to_a_count_and_no_gain_is_claimed
     assert re.search(r"OMP_NUM_THREADS\W+(value\W+)?1", settings)
     assert re.search(r"(WEB_CONCURRENCY\W+(value\W+)?|ntasks=)2", settings)
     assert "Leaves out: the pinning of each process (CPUs 0 | 1)" in text
-    assert "on that machine: not measured" in text
+    assert "this file alone: not measured" in text
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -59,7 +59,7 @@ def test_the_gain_is_claimed_only_with_all_that_was_measured(name):
     assert "on that machine: 2.00x" in served().export(name)
     options = {"packed": True, "params": {"batch": "4"}}
     text = won({"packed": True}, Launch(options=options)).export(name)
-    assert "on that machine: not measured" in text
+    assert "this file alone: not measured" in text
     assert "library options (packed=True); your own parameters (batch=4)" in text
 
 
