@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from dockerfile_parse import DockerfileParser
-from dockerfile_parse.util import extract_key_values
+from dockerfile_parse import DockerfileParser  # type: ignore[import-untyped]
+from dockerfile_parse.util import extract_key_values  # type: ignore[import-untyped]
 
 from cputune.doctor.findings import Finding
 from cputune.doctor.program import EXAMINED, Known, Program, expand
