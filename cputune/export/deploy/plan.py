@@ -87,7 +87,8 @@ class Plan:
     def _pool_sizes(self) -> dict[str, str]:
         """A pool with no count takes one thread for each CPU in sight, whatever the limit."""
         row, header, launch = self.choice.row, self.choice.summary.header, self.choice.launches[0]
-        if self.keeps_pinning and (self.mask or not self.image):
+        whole_host = not self.image and len(header.machine.cpus) == header.machine.online
+        if self.keeps_pinning and (self.mask or whole_host):
             return {}
         seen = row.readback.threads if row.readback else {}
         usual = launch.options.get("threads") or len(set(launch.cpus) or header.machine.cpus)

@@ -43,6 +43,14 @@ def test_a_quota_is_the_limit_and_a_pool_keeps_its_measured_size():
     assert "WEB_CONCURRENCY" not in str(found)
 
 
+@pytest.mark.parametrize("name", ["systemd", "gunicorn"])
+def test_a_host_gets_a_pool_size_only_if_the_sweep_had_part_of_it(name):
+    for online, added in ((3, False), (4, True)):
+        machine = replace(fake_machine(3), online=online)
+        text = won({"wait": "sleep"}, Launch({"A": "1"}), machine=machine).export(name)
+        assert bool(re.search(r"OMP_NUM_THREADS\W+3", text)) == added
+
+
 @pytest.mark.parametrize("name", NAMES[:-1])
 def test_pinning_that_cannot_be_kept_gives_way_to_a_count_and_no_gain_is_claimed(name):
     text = pinned_apart().export(name)
