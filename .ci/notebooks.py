@@ -1,4 +1,4 @@
-"""Execute every notebook that the installed cputune ships, and fail on any error.
+"""Execute every notebook that the installed cputune ships, and every answer in them.
 
     /path/to/venv/bin/python .ci/notebooks.py [FOLDER]
 
@@ -6,6 +6,7 @@ With FOLDER, which must be new or empty, the executed copies are kept there.
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,9 +19,21 @@ from nbclient import NotebookClient
 CELL_TIMEOUT_S = 180
 
 
+def paste_answers(notebook: nbformat.NotebookNode) -> None:
+    """Put each block of Python in a folded answer into a cell of its own, as a student would."""
+    cells = []
+    for cell in notebook.cells:
+        cells.append(cell)
+        for answer in re.findall(r"<details>.*?</details>", cell.source, re.DOTALL):
+            blocks = re.findall(r"```python\n(.*?)```", answer, re.DOTALL)
+            cells += map(nbformat.v4.new_code_cell, blocks)
+    notebook.cells = cells
+
+
 def execute(path: Path) -> str:
     """What went wrong, if anything. A picture that fails to draw is an error output only."""
     notebook = nbformat.read(path, 4)  # type: ignore[no-untyped-call]
+    paste_answers(notebook)
     client = NotebookClient(notebook, timeout=CELL_TIMEOUT_S, kernel_name="python3")
     try:
         client.execute(cwd=str(path.parent))

@@ -1,6 +1,6 @@
 """Lesson 3: example machines, KMP_AFFINITY, and where threads really ran."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import altair as alt
@@ -16,7 +16,6 @@ from cputune.hardware import detect
 from cputune.hardware.cpulist import format_cpus, parse_cpus
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
-from cputune.records.summary import Row
 from cputune.settings.space import affinity_modes
 from cputune.units import counted
 
@@ -88,15 +87,23 @@ def pinning(result: Result) -> Finding:
     free, sentences = evidence.row(affinity="none"), []
     for row in evidence.rows:
         if free and row is not free:
-            where = _named(set(row.launches[0].cpus))
-            change = f'Pinned to {where} (affinity="{row.configuration["affinity"]}"), a call'
+            cpus = set(row.launches[0].cpus)
+            where = f"all on {_named(cpus)}" if len(cpus) == 1 else f"spread over {_named(cpus)}"
+            change = (
+                f'With its threads {where} (affinity="{row.configuration["affinity"]}"), a call'
+            )
             sentences.append(evidence.contrast(row, free).told(change, "an unpinned one"))
     return Finding([*sentences, *evidence.gaps], drawing.call_times(evidence), [result])
 
 
-def _pinned(row: Row) -> int:
-    masks = row.readback.masks if row.readback else {}
-    return sum(count for mask, count in masks.items() if len(parse_cpus(mask)) == 1)
+def _pinning(masks: Mapping[str, int]) -> str:
+    pinned = {mask: count for mask, count in masks.items() if len(parse_cpus(mask)) == 1}
+    count = sum(pinned.values())
+    if count < 2:
+        return "1 thread was pinned" if count else "no thread was pinned"
+    if count == len(pinned):
+        return f"{count} threads were pinned, each to a CPU of its own"
+    return f"{count} threads were pinned, and shared {counted(len(pinned), 'CPU')}"
 
 
 def masks(result: Result) -> Finding:
@@ -108,9 +115,7 @@ def masks(result: Result) -> Finding:
         if not row.readback or not row.readback.masks:
             sentences.append(f"Under {name}, this system reported no masks.")
             continue
-        count = _pinned(row)
-        threads = f"{count} threads were" if count > 1 else f"{count or 'no'} thread was"
-        sentences.append(f"Under {name}, {threads} pinned to a single CPU.")
+        sentences.append(f"Under {name}, {_pinning(row.readback.masks)}.")
         blocks[f"{name}: every thread of the process, NumPy's included"] = "\n".join(
             f"{counted(number, 'thread')} may run on {_named(parse_cpus(mask))}"
             for mask, number in sorted(row.readback.masks.items())

@@ -1,15 +1,20 @@
 """What a race does and does not show about two of its rows."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 from cputune.analysis.why import NOTICEABLE
 from cputune.api.result import Result
+from cputune.charts import style
 from cputune.records.summary import Row
+from cputune.settings.axes import label
 from cputune.settings.axis import Value
 
 CLEAR_SHARE, FEWEST_ROUNDS = 0.8, 3
 # A ratio this large needs less support; the race may drop such a loser after two rounds.
 LARGE, LARGE_SHARE, LARGE_ROUNDS = 1.5, 0.7, 2
+# Chance differences between processes stay below this. Above it, rounds that disagree mean stalls.
+BEYOND_CHANCE = 1.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +42,12 @@ class Contrast:
     def slower(self) -> bool:
         return self._clear(1 / self.speedup, self.rounds - self.ahead)
 
+    @property
+    def spoilt(self) -> bool:
+        """Whether the averages differ widely, and yet the rounds do not bear that out."""
+        wide = max(self.speedup, 1 / self.speedup) >= BEYOND_CHANCE
+        return wide and not (self.faster or self.slower)
+
     def told(self, change: str, before: str) -> str:
         if self.same:
             return f"{change} ran with the same settings as {before}, so they were timed as one."
@@ -46,6 +57,11 @@ class Contrast:
         if self.slower:
             behind = f"behind in {self.rounds - self.ahead} of {self.rounds} rounds"
             return f"{change} took {1 / self.speedup:.2f}x as long as {before} ({behind})."
+        if self.spoilt:
+            return (
+                f"{change} averaged {self.speedup:.2f}x the speed of {before} (ahead {rounds}), "
+                "but so few or such uneven rounds do not settle it. Run the cell again."
+            )
         if max(self.speedup, 1 / self.speedup) >= NOTICEABLE:
             return (
                 f"{change} looked {self.speedup:.2f}x as fast as {before}, but this run cannot "
@@ -75,11 +91,20 @@ class Evidence:
         challengers = result.summary.rows[1 : len(result.run.header.candidates)]
         self.rows = [row for row in challengers if row.status == "ok" and self._of(row)]
         """The challengers that were measured."""
+        self._varying = style.varying([row.configuration for row in challengers])
+        self.missing = [row for row in challengers if row.status != "ok"]
         self.gaps = [
-            f"Not measured: {row.label} ({row.reason.rstrip('.')})."
-            for row in challengers
-            if row.status != "ok"
+            f"Not measured: {self.name(row)} ({row.reason.rstrip('.')})." for row in self.missing
         ]
+
+    def name(self, row: Row) -> str:
+        """The row by the settings in which the challengers differ."""
+        own = {axis: value for axis, value in row.configuration.items() if axis in self._varying}
+        return label(own) or row.label
+
+    @property
+    def spoilt(self) -> bool:
+        return any(self.contrast(*pair).spoilt for pair in combinations(self.rows, 2))
 
     def _of(self, row: Row) -> dict[tuple[int, int], float]:
         return self._times.get(_timed_as(row), {})
@@ -97,9 +122,11 @@ class Evidence:
 
     def contrast(self, change: Row, before: Row) -> Contrast:
         new, old = self._of(change), self._of(before)
-        both = new.keys() & old.keys()
-        ahead = sum(new[key] < old[key] for key in both)
-        speedup = (change.speedup or 1) / (before.speedup or 1)
+        # Rows of different heats never met, so their rounds are paired in order.
+        met = [(new[key], old[key]) for key in new.keys() & old.keys()]
+        both = met or list(zip(new.values(), old.values(), strict=False))
+        ahead = sum(new_s < old_s for new_s, old_s in both)
+        speedup = self.seconds(before) / self.seconds(change)  # in time, whatever the objective
         return Contrast(speedup, ahead, len(both), _timed_as(change) == _timed_as(before))
 
     def flag(self, axis: str) -> Contrast | None:

@@ -35,7 +35,13 @@ class Finding:
     def _labels(self) -> list[str]:
         recorded = [result.label for result in self.results if isinstance(result, Recorded)]
         scope = "Where marked: " if len(recorded) < len(self.results) else ""
-        return [scope + label for label in dict.fromkeys(recorded)]
+        busy = [
+            f"Close other programs for truer figures: this was {note}."
+            for result in self.results
+            for note in result.verdict.notes
+            if note.startswith("measured while") and not isinstance(result, Recorded)
+        ]
+        return [*(scope + label for label in dict.fromkeys(recorded)), *busy[:1]]
 
     def _said(self) -> list[str]:
         return [sentence for sentence in self.sentences if sentence] or [NOTHING]

@@ -75,9 +75,14 @@ def break_even(result: Result) -> Finding:
     else:
         saved_s = evidence.seconds(plain) - evidence.seconds(packed)
         sentences.append(
-            f"Packing cost about {duration(pack_s)} once and saves {duration(saved_s)} a call, so "
-            f"it has paid for itself after call {math.ceil(pack_s / saved_s):,}."
+            f"Packing ahead cost about {duration(pack_s)} once and saves {duration(saved_s)} a "
+            f"call, so it has paid for itself after call {math.ceil(pack_s / saved_s):,}."
         )
+        if pack_s > evidence.seconds(plain):
+            sentences.append(
+                "That one cost is more than a whole unpacked call, as it includes getting new "
+                "memory for a full copy. An unpacked call reuses one small buffer."
+            )
     return Finding(sentences, drawing.call_times(evidence), [result])
 
 

@@ -1,6 +1,7 @@
 """Lesson 7: latency against throughput, and starting a program with the winner's settings."""
 
 import shlex
+from pathlib import PurePosixPath
 from typing import Any
 
 from cputune.api.result import Result
@@ -47,11 +48,18 @@ def trade_off(result: Result) -> Finding:
 
 
 def recipes(result: Result, env_file: str, program: str = "python serve.py") -> Finding:
-    """Ways to start `program` with `result.to_env(env_file)` and what a file cannot carry."""
+    """Ways to start `program` with `result.to_env(env_file)` and what a file cannot carry.
+
+    With no winner they leave the file out: an export then keeps whatever it held before.
+    """
     choice = Choice.of(result.summary, None)
-    shared, several = env_variables(choice), len(choice.launches) > 1
-    quoted = shlex.quote(env_file)
-    shell = [f"set -a; . {quoted if '/' in env_file else f'./{quoted}'}; set +a"]
+    several, quoted = len(choice.launches) > 1, shlex.quote(env_file)
+    shared, shell, docker_file, unit_file = {}, [], [], []
+    if choice.is_winner:
+        shared = env_variables(choice)
+        shell = [f"set -a; . {quoted if '/' in env_file else f'./{quoted}'}; set +a"]
+        docker_file = [f"--env-file {quoted}"]
+        unit_file = [f"EnvironmentFile={PurePosixPath('/srv/model', env_file)}"]
     docker, units = [], []
     for number, launch in enumerate(choice.launches):
         cpus = format_cpus(launch.cpus)
@@ -63,12 +71,12 @@ def recipes(result: Result, env_file: str, program: str = "python serve.py") -> 
             flags.append(f"--cpuset-cpus {cpus}")
             service.append(f"CPUAffinity={cpus}")
         shell.append(" ".join([*words, f"{program} &" if several else program]))
-        docker.append(" ".join(["docker run -d --env-file", quoted, *flags, "IMAGE", program]))
+        docker.append(" ".join(["docker run -d", *docker_file, *flags, "IMAGE", program]))
         units.append(
             [
                 "[Service]",
                 "WorkingDirectory=/srv/model",
-                f"EnvironmentFile={env_file if env_file[0] == '/' else f'/srv/model/{env_file}'}",
+                *unit_file,
                 *service,
                 f"ExecStart=/srv/model/.venv/bin/{program}",
             ]
@@ -76,7 +84,7 @@ def recipes(result: Result, env_file: str, program: str = "python serve.py") -> 
     sentences = [
         f"These start the winner: {choice.row.label}."
         if choice.is_winner
-        else "No gain was confirmed, so these start your program with its current settings."
+        else f"No gain was confirmed, so these start your program unchanged, without {env_file}."
     ]
     if choice.launches[0].options:
         sentences.append("The library's own options are only in the snippet: use that as well.")

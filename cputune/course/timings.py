@@ -10,7 +10,6 @@ from cputune.charts import style
 from cputune.course import drawing
 from cputune.course.evidence import Evidence
 from cputune.course.finding import Finding
-from cputune.settings.axes import label
 from cputune.units import duration
 from cputune.worker.timing import back_to_back
 
@@ -31,7 +30,7 @@ def first_call(result: Result) -> Finding:
         return Finding(evidence.gaps, results=[result])
     first, warm = min(pairs, key=lambda pair: pair[1])
     sentences = [
-        f"With the fastest settings, the first call took {duration(first)} and a warm call "
+        f"In a fresh process, the first call took {duration(first)} and a warm call "
         f"{duration(warm)}.",
         f"Timing that one call would have made the library look {first / warm:,.0f}x slower."
         if first > SLOW_START * warm
@@ -48,11 +47,7 @@ def thread_settings(result: Result) -> Finding:
     sentences = []
     if len(evidence.rows) > 1:
         best, *_, worst = sorted(evidence.rows, key=evidence.seconds)
-        axes = style.varying([row.configuration for row in evidence.rows])
-        slow, fast = (
-            label({axis: v for axis, v in row.configuration.items() if axis in axes})
-            for row in (worst, best)
-        )
+        slow, fast = evidence.name(worst), evidence.name(best)
         contrast = evidence.contrast(worst, best)
         sentences.append(contrast.told(f"A warm call with {slow}", f"one with {fast}"))
     return Finding([*sentences, *evidence.gaps], drawing.call_times(evidence), [result])
@@ -88,21 +83,24 @@ def false_winners(call: Callable[[], object], trials: int = 6) -> Finding:
 
 def contests(gains: list[tuple[float, float]]) -> Finding:
     """`gains` has each trial's apparent gain in turn, and interleaved."""
-    methods = {"In turn": [pair[0] for pair in gains], "Interleaved": [pair[1] for pair in gains]}
+    methods = {
+        "One after another": [pair[0] for pair in gains],
+        "Interleaved": [pair[1] for pair in gains],
+    }
     false = {name: sum(g > WORTH_REPORTING for g in each) for name, each in methods.items()}
     sentences = [
-        f"{name}, {false[name]} of {len(each)} trials found a gain of over "
+        f"{name}, {false[name]} of {len(each)} contests found a gain of over "
         f"{WORTH_REPORTING - 1:.0%} that does not exist; the largest figure was {max(each):.2f}x."
         for name, each in methods.items()
     ]
-    if not false["In turn"]:
+    if not false["One after another"]:
         sentences.append(
             "The machine was steady, so the trap did not show. Try again while it is busy."
         )
-    elif false["Interleaved"] >= false["In turn"]:
+    elif false["Interleaved"] >= false["One after another"]:
         sentences.append("Interleaving did not help this time: it cancels only slow drift.")
     values = {
-        f"{name.lower()}, trial {trial}": (gain - 1, f"{gain - 1:+z.1%}")
+        f"{name.lower()}, contest {trial}": (gain - 1, f"{gain - 1:+z.1%}")
         for name, each in methods.items()
         for trial, gain in enumerate(each, 1)
     }

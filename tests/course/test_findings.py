@@ -32,8 +32,10 @@ def raced(axis, seconds, **readback):
         (Contrast(0.25, 0, 2), "A took 4.00x as long as B"),
         (Contrast(1.03, 30, 30), "no clear difference"),
         (Contrast(1.0, 0, 9, same=True), "timed as one"),
-        (Contrast(1.3, 5, 10), "cannot tell that from noise"),
-        (Contrast(3.0, 1, 1), "cannot tell that from noise"),
+        (Contrast(1.2, 5, 10), "cannot tell that from noise"),
+        (Contrast(3.0, 1, 1), "do not settle it"),
+        (Contrast(3.0, 2, 4), "do not settle it"),
+        (Contrast(3.0, 3, 4), "A was 3.00x as fast"),
     ],
 )
 def test_a_difference_is_claimed_only_if_large_and_steady(contrast, words):
@@ -58,6 +60,12 @@ def test_a_lesson_quotes_the_figures_of_the_frame():
     assert [bar["value"] for bar in data(found.charts[0], "value")] == [seconds[1], seconds[2]]
 
 
+def test_a_race_on_cpu_time_is_still_told_in_time_on_the_clock():
+    result = ct.load(bundled("data") / "recorded" / "waiting.jsonl")
+    seconds = result.frame.set_index("wait").seconds
+    assert f"{seconds['sleep'] / seconds['spin']:.2f}x as fast" in repr(runtimes.waiting(result))
+
+
 def test_rows_that_the_search_added_are_no_part_of_a_lesson():
     run = raced("threads", {1: 10e-3, 4: 4e-3}).run
     run.add(Added(replace(run.candidates[1], configuration={"threads": 3})))
@@ -68,6 +76,7 @@ def test_rows_that_the_search_added_are_no_part_of_a_lesson():
 def test_break_even_is_the_packing_time_over_the_saving():
     result = raced("packed", {False: 400e-6, True: 100e-6}, pack_s=1000e-6)
     assert "after call 4." in repr(packing.break_even(result))
+    assert "more than a whole unpacked call" in repr(packing.break_even(result))
 
 
 def test_packing_that_saves_nothing_has_no_break_even():
@@ -116,7 +125,7 @@ def test_drift_fools_timing_in_turn_but_not_interleaving():
 def test_a_steady_machine_is_told_that_the_trap_did_not_show():
     assert "did not show" in repr(timings.contests([(1.01, 1.0), (1.02, 1.0)]))
     fooled = repr(timings.contests([(1.2, 1.0), (1.02, 1.0)]))
-    assert "In turn, 1 of 2" in fooled
+    assert "One after another, 1 of 2" in fooled
     assert "did not" not in fooled
 
 

@@ -4,19 +4,22 @@ import json
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import cputune as ct
 from cputune.analysis.why import LESSONS
 from cputune.bundled import bundled
-from cputune.course import affinity, fusion, race, threads
+from cputune.course import affinity, fusion, race, racing, runtimes, threads, turns
 from cputune.course.evidence import Evidence
 from cputune.course.recorded import Recorded
+from cputune.engine.contract import WorkerFailure
 from cputune.hardware import detect
 from cputune.kernels.backends import BACKENDS
 from cputune.records.entries import Slice
+from tests.charts.support import data
 from tests.real import sleeper
-from tests.simulation import fake_machine
+from tests.simulation import fake_machine, simulate
 
 NOTEBOOKS = bundled("notebooks")
 
@@ -37,6 +40,53 @@ def test_each_lesson_that_a_verdict_names_is_whole_and_has_no_outputs(number, ti
     assert re.search(r"\*\*Predict\.\*\*.*## Exercise.*<details>", lesson, re.DOTALL)
     assert all((NOTEBOOKS / name).is_file() for name in re.findall(r"\((\S+\.ipynb)\)", lesson))
     assert not any(cell.get("outputs") for cell in cells(number))
+    assert all("```python" in part for part in re.findall(r"<details>.*?</details>", lesson, re.S))
+
+
+@pytest.mark.parametrize("number", LESSONS)
+def test_each_lesson_leads_with_an_experiment_that_needs_no_optional_library(number):
+    first = next("".join(cell["source"]) for cell in cells(number) if cell["cell_type"] == "code")
+    assert re.search(r"perf_counter|race\(|sweep\(|take_turns\(|by_hand\(|rounding\(", first)
+    assert not re.search("mkl|onednn|torch|openvino", first)
+
+
+def glossary():
+    (table,) = json.loads((NOTEBOOKS / "glossary.ipynb").read_text(encoding="utf-8"))["cells"]
+    return re.findall(r"\| \*\*(.+?)\*\* \|.*\| \[(\d)\]", "".join(table["source"]))
+
+
+def test_no_term_is_used_before_the_lesson_that_explains_it():
+    # Titles, links and imports may name what is still to come.
+    ahead = re.compile(r"^#+ .*|^from .*|^Next: .*|\]\(.*?\)", re.MULTILINE)
+    lessons = {number: " ".join(ahead.sub("", text(number)).split()) for number in LESSONS}
+    # To load a file is everyday Python, and another thing than a server's load.
+    terms, early = [(term, home) for term, home in glossary() if term != "load"], []
+    for term, home in terms:
+        longer = [other for other, _ in terms if term.lower() in other.lower() and other != term]
+        longer = "|".join(rf"\b{re.escape(other)}\b" for other in longer)
+        use = re.compile(rf"(\*\*)?\b{re.escape(term)}(s|es|ned|ning|ing)?\b", re.IGNORECASE)
+        uses = (
+            (number, found[1])
+            for number, lesson in lessons.items()
+            if (found := use.search(re.sub(longer or "^$", "", lesson, flags=re.IGNORECASE)))
+        )
+        if next(uses, None) != (int(home), "**"):
+            early.append(term)
+    assert len(terms) > 50
+    assert not early
+
+
+def test_every_term_in_bold_is_in_the_glossary():
+    known = {term.lower() for term, _ in glossary()}
+    bold = {
+        " ".join(words.lower().split())
+        for number in LESSONS
+        for cell in cells(number)
+        if cell["cell_type"] == "markdown"
+        for words in re.findall(r"\*\*(.+?)\*\*", "".join(cell["source"]), re.DOTALL)
+        if words[-1] not in ".?"
+    }
+    assert {word for word in bold if not {word, word.removesuffix("s")} & known} == set()
 
 
 def test_the_recordings_are_those_that_the_lessons_name_and_each_compares_something():
@@ -47,10 +97,34 @@ def test_the_recordings_are_those_that_the_lessons_name_and_each_compares_someth
     assert not any(re.search(r'"/\w', path.read_text()) for path in files)
 
 
-def test_a_missing_backend_gives_a_recording_that_is_labelled(monkeypatch):
+@pytest.fixture
+def no_mkl(monkeypatch):
     monkeypatch.setitem(BACKENDS, "mkl", replace(BACKENDS["mkl"], installed=lambda: None))
-    result = race(ct.gemm(256, 512, 512), backend="mkl", otherwise="kmp-affinity")
+
+
+KMP = {
+    "backend": "mkl",
+    "runtime": ["intel", "gnu"],
+    "threads": 2,
+    "env": {"KMP_AFFINITY": "granularity=fine,compact,1,0"},
+    "otherwise": "kmp-affinity",
+}
+
+
+@pytest.mark.parametrize(
+    ("rows", "edit"),
+    [(128, {}), (256, {"threads": 4}), (256, {"env": {"KMP_AFFINITY": "none"}}), (256, {"gap": 1})],
+)
+def test_an_edited_cell_does_not_get_the_recording(no_mkl, rows, edit):
+    with pytest.raises(ct.UnsupportedError, match=r"gemm\(256, 512, 512\).*pip install"):
+        race(ct.gemm(rows, 512, 512), **KMP | edit)
+
+
+def test_a_missing_backend_gives_a_recording_that_is_labelled(no_mkl):
+    result = race(ct.gemm(256, 512, 512), **KMP)
     label = f"Recorded on {result.machine}, not on this machine, since MKL is not installed here."
+    assert re.search(r"ct.gemm\(256, 512, 512\) with .*threads=2.*pip install", result.label)
+    assert "2 threads were pinned, each to a CPU of its own" in repr(affinity.masks(result))
     assert label in repr(result)
     assert label in affinity.masks(result)._repr_html_()
     assert "Recorded on" in result.chart().title.subtitle[0]
@@ -69,10 +143,42 @@ def test_a_race_ends_before_any_playoff_or_confirmation():
     assert [row.status for row in result.summary.rows] == ["ok", "ok", "ok"]
 
 
+def test_a_race_whose_rows_are_refused_gives_the_recording_of_that_race_alone(monkeypatch):
+    refused = simulate({"threads": [1, 2]}, lambda c: WorkerFailure("failed", "no") if c else 1e-3)
+    monkeypatch.setattr(racing, "_race_once", lambda *_: refused)
+    monkeypatch.setattr(detect, "machine", lambda: fake_machine(cores=8, can_pin=False))
+    axes = {**affinity.two_threads(), "otherwise": "placements"}
+    assert "it did not run here (no)" in race(ct.gemm(256, 512, 512), **axes).label
+    assert race(ct.gemm(2, 2, 2), **axes) is refused
+
+
+@pytest.mark.parametrize(("spoilt", "runs"), [(0, 1), (1, 2), (9, 3)])
+def test_only_a_spoilt_race_is_run_again(monkeypatch, spoilt, runs):
+    done, result = [], Recorded("large-product", "this is a test")
+    monkeypatch.setattr(racing, "_race_once", lambda *_: done.append(1) or result)
+    monkeypatch.setattr(Evidence, "spoilt", property(lambda _: len(done) <= spoilt))
+    race(ct.gemm(2, 2, 2), threads=1)
+    assert len(done) == runs
+
+
+def test_an_instruction_set_that_the_cpu_lacks_is_said_plainly():
+    said = repr(runtimes.against_first(Recorded("onednn-isa", "this is a test"), "isa"))
+    assert said.endswith("isa=avx512 was not measured: the CPU does not have those instructions.")
+
+
 @pytest.mark.slow
-def test_a_race_whose_rows_are_refused_gives_the_recording():
-    result = race(ct.gemm(2, 2, 2), backend="numpy", packed=True, otherwise="placements")
-    assert "NumPy cannot pack" in result.label
+def test_fusing_by_hand_is_checked_and_drawn_under_the_roof(monkeypatch):
+    monkeypatch.setattr(turns, "SLICE_S", 1e-4)
+    x, y = np.ones((8, 2), np.float32), np.ones((8, 3), np.float32)
+
+    def fill(rows):
+        y[:rows] = 1
+        return y
+
+    with pytest.raises(ct.InputError, match="different numbers"):
+        fusion.by_hand(lambda: fill(8), lambda: fill(4), x)
+    found = fusion.roofline(fusion.Limits(1e9, 1e9), fusion.tiled(ct.fc(8, 2, 3), rows=4))
+    assert [point["form"] for point in data(found.charts[0], "form")] == ["unfused", "fused"]
 
 
 def test_a_recording_is_not_drawn_under_this_machines_roof():

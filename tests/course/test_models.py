@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 
 import cputune as ct
-from cputune.course import affinity, fusion, packing, serving, thread_counts, threads, training
+from cputune.course import (
+    affinity,
+    fusion,
+    packing,
+    precision,
+    queues,
+    runtimes,
+    serving,
+    thread_counts,
+    threads,
+    training,
+)
 from tests.simulation import fake_machine, simulate
 
 
@@ -70,6 +81,27 @@ def test_a_stale_weight_is_right_at_first_and_wrong_later():
     assert training.largest_gap(stale, fresh) > 0.1
 
 
+def test_the_simulated_queue_matches_erlangs_formula():
+    # At a load of 0.1, a wait of up to t < 1 service times has the chance 0.9 * exp(0.1 * t).
+    assert queues.simulated_p99(2.0, 0.1) == pytest.approx(2 * (1 + 10 * np.log(1.1)), rel=0.01)
+    with pytest.raises(ct.InputError, match="without end"):
+        queues.simulated_p99(1.0, 1.0)
+
+
+def test_a_tail_that_no_queue_explains_is_blamed_on_a_pause(monkeypatch):
+    monkeypatch.setattr(queues, "SIMULATED_REQUESTS", 2000)
+    calm, paused = (queues.tails({0.5: [1e-3] * 90 + [s] * 10}, 1e-3) for s in (4e-3, 0.1))
+    assert "the median was 1 ms and the p99 4 ms, 4.0x" in repr(calm)
+    assert "paused" not in repr(calm)
+    assert "paused" in repr(paused)
+
+
+def test_rounding_is_told_by_error_cosine_and_labels():
+    exact = np.array([[3, 4], [0, 5]], np.float32)
+    said = repr(precision.rounding(exact, {"coarse": np.array([[4, 3], [0, 5]], np.float32)}))
+    assert "off by 20.00%. The worst row's cosine is 0.960000, and 50.0% of the rows" in said
+
+
 def test_the_shell_recipe_starts_each_instance_on_its_cpu(two_cpus, tmp_path):
     grid = {"threads": [1], "instances": [2], "bind": [True]}
     grid["affinity"] = [",".join(map(str, two_cpus))]
@@ -92,3 +124,19 @@ def test_recipes_change_nothing_without_a_confirmed_gain():
     found = serving.recipes(simulate({"instances": [2]}, lambda configuration: 1e-3), "a.env")
     assert "No gain was confirmed" in repr(found)
     assert "taskset" not in repr(found)
+    assert not any("a.env" in block for block in found.blocks.values())
+
+
+@pytest.mark.parametrize(
+    ("found", "blas", "names"),
+    [
+        (["SSE42", "AVX"], "openblas64", ["Nehalem", "Sandybridge"]),
+        (["X86_V2", "X86_V3"], "scipy-openblas", ["Nehalem", "Sandybridge", "Haswell"]),
+        (["NEON"], "scipy-openblas", None),
+        (["X86_V2"], "accelerate", None),
+    ],
+)
+def test_openblas_is_asked_only_for_instructions_that_the_cpu_has(monkeypatch, found, blas, names):
+    config = {"SIMD Extensions": {"found": found}, "Build Dependencies": {"blas": {"name": blas}}}
+    monkeypatch.setattr(np, "show_config", lambda mode: config)
+    assert runtimes.openblas_sets().get("OPENBLAS_CORETYPE") == names
