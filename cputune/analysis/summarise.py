@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import geometric_mean
 
+from cputune.analysis import service
 from cputune.analysis.costs import plain_cost
 from cputune.analysis.effects import effects
 from cputune.analysis.limits import broken_limits, pooled_p99
@@ -29,10 +30,14 @@ def counted_in(run: Run, verdict: Verdict, standings: Standings) -> Verdict:
     return replace(verdict, tried=len(usable) - waiting, total=len(usable))
 
 
+def _broken(run: Run) -> dict[int, str]:
+    return service.broken_limits(run) if run.is_service else broken_limits(run)
+
+
 def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
     """A verdict for a sweep that has no confirmation to go by."""
     notes = tuple(note.text for note in run.all(Note) if note.candidate is None)
-    standings, broken, header = standings_of(groups_in(run)), broken_limits(run), run.header
+    standings, broken, header = shown_standings(run, {}), _broken(run), run.header
     verdict = Verdict(
         outcome,
         header.objective,
@@ -112,7 +117,9 @@ def _with_payoff(rows: list[Row]) -> list[Row]:
 def _against_slowest(rows: list[Row]) -> list[Row]:
     """Nothing can be a multiple of a baseline whose rate is 0."""
     unit = min((row.speedup for row in rows if row.speedup), default=1.0)
-    reason = f"{ZERO_RATE}, so speedups are against the slowest row that has a rate"
+    reason = rows[BASELINE].reason.replace(
+        ZERO_RATE, f"{ZERO_RATE}, so speedups are against the slowest row that has a rate", 1
+    )
     return [replace(rows[BASELINE], reason=reason)] + [
         replace(row, speedup=row.speedup / unit, low=None, high=None) if row.speedup else row
         for row in rows[1:]
@@ -130,6 +137,8 @@ def _twin(row: Row, first: Row) -> Row:
 
 def shown_standings(run: Run, finalists: dict[int, Estimate]) -> Standings:
     """The standings around the figures that a verdict states."""
+    if run.is_service:
+        return service.standings(run)
     gains = {index: math.log(estimate.speedup) for index, estimate in finalists.items()}
     return standings_of(groups_in(run), gains)
 
@@ -142,7 +151,7 @@ def summarise(run: Run) -> Summary:
     standings, failures = shown_standings(run, verdict.finalists), run.failures()
     verdict = counted_in(run, verdict, standings)
     confirmed = {i for i, estimate in verdict.finalists.items() if estimate.samples >= MIN_PAIRS}
-    slices, broken = run.scored(), broken_limits(run)
+    slices, broken = run.scored(), _broken(run)
     readbacks, baseline_cost = run.readbacks(), _baseline_cost(run)
     remarks: dict[int | None, list[str]] = {}
     for note in run.all(Note):
@@ -157,7 +166,8 @@ def summarise(run: Run) -> Summary:
         elif failure := failures.get(index):
             row = replace(row, status=failure.status, reason=failure.reason, detail=failure.detail)
         elif broken.get(index) == ZERO_RATE:
-            row = replace(row, status="over-limit", reason=ZERO_RATE, throughput=0.0)
+            reason = "; ".join([ZERO_RATE, *remarks.get(index, [])])
+            row = replace(row, status="over-limit", reason=reason, throughput=0.0)
         elif index in standings:
             estimate = verdict.finalists.get(index) or standings.estimate(index)
             row = replace(
@@ -170,7 +180,10 @@ def summarise(run: Run) -> Summary:
                 low=estimate.low,
                 high=estimate.high,
             )
-            row = _measured(row, slices[index], baseline_cost / estimate.speedup, run.header)
+            if run.is_service:
+                row = service.measured(row, run)
+            else:
+                row = _measured(row, slices[index], baseline_cost / estimate.speedup, run.header)
         else:
             ended = verdict.outcome != "unconfirmed"
             reason = "not reached within the budget" if ended else "not reached yet"

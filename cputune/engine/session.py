@@ -18,8 +18,11 @@ from cputune.engine.pace import Pace
 from cputune.engine.request import Request
 from cputune.engine.resume import saved_run
 from cputune.engine.schedule import STOPPED, schedule
+from cputune.engine.service.plan import for_service
+from cputune.engine.service.sweep import sweep_service
 from cputune.errors import InputError
-from cputune.records.header import BASELINE
+from cputune.records.header import BASELINE, Header
+from cputune.records.load import SERVICE
 from cputune.records.progress import Progress
 from cputune.records.replies import Surroundings
 from cputune.records.run import Run
@@ -40,7 +43,8 @@ class Session:
         overwrite: bool,
         stopped: Callable[[], bool],
     ) -> None:
-        self._request, self._save, self._overwrite = request, save, overwrite
+        self._request = for_service(request) if request.workload.kind == SERVICE else request
+        self._save, self._overwrite = save, overwrite
         self._stopped = stopped
         self.run: Run | None = None
         """None until the baseline has started."""
@@ -85,6 +89,9 @@ class Session:
         )
         self._report(Progress("starting", "Starting the baseline", 0.0))
         with ProcessCrew(workload, request.machine, request.baseline.environment, budget) as crew:
+            if workload.kind == SERVICE:
+                sweep_service(request, crew, budget, self._open, self._report)
+                return
             try:
                 baseline = _meet_baseline(crew, pace, grade=request.quality is not None)
                 seen = self._surroundings(baseline)
@@ -95,8 +102,7 @@ class Session:
             loaded = {*baseline.readbacks[0].runtimes, *seen.findings}
             header = plan.header(request, loaded, seen)
             check = OutputCheck(baseline.output, reference, request.tolerance, request.quality)
-            run = saved_run(header, self._save, self._overwrite) if self._save else Run(header)
-            self.run = run
+            run = self._open(header)
             run.add(baseline.readbacks[0])
             for text in baseline.notes:
                 run.note(None, text)
@@ -106,6 +112,10 @@ class Session:
             build = partial(plan.candidate, request, loaded)
             later = plan.own_choice(request, loaded - seen.idle_runtimes) if request.grid else []
             schedule(Contest(bench, build, self._report, later), baseline)
+
+    def _open(self, header: Header) -> Run:
+        self.run = saved_run(header, self._save, self._overwrite) if self._save else Run(header)
+        return self.run
 
     def _surroundings(self, baseline: ProcessWorker) -> Surroundings:
         request = self._request

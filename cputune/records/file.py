@@ -15,6 +15,7 @@ from cputune.disk import AnyPath, read_bytes
 from cputune.errors import CputuneError, InputError
 from cputune.records.entries import Added, Failure, HeatEnded, Note, Readback, Resumed, Same, Slice
 from cputune.records.header import BASELINE, Candidate, Header
+from cputune.records.load import LIMIT, SERVICE, Probe, Trial
 from cputune.records.run import Entry, Run
 from cputune.records.verdict import Verdict
 from cputune.settings.params import shown
@@ -28,6 +29,8 @@ MAX_FILE_BYTES = 512 * 2**20
 
 _ENTRY_TYPES: dict[str, type[Entry]] = {
     "slice": Slice,
+    "probe": Probe,
+    "trial": Trial,
     "readback": Readback,
     "failure": Failure,
     "note": Note,
@@ -93,6 +96,8 @@ def _header(path: AnyPath, line: bytes) -> Header:
     header = msgspec.convert(fields, Header)
     if not header.candidates or not all(map(is_name, header.baseline_variables)):
         raise ValueError("it has no configuration, or a variable's name is not valid")
+    if header.workload.kind == SERVICE and not header.workload.parameters[LIMIT] > 0:
+        raise ValueError("its service has no limit")
     for param in header.params:
         for literal in filter(None, (*param.literals, param.baseline)):
             shown(literal)  # raises unless it is plain data
@@ -115,6 +120,7 @@ def _check_verdict(verdict: Verdict, run: Run) -> None:
     if verdict.improved and (verdict.candidate is None or not verdict.estimate):
         raise ValueError("its verdict lacks the winner")
     timed = {piece.candidate for piece in run.all(Slice) if piece.stage != "variables"}
+    timed |= {probe.candidate for probe in run.all(Probe)}
     if verdict.candidate is not None and not {BASELINE, verdict.candidate} <= timed:
         raise ValueError("the slices behind its verdict are missing")
 

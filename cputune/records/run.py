@@ -16,9 +16,12 @@ from cputune.records.entries import (
     Stage,
 )
 from cputune.records.header import BASELINE, Candidate, Header
+from cputune.records.load import SERVICE, Probe, Trial
 from cputune.records.verdict import Verdict
 
-Entry = Slice | Readback | Failure | Note | HeatEnded | Resumed | Verdict | Added | Same
+Entry = (
+    Slice | Readback | Failure | Note | HeatEnded | Resumed | Verdict | Added | Same | Probe | Trial
+)
 SCORED: tuple[Stage, ...] = ("race", "playoff", "confirm")
 E = TypeVar("E", bound=Entry)
 
@@ -43,6 +46,10 @@ class Run:
             for index, candidate in enumerate(self.candidates):
                 if entry.candidate in (index, candidate.same_as):
                     self.candidates[index] = replace(candidate, same_as=entry.same_as)
+
+    @property
+    def is_service(self) -> bool:
+        return self.header.workload.kind == SERVICE
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)

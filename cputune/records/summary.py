@@ -5,6 +5,7 @@ from typing import Any
 
 from cputune.records.entries import Readback, Status
 from cputune.records.header import BASELINE, Header
+from cputune.records.load import Trial
 from cputune.records.verdict import Verdict
 from cputune.settings.axes import AXES, label
 from cputune.settings.axis import Axis, Value
@@ -56,6 +57,8 @@ class Row:
     """A sample of single call times: evenly spaced ranks from each slice."""
     items: float = 1.0
     """Items in one call."""
+    trials: tuple[Trial, ...] = ()
+    """For a service: its p99 at each rate that was tried."""
 
     @property
     def quality(self) -> float | None:

@@ -12,6 +12,7 @@ _BUILT_IN = {
     "rnn": "layers.rnn:Recurrent",
     "function": "function:Function",
     "command": "command:Command",
+    "service": "service.workload:Service",
     "onnx_model": "onnx.model:OnnxModel",
     "torch_module": "torch.module:TorchModule",
 }

@@ -1,0 +1,1 @@
+"""ct.service: the user's own HTTP server, under load from a generator in the worker."""

@@ -1,0 +1,220 @@
+"""One start of a server: wait until all of it is warm, then measure it as the sweep asks."""
+
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from statistics import median
+
+import psutil
+
+from cputune.errors import CputuneError
+from cputune.records.load import MISS_SHARE
+from cputune.units import duration
+from cputune.workloads.job import Inspection, Job
+from cputune.workloads.service.endpoint import Endpoint
+from cputune.workloads.service.replies import Probed, Tried
+from cputune.workloads.service.server import POLL_S, SHOWN_BYTES, Server, is_alive
+from cputune.workloads.service.traffic import (
+    DROPPED,
+    MAX_CONNECTIONS,
+    UNANSWERED,
+    Answer,
+    Generator,
+    Traffic,
+    poisson_arrivals,
+)
+
+CHECKED_BODIES = 32
+# What a server, or a proxy in front of its workers, says while it is loading.
+NOT_YET = (DROPPED, UNANSWERED, "status 502", "status 503")
+# The other workers get this long, and this many times what the first one took.
+LATE_WORKERS_S, LATE_WORKERS_FACTOR = 10.0, 3
+# Warming up goes on, and users are added, while that raises the rate by this factor.
+STILL_RISING = 1.15
+BURST_S, MOST_BURSTS = 0.15, 12
+TIMEOUT_S, TIMEOUT_LIMITS = 5.0, 10
+FAILED_LIMITS = 2
+# Beyond these, the latencies say as much about the generator as about the server.
+LATE_LIMITS, BUSY_GENERATOR = 0.1, 0.8
+RESTART_S = 1.0
+REPLACED = "a worker of the server died, or was recycled, under load"
+
+
+def _parsed(body: bytes) -> object:
+    """JSON, so that its numbers are compared with a tolerance; else the bytes."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(body)
+    return body
+
+
+class ServiceJob(Job):
+    def __init__(
+        self, server: Server, endpoint: Endpoint, limit_s: float, spare_cpus: Sequence[int]
+    ) -> None:
+        super().__init__(lambda: self._ask(0))
+        self._endpoint, self._limit_s, self._spare_cpus = endpoint, limit_s, spare_cpus
+        self._timeout_s = max(TIMEOUT_S, TIMEOUT_LIMITS * limit_s)
+        self._began, self._server = time.monotonic(), server
+        self._generator = Generator(endpoint, self._server.port, self._server.check)
+        self._workers: set[psutil.Process] = set()
+        self._users = 0
+        """How many keep the server busy; 0 until it is warm."""
+
+    def _refusal(self, problem: str, body: bytes, extent: str = "") -> CputuneError:
+        reason = f"the endpoint gave {problem}{extent}"
+        if problem.startswith("status 3"):
+            reason += ", and redirects are not followed; give the final path"
+        if not all(map(is_alive, self._workers)) and problem == DROPPED:
+            reason = f"a worker of the server died, and {reason}"
+        text = body[:SHOWN_BYTES].decode(errors="replace").strip()
+        return self._server.failure(reason, text and f"The response began: {text}")
+
+    def _ask(self, number: int) -> object:
+        if not self._users:
+            raise CputuneError("a service is measured under load, which only ct.sweep does")
+        answer = self._generator.one(number, self._timeout_s)
+        if answer.problem:
+            self._server.check()
+            raise self._refusal(answer.problem, answer.body)
+        return _parsed(answer.body)
+
+    def first(self) -> object:
+        return [self._ask(number) for number in range(len(self._endpoint.bodies[:CHECKED_BODIES]))]
+
+    def inspect(self) -> Inspection:
+        return Inspection(unseen_processes=not psutil.LINUX)
+
+    def _first_answer(self, patience_s: float) -> None:
+        server, answer = self._server, Answer("")
+        asked = None if self._endpoint.ready else 0
+        while (left_s := self._began + patience_s - time.monotonic()) > 0:
+            server.check()
+            if server.listeners():
+                answer = self._generator.one(asked, left_s)
+                if not answer.problem:
+                    return
+                if asked is not None and answer.problem not in NOT_YET:
+                    raise self._refusal(answer.problem, answer.body)
+            time.sleep(2 * POLL_S)
+        waited = f"within {duration(patience_s)} (see timeout=)"
+        if answer.problem:
+            path = "endpoint" if asked is not None else "readiness path"
+            raise server.failure(
+                f"the server never answered {waited}: its {path} gave {answer.problem}"
+            )
+        others = ", ".join(server.other_addresses())
+        elsewhere = f"; it listens on {others}" if others else ""
+        raise server.failure(
+            f"the server never answered {waited}: none of its processes listens on 127.0.0.1 "
+            f"at the port that it was given{elsewhere}"
+        )
+
+    def _burst(self, users: int, seconds: float, timeout_s: float | None = None) -> Traffic:
+        """Raises if so many requests fail that no rate could hold."""
+        traffic = self._generator.closed_loop(
+            users, seconds, max(2 * users, 3), timeout_s or self._timeout_s
+        )
+        errors, sent = traffic.errors, len(traffic.problems)
+        # Several users at once may be turned away by a healthy server that sheds load.
+        tolerated = sent - 1 if users > 1 else max(1, 3 * MISS_SHARE * sent)
+        if len(errors) > tolerated or len(errors) == sent:
+            self._server.check()
+            ((problem, _),) = Counter(errors).most_common(1)
+            extent = f" for {len(errors)} of {sent} requests"
+            raise self._refusal(problem, traffic.error_body, extent)
+        return traffic
+
+    def warm_up(self, workers: int, patience_s: float) -> int:
+        """Returns how many processes take connections.
+
+        The first answer comes from the first worker, while the others may still be loading.
+        """
+        server = self._server
+        self._first_answer(patience_s)
+        now = time.monotonic()
+        deadline = now + max(LATE_WORKERS_S, LATE_WORKERS_FACTOR * (now - self._began))
+        while True:
+            server.check()
+            self._workers = set(filter(is_alive, self._workers | server.acceptors(3 * workers)))
+            if len(self._workers) >= min(workers, len(server.listeners())):
+                server.wait_until_idle(min(deadline - time.monotonic(), LATE_WORKERS_S))
+                if len(self._workers) >= min(workers, len(server.listeners())):
+                    break
+            if time.monotonic() > deadline:
+                break
+            time.sleep(POLL_S)
+        self._users, before = min(2 * max(workers, len(self._workers)), MAX_CONNECTIONS), 0.0
+        for _ in range(MOST_BURSTS):  # a worker may load its model on its first request
+            rate = self._burst(self._users, BURST_S, max(patience_s, self._timeout_s)).rate
+            if rate < STILL_RISING * before:
+                break
+            before = rate
+        # What has ended by now was forked for one connection.
+        self._workers = set(filter(is_alive, self._workers | server.acceptors(3 * workers)))
+        self._listening = len(server.listeners())
+        return len(self._workers)
+
+    @contextmanager
+    def _measuring(self) -> Iterator[list[str]]:
+        """Keeps the generator on its own CPUs. The list gets remarks on what befell the server."""
+        remarks: list[str] = []
+        own = os.sched_getaffinity(0) if self._spare_cpus else None
+        if own:
+            os.sched_setaffinity(0, self._spare_cpus)
+        yield remarks
+        if own:
+            os.sched_setaffinity(0, own)
+        self._server.check()
+        if not all(map(is_alive, self._workers)):
+            time.sleep(RESTART_S)
+            if len(self._server.listeners()) < self._listening:
+                raise self._server.failure("a worker of the server died, and was not replaced")
+            remarks.append(REPLACED)
+            self._workers = set(filter(is_alive, self._workers))
+
+    def _saturated(self, seconds: float) -> float:
+        """A server that batches, or mostly waits, needs more users to keep it busy."""
+        traffic = self._burst(self._users, seconds / 2)
+        while 2 * self._users <= MAX_CONNECTIONS:
+            more = self._burst(2 * self._users, seconds / 2)
+            if more.rate < STILL_RISING * traffic.rate:
+                return max(traffic.rate, more.rate)
+            traffic, self._users = more, 2 * self._users
+        return traffic.rate
+
+    def probe(self, alone_s: float, saturated_s: float) -> Probed:
+        """The cheap measure. The arguments are about how long its two parts take."""
+        with self._measuring() as remarks:
+            before = self._server.cpu_s()
+            alone = self._burst(1, alone_s)
+            used_s = [now - before.get(pid, 0.0) for pid, now in self._server.cpu_s().items()]
+            hopeless = median(alone.latencies_s) >= self._limit_s
+            saturated = alone.rate if hopeless else self._saturated(saturated_s)
+        return Probed(
+            self._latencies(alone),
+            sum(used_s) / len(alone.latencies_s),
+            max(used_s, default=0.0) / alone.elapsed_s,
+            max(saturated, alone.rate),
+            self._server.memory_bytes(),
+            remarks,
+        )
+
+    def _latencies(self, traffic: Traffic) -> list[float]:
+        pairs = zip(traffic.latencies_s, traffic.problems, strict=True)
+        return [max(s, FAILED_LIMITS * self._limit_s) if problem else s for s, problem in pairs]
+
+    def trial(self, rate: float, requests: int, seed: str) -> Tried:
+        """The real measure."""
+        arrivals_s = poisson_arrivals(rate, requests, seed)
+        with self._measuring() as remarks:
+            traffic = self._generator.open_loop(arrivals_s, self._limit_s, self._timeout_s)
+            if UNANSWERED in traffic.problems:  # the server may still be working through them
+                self._server.wait_until_idle(self._timeout_s)
+        remarks += [f"some requests got {problem}" for problem in sorted(set(traffic.errors))]
+        late = sum(lag_s > LATE_LIMITS * self._limit_s for lag_s in traffic.lags_s)
+        is_busy = traffic.generator_cpu_s > BUSY_GENERATOR * traffic.elapsed_s
+        kept_up = late <= max(2, 5 * MISS_SHARE * len(traffic.lags_s)) and not is_busy
+        return Tried(traffic.due_s, self._latencies(traffic), remarks, kept_up)

@@ -1,0 +1,27 @@
+"""What a service's worker answers. The parent reads these without loading the HTTP client."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Probed:
+    alone_s: list[float]
+    """The latencies of requests that were sent one at a time."""
+    cpu_s: float
+    """The server's CPU time for each of them."""
+    busy_threads: float
+    """The most CPUs that one process kept busy meanwhile."""
+    saturated: float
+    """Answers a second when the server is never idle."""
+    memory_bytes: int
+    remarks: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Tried:
+    due_s: list[float]
+    latencies_s: list[float]
+    """A request that failed counts as well over the limit."""
+    remarks: list[str]
+    kept_up: bool
+    """Whether the generator sent the requests on time."""

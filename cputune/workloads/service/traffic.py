@@ -1,0 +1,174 @@
+"""The load generator. It speaks to one loopback port, with no proxy and no redirects."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from itertools import accumulate, count
+from typing import Any, NamedTuple
+
+import aiohttp
+
+from cputune.workloads.service.endpoint import Endpoint
+from cputune.workloads.service.server import HOST
+
+# Well inside the usual limit on open files. A wait for a connection counts as latency.
+MAX_CONNECTIONS = 512
+# Servers drop idle connections after 2 s or more, and a request could meet one being closed.
+KEEP_ALIVE_S = 1.0
+CHECK_EVERY_S = 0.1
+# A trial ends early once this share of its requests has missed, and at least so many.
+HOPELESS_SHARE, HOPELESS_MISSES = 0.1, 20
+UNANSWERED = "no answer"
+DROPPED = "a dropped connection"
+
+
+class Answer(NamedTuple):
+    problem: str
+    """Empty for a status of 2xx. It is in cputune's own words."""
+    body: bytes = b""
+
+
+@dataclass(slots=True)
+class Traffic:
+    """What came of a batch of requests."""
+
+    due_s: list[float] = field(default_factory=list)
+    """In rising order. The other lists are in the order of the answers."""
+    latencies_s: list[float] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    lags_s: list[float] = field(default_factory=list)
+    """How long after it was due the generator got round to each."""
+    elapsed_s: float = 0.0
+    generator_cpu_s: float = 0.0
+    error_body: bytes = b""
+
+    @property
+    def errors(self) -> list[str]:
+        return list(filter(None, self.problems))
+
+    @property
+    def rate(self) -> float:
+        """Of the answers that were not errors."""
+        return (len(self.problems) - len(self.errors)) / self.elapsed_s
+
+
+def poisson_arrivals(rate: float, requests: int, seed: int | str) -> list[float]:
+    """With one seed, every rate has the same pattern of arrivals, played faster or slower."""
+    draw = random.Random(seed)
+    return list(accumulate(draw.expovariate(1.0) / rate for _ in range(requests)))
+
+
+class Generator:
+    def __init__(self, endpoint: Endpoint, port: int, check: Callable[[], None]) -> None:
+        """`check` raises once the port is no longer the server's."""
+        self._endpoint, self._origin, self._check = endpoint, f"http://{HOST}:{port}", check
+        self._checked_at = 0.0
+
+    @asynccontextmanager
+    async def _client(self, timeout_s: float, reuse: bool) -> AsyncIterator[aiohttp.ClientSession]:
+        keeping: dict[str, Any] = (
+            {"keepalive_timeout": KEEP_ALIVE_S} if reuse else {"force_close": True}
+        )
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS, **keeping),
+            headers=self._endpoint.headers,
+            timeout=aiohttp.ClientTimeout(total=timeout_s),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            trust_env=False,
+        ) as client:
+            yield client
+
+    async def _send(self, client: aiohttp.ClientSession, number: int | None) -> Answer:
+        """The request with this number, or with None the one for readiness."""
+        endpoint = self._endpoint
+        method, path, body = "GET", endpoint.ready or "/", None
+        if number is not None:
+            method, path = endpoint.method, endpoint.path
+            body = endpoint.bodies[number % len(endpoint.bodies)]
+        if (now := time.monotonic()) > self._checked_at + CHECK_EVERY_S:
+            self._check()
+            self._checked_at = now
+        try:
+            url = self._origin + path
+            async with client.request(method, url, data=body, allow_redirects=False) as reply:
+                problem = "" if 200 <= reply.status < 300 else f"status {reply.status}"
+                return Answer(problem, await reply.read())
+        except TimeoutError:
+            return Answer(UNANSWERED)
+        except aiohttp.ClientResponseError:
+            return Answer("an answer that is not HTTP")
+        except (aiohttp.ClientError, OSError):
+            self._checked_at = 0.0
+            return Answer(DROPPED)
+
+    def one(self, number: int | None, timeout_s: float) -> Answer:
+        async def send() -> Answer:
+            async with self._client(timeout_s, reuse=False) as client:
+                return await self._send(client, number)
+
+        return asyncio.run(send())
+
+    async def _timed(
+        self, client: aiohttp.ClientSession, number: int, due: float, traffic: Traffic
+    ) -> None:
+        lag_s = time.perf_counter() - due
+        answer = await self._send(client, number)
+        traffic.latencies_s.append(time.perf_counter() - due)
+        traffic.due_s.append(due)
+        traffic.lags_s.append(lag_s)
+        traffic.problems.append(answer.problem)
+        if answer.problem:
+            traffic.error_body = answer.body
+
+    def _run(self, load: Callable[[Traffic], Coroutine[None, None, None]]) -> Traffic:
+        traffic, began, cpu_began = Traffic(), time.perf_counter(), time.process_time()
+        try:
+            asyncio.run(load(traffic))
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        traffic.elapsed_s = time.perf_counter() - began
+        traffic.generator_cpu_s = time.process_time() - cpu_began
+        traffic.due_s = sorted(due - began for due in traffic.due_s)
+        return traffic
+
+    def closed_loop(self, users: int, seconds: float, fewest: int, timeout_s: float) -> Traffic:
+        """Each user sends a request as soon as the last is answered.
+
+        Several users connect anew each time, or one worker could keep all their connections.
+        """
+        numbers, deadline = count(), time.perf_counter() + seconds
+
+        async def user(client: aiohttp.ClientSession, traffic: Traffic) -> None:
+            while (number := next(numbers)) < fewest or time.perf_counter() < deadline:
+                await self._timed(client, number, time.perf_counter(), traffic)
+                if traffic.problems[-1] == UNANSWERED:
+                    return
+
+        async def load(traffic: Traffic) -> None:
+            async with self._client(timeout_s, users == 1) as client, asyncio.TaskGroup() as group:
+                for _ in range(users):
+                    group.create_task(user(client, traffic))
+
+        return self._run(load)
+
+    def open_loop(self, arrivals_s: list[float], limit_s: float, timeout_s: float) -> Traffic:
+        """Each request goes out when it is due, whether or not the earlier ones were answered."""
+        hopeless = max(HOPELESS_SHARE * len(arrivals_s), HOPELESS_MISSES)
+
+        async def load(traffic: Traffic) -> None:
+            misses = seen = 0
+            async with self._client(timeout_s, True) as client, asyncio.TaskGroup() as group:
+                began = time.perf_counter()
+                for number, offset_s in enumerate(arrivals_s):
+                    await asyncio.sleep(began + offset_s - time.perf_counter())
+                    group.create_task(self._timed(client, number, began + offset_s, traffic))
+                    new = zip(traffic.latencies_s[seen:], traffic.problems[seen:], strict=True)
+                    misses += sum(bool(problem) or took_s > limit_s for took_s, problem in new)
+                    seen = len(traffic.problems)
+                    if misses > hopeless or number - seen > 2 * MAX_CONNECTIONS:
+                        break
+
+        return self._run(load)
