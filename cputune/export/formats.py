@@ -107,6 +107,8 @@ def write(
             found.merge(Choice.of(summary, row), given, **options)
     else:
         disk.write_atomically(target, content.encode(errors="replace"))
+    if name == "python":
+        snippet.write_models(Choice.of(summary, row), target)
     return True
 
 

@@ -1,11 +1,14 @@
 """The Python snippet: a module that applies a configuration the way its worker did."""
 
 import inspect
+import os
+from pathlib import Path
 from pprint import pformat
 from shlex import quote
 from string import Template
 from textwrap import wrap
 
+from cputune import disk
 from cputune.export import seal
 from cputune.export.choice import Choice, one_line
 from cputune.hardware.model import cpu_name
@@ -156,6 +159,20 @@ def _measured(choice: Choice) -> dict[str, object]:
     return {name: value for name, value in found.items() if value}
 
 
+def _facts(choice: Choice) -> dict[str, str]:
+    row = choice.row if choice.row.same_as is None else choice.summary.rows[choice.row.same_as]
+    return row.readback.facts if row.readback else {}
+
+
+def write_models(choice: Choice, target: Path) -> None:
+    """A changed model is named after its source's contents, so none is ever replaced."""
+    from cputune.workloads.onnx.snippet import models_beside
+
+    for name, source in models_beside(_facts(choice)).items():
+        if not os.path.lexists(target.with_name(name)):
+            disk.write_atomically(target.with_name(name), source.read_bytes())
+
+
 def python_module(choice: Choice) -> str:
     header, machine = choice.summary.header, choice.summary.header.machine
     comments = [*choice.provenance(), f"Gain of this module: {choice.gain()}.", *choice.layout()]
@@ -192,7 +209,9 @@ def python_module(choice: Choice) -> str:
         instance=0 if len(settings) == 1 else None,
     )
     builder = workload_class(header.workload.kind)
-    functions = builder.snippet(header.workload.parameters, choice.launches[0].options).strip()
+    # What a row's worker learnt, such as the calls of a model, is among its facts.
+    parameters = {"facts": _facts(choice), **header.workload.parameters}
+    functions = builder.snippet(parameters, choice.launches[0].options).strip()
     if functions or any(each["options"] for each in settings):
         text += _OPTIONS
     if functions:

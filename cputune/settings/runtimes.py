@@ -119,6 +119,8 @@ PYTORCH = Runtime(
 ONNX_RUNTIME = Runtime(
     "ONNX Runtime", r"(lib)?onnxruntime", thread_variables=("ORT_INTRA_OP_NUM_THREADS",)
 )
+# It reads no variable: its threads are set through its own properties.
+OPENVINO_RUNTIME = Runtime("OpenVINO", r"libopenvino_intel_cpu_plugin")
 # For programs in which no known pool shows: the variables that the OpenMP standard defines.
 STANDARD_OPENMP = Runtime(
     "OpenMP",
@@ -144,6 +146,7 @@ RUNTIMES = {
         ONEDNN,
         PYTORCH,
         ONNX_RUNTIME,
+        OPENVINO_RUNTIME,
         STANDARD_OPENMP,
         Runtime("TensorFlow", r"libtensorflow", "other", ("TF_NUM_INTRAOP_THREADS",)),
         Runtime(

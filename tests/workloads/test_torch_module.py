@@ -247,3 +247,22 @@ assert len(errors) in (2, 4) and all(e < t for e, t in zip(errors, [1e-4] * 2 + 
 def test_a_tuned_module_is_right_when_openmp_withholds_threads(variable, tmp_path, python):
     write_snippet(tmp_path, BEST)
     python(WITHHELD, **dict([variable.split("=")]))
+
+
+def test_a_batch_repeats_the_items_and_counts_them():
+    x = torch.randn(3, 16)
+    workload = ct.torch_module(mlp(), x)
+    assert workload.options({"batch": 3}, ()) == {}
+    assert (workload.items({}), workload.items({"batch": 4})) == (3, 4)
+    output, _ = prepared(mlp(), x, batch=4)
+    torch.testing.assert_close(output, mlp().eval()(x[[0, 1, 2, 0]]).detach())
+
+
+def test_channels_last_computes_the_same_and_returns_the_usual_layout():
+    module, x = nn.Conv2d(3, 8, 3), torch.randn(2, 3, 9, 9)
+    expected = module(x).detach()
+    output, _ = prepared(module, x, channels_last=True)
+    torch.testing.assert_close(output, expected, check_stride=True)
+    assert module.weight.is_contiguous(memory_format=torch.channels_last)
+    with pytest.raises(ct.UnsupportedError, match="no two-dimensional convolution"):
+        prepared(mlp(), torch.ones(1, 16), channels_last=True)

@@ -185,3 +185,14 @@ def complete_inputs(
                 array[...] = np.asarray(length)
                 described[name] += f" = {length}"
     return {name: inputs[name] for name in shapes}, assumed, _listed(described)
+
+
+def batched_inputs(graph: Any, inputs: Inputs) -> list[str]:
+    """The inputs that start with the batch: the first dynamic dimension that any starts with."""
+    firsts = {
+        value.name: (dim.dim_param, len(inputs[value.name]))
+        for value in graph.input
+        for dim in value.type.tensor_type.shape.dim[:1]
+        if dim.dim_value <= 0 and getattr(inputs.get(value.name), "ndim", 0)
+    }
+    return [name for name, first in firsts.items() if first == next(iter(firsts.values()))]

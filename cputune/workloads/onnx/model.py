@@ -1,116 +1,58 @@
 """ct.onnx_model: one run of an ONNX Runtime session."""
 
 import copy
-import inspect
 import os
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, Self
 
-from cputune.errors import InputError
+from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
-from cputune.settings.axes import FUSED, PACKED, PROCESS_AXES, RULE, THREADS, WAIT
+from cputune.records.header import Conversion
+from cputune.settings.axes import FUSED, PACKED, PROCESS_AXES, RULE, WAIT
 from cputune.settings.axis import Configuration
 from cputune.settings.defaults import variations
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import ONNX_RUNTIME, Runtime
 from cputune.settings.space import Grid
 from cputune.settings.telemetry import load_onnxruntime
+from cputune.units import counted
 from cputune.workloads.base import Workload
-from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
-from cputune.workloads.onnx.session import _session_options
+from cputune.workloads.job import Inspection, Job
+from cputune.workloads.models import backends
+from cputune.workloads.models.backends import (
+    BACKEND,
+    BATCH,
+    FLOAT32,
+    INT8,
+    ONNXRUNTIME,
+    OPENVINO,
+    PRECISION,
+)
+from cputune.workloads.models.runners import PROVIDERS
+from cputune.workloads.models.samples import checked_samples
+from cputune.workloads.onnx.dropin import _model_file, _session
+from cputune.workloads.onnx.job import SessionJob, converting
+from cputune.workloads.onnx.snippet import onnx_snippet, usual_shapes
 
-PROVIDERS = ["CPUExecutionProvider"]
-
-_SNIPPET = '''\
-AFTER_APPLY.append(("onnxruntime", load_onnxruntime))
-
-
-def session_options():
-    """Pass these to onnxruntime.InferenceSession."""
-    return _session_options(options())
-'''
-
-
-def _thread_count() -> int:
-    if os.path.isdir("/proc/self/task"):
-        return len(os.listdir("/proc/self/task"))
-    import psutil  # slow to import, so only where there is no /proc
-
-    return psutil.Process().num_threads()
+QUANTISE_S = 8.0
 
 
 def _shown(path: Path) -> str:
     return path.name if path.is_absolute() else str(path)
 
 
-class _SessionJob(Job):
-    def __init__(self, model: "OnnxModel", options: Options) -> None:
-        ort = load_onnxruntime()
-        before = _thread_count()
-        session = ort.InferenceSession(model.path, _session_options(options), PROVIDERS)
-        self._threads = _thread_count() - before + 1
-        self._model, self._options = model, options
-        super().__init__(partial(session.run, None, model.inputs))
-
-    def first(self) -> object:
-        try:
-            return self.call()
-        except Exception as error:  # ONNX Runtime's errors have no base of their own
-            if not self._model.generated:
-                raise
-            raise InputError(
-                f"the model fails on generated inputs ({self._model.generated}); set their sizes "
-                "with dims= (--dim), or give real ones with inputs= (--inputs FILE.npz)."
-            ) from error
-
-    def _fusions(self) -> str:
-        """What optimisation put into the graph, and what it took out."""
-        import tempfile
-
-        from cputune.kernels.graph import operators_in
-
-        with tempfile.TemporaryDirectory(dir=os.environ[SCRATCH_VARIABLE]) as folder:
-            options = _session_options({**self._options, PACKED.name: False})
-            options.log_severity_level = 3
-            options.optimized_model_filepath = os.path.join(folder, "optimised.onnx")
-            options.add_session_config_entry(
-                "session.optimized_model_external_initializers_file_name", "weights"
-            )
-            load_onnxruntime().InferenceSession(self._model.path, options, PROVIDERS)
-            after = Counter(operators_in(Path(options.optimized_model_filepath)))
-        before = Counter(self._model.operators)
-        added, removed = (
-            ", ".join(f"{count} {name}" for name, count in change.most_common())
-            for change in (after - before, before - after)
-        )
-        return f"{added or 'nothing new'} in place of {removed}" if removed else added or "none"
-
-    def inspect(self) -> Inspection:
-        fusions = "none"
-        if self._options.get(FUSED.name, True):
-            # Writing the graph out is slow, and every worker that fuses gets the same one.
-            shared = Path(os.environ[SCRATCH_VARIABLE], "fusions")
-            if not shared.exists():
-                shared.write_text(self._fusions())
-            fusions = shared.read_text()
-        notes = []
-        if assumed := ", ".join(self._model.assumed):
-            notes.append(f"measured with {assumed} at 1 (see dims=)")
-        if self._model.generated:
-            notes.append(f"generated inputs: {self._model.generated}")
-        return Inspection(
-            threads={ONNX_RUNTIME.name: self._threads},
-            facts={"fusions": fusions},
-            notes=notes,
-        )
-
-
 class OnnxModel(Workload):
     kind = "onnx_model"
-    axes = (*PROCESS_AXES, PACKED, FUSED, RULE)
+    axes = (
+        *PROCESS_AXES,
+        *(replace(BACKEND, values=(ONNXRUNTIME, OPENVINO)), PRECISION, PACKED, FUSED, BATCH, RULE),
+    )
+    samples: list[dict[str, Any]] | None = None
+    is_graded = False
 
     def __init__(
         self, path: Path, given: Mapping[str, Any] | Path, dims: Mapping[str, int]
@@ -132,20 +74,78 @@ class OnnxModel(Workload):
         """Files of weights, relative to the model's folder."""
         if absent := [name for name in self.external if not (path.parent / name).is_file()]:
             raise InputError(f"{path} keeps weights in {absent[0]}; put that file beside it.")
-        self.operators = dict(Counter(node.op_type for node in graph.node))
+        self._batched = onnx_inputs.batched_inputs(graph, self.inputs)
         arrays = [value for value in self.inputs.values() if hasattr(value, "shape")]
         shapes = ["x".join(map(str, array.shape)) for array in arrays]
         self.name = " ".join([path.name, *shapes[:1]])
         self.program = f"{path.name} in ONNX Runtime"
         self.code = f"ct.onnx_model({', '.join([repr(_shown(path)), *extras])})"
 
+    def over(self, samples: Iterable[Any]) -> Self:
+        """One call runs every sample: a dict of arrays by name, or a tuple in the model's order."""
+        from cputune.workloads.onnx import inputs as onnx_inputs
+
+        graph, twin = onnx_inputs.read_graph(Path(self.path)), copy.copy(self)
+        twin.samples, twin.assumed, twin.generated = [], [], ""
+        for sample in checked_samples(samples):
+            if len(sample.args) > len(self.inputs):
+                raise InputError(f"a sample has too many arrays; give {', '.join(self.inputs)}.")
+            given = dict(zip(self.inputs, sample.args, strict=False)) | sample.keywords
+            feed, assumed, generated = onnx_inputs.complete_inputs(graph, given, {})
+            twin.samples.append(feed)
+            twin.assumed, twin.generated = twin.assumed or assumed, twin.generated or generated
+        twin.inputs = twin.samples[0]
+        twin.name = f"{Path(self.path).name} over {counted(len(twin.samples), 'sample')}"
+        twin.code = f"{self.code}.over(samples)"
+        return twin
+
+    def feeds(self, batch: int | None = None) -> list[dict[str, Any]]:
+        """The inputs of each run. With a `batch`, their items are repeated or cut to that many."""
+        return [
+            feed | {n: feed[n].take(range(batch), 0, mode="wrap") for n in self._batched}
+            if batch
+            else feed
+            for feed in self.samples or [self.inputs]
+        ]
+
     def prepare(self, options: Options) -> Job:
-        return _SessionJob(self, options)
+        usual = usual_shapes(self.parameters(), options)
+        return SessionJob(self, options, partial(_session, Path(self.path), options, usual))
+
+    def prepare_shipped(self, module: ModuleType) -> Job:
+        def session() -> Any:
+            if hasattr(module, "tune"):
+                return module.tune(self.path)
+            settings = module.session_options() if hasattr(module, "session_options") else None
+            return load_onnxruntime().InferenceSession(self.path, settings, PROVIDERS)
+
+        job = SessionJob(self, {}, session)
+        job.inspect = Inspection  # type: ignore[method-assign]  # its classes are the snippet's
+        return job
+
+    def conversion(self, options: Options) -> Conversion | None:
+        if options.get(PRECISION.name) != INT8:
+            return None
+        return Conversion(f"{options.get(BACKEND.name, ONNXRUNTIME)} in {INT8}", QUANTISE_S)
+
+    def convert(self, options: Options) -> None:
+        converting(partial(_model_file, Path(self.path), options))
+
+    def with_quality(self) -> Self:
+        if self.generated:
+            raise InputError(
+                f"quality cannot be judged on generated inputs ({self.generated}); give real ones "
+                "with inputs= (--inputs FILE.npz) or .over(samples)."
+            )
+        twin = copy.copy(self)
+        twin.is_graded = True
+        return twin
 
     def digest(self) -> str:
         from cputune.workloads.pickling import digest_of, digest_of_file
 
-        return digest_of((self.inputs, [digest_of_file(file) for file in self.files().values()]))
+        files = [digest_of_file(file) for file in self.files().values()]
+        return digest_of((self.samples or self.inputs, files))
 
     def files(self) -> dict[str, Path]:
         model = Path(self.path)
@@ -157,33 +157,60 @@ class OnnxModel(Workload):
         return twin
 
     def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
-        return [ONNX_RUNTIME]
+        return [backends.RUNTIME_OF[str(configuration.get(BACKEND.name, ONNXRUNTIME))]]
+
+    def complete(self, configuration: Configuration) -> Configuration:
+        return backends.completed(configuration, ONNXRUNTIME)
 
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
         # Only what differs from ONNX Runtime's defaults is a change.
-        defaults = {THREADS.name: None, WAIT.name: "spin", PACKED.name: True, FUSED.name: True}
-        told: dict[str, Any] = {
-            axis: configuration[axis]
-            for axis, default in defaults.items()
-            if configuration.get(axis, default) != default
-        }
-        # Without a count, the pool pins itself and leaves the mask.
-        return {**told, "threads": len(cpus), "cpus": list(cpus)} if cpus else told
+        backend = str(configuration.get(BACKEND.name, ONNXRUNTIME))
+        precision = backends.checked_precision(configuration, backend, exported=False)
+        told = backends.pool_options(configuration, cpus, backend)
+        if backend != ONNXRUNTIME:
+            told[BACKEND.name] = backend
+        if precision != FLOAT32:
+            told[PRECISION.name] = precision
+        if (batch := configuration.get(BATCH.name)) is not None:
+            sizes = {len(feed[name]) for feed in self.feeds() for name in self._batched}
+            if not sizes or 0 in sizes:
+                raise UnsupportedError("batch needs an input whose first dimension is dynamic.")
+            if sizes != {batch}:
+                told[BATCH.name] = batch
+        return told
+
+    def items(self, configuration: Configuration) -> float | None:
+        if not self._batched:
+            return None
+        batch = configuration.get(BATCH.name)
+        return sum(int(batch or len(feed[self._batched[0]])) for feed in self.feeds()) or None
 
     def default_space(
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
         return [
+            *backends.default_rows(exported=False, graded=self.is_graded),
             *variations([ONNX_RUNTIME], machine, objective),
             {WAIT.name: ["sleep"]},
             {PACKED.name: [False]},
             {FUSED.name: [False]},
         ]
 
+    def missing(self) -> list[str]:
+        return backends.missing(exported=False, graded=self.is_graded)
+
+    def parameters(self) -> dict[str, Any]:
+        """The inputs' shapes, unless they vary."""
+        shapes = [
+            {name: list(getattr(value, "shape", ())) for name, value in feed.items()}
+            for feed in self.feeds()
+        ]
+        is_steady = all(each == shapes[0] for each in shapes)
+        return {"shapes": shapes[0], "batched": self._batched} if is_steady else {}
+
     @staticmethod
     def snippet(parameters: dict[str, Any], options: Options) -> str:
-        carried = [inspect.getsource(load_onnxruntime), inspect.getsource(_session_options)]
-        return "\n\n".join([*carried, _SNIPPET])
+        return onnx_snippet(parameters, options)
 
 
 def onnx_model(

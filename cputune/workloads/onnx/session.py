@@ -1,4 +1,4 @@
-"""Session options for an ONNX model. The exported snippet carries this function's source."""
+"""Session options for an ONNX model. The exported snippet carries this module."""
 
 from typing import Any
 

@@ -1,118 +1,86 @@
 """ct.torch_module: one forward pass of a PyTorch module, in inference mode."""
 
-import inspect
-import time
-from collections import Counter
-from collections.abc import Collection, Sequence
-from functools import partial
-from typing import Any
+import copy
+from collections.abc import Collection, Iterable, Sequence
+from types import ModuleType
+from typing import Any, Self
 
 from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
-from cputune.settings.axes import DYNAMIC, FUSED, PACKED, PROCESS_AXES, RULE
-from cputune.settings.axis import Axis, Configuration
+from cputune.settings.axes import DYNAMIC, PROCESS_AXES, RULE, WAIT
+from cputune.settings.axis import Configuration
 from cputune.settings.defaults import variations
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import GNU_OPENMP, INTEL_OPENMP, PYTORCH, Runtime
 from cputune.settings.space import Grid
-from cputune.workloads.base import Workload
+from cputune.units import counted
 from cputune.workloads.job import Inspection, Job
-from cputune.workloads.torch.layer import _blank_layer, _layer_class, _watch
-from cputune.workloads.torch.rewrite import _rewrite
-from cputune.workloads.torch.team import _granted, _keep_full_team, _openmp
+from cputune.workloads.models.backends import BACKEND, BATCH, OPENVINO, with_backend
+from cputune.workloads.models.samples import Sample, SampledJob, checked_samples
+from cputune.workloads.torch import tuning
+from cputune.workloads.torch.copying import _copied
+from cputune.workloads.torch.host import MODEL_AXES, HoldsModules, findings_in, model_snippet
 from cputune.workloads.values import is_a
-from cputune.workloads.watched import WatchedJob
-
-PRECISION = Axis("precision", ("float32", "bfloat16"), "The number format of the arithmetic.")
-PRIVATE_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
-
-_CARRIED: tuple[Any, ...] = (
-    _openmp,
-    _granted,
-    _keep_full_team,
-    _watch,
-    _blank_layer,
-    _layer_class,
-    _rewrite,
-)
-_IMPORTS = "import functools\nimport math\n"
-_TUNE = '''\
-def tune(module):
-    """A copy of `module` with the measured changes. They act under torch.inference_mode()."""
-    import copy
-
-    import torch
-
-    with torch.inference_mode(False):  # or its weights could not be updated outside that mode
-        holder = torch.nn.Sequential(copy.deepcopy(module)).eval()
-        _rewrite(holder, **options())
-    return holder[0]
-'''
 
 
-class _ModuleJob(WatchedJob):
-    def __init__(self, workload: "TorchModule", options: Options) -> None:
+def _tensors(value: Any) -> list[Any]:
+    if isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+        return [tensor for part in parts for tensor in _tensors(part)]
+    return [value] if is_a(value, "torch", "Tensor") and value.dim() else []
+
+
+def _batch_of(sample: Sample) -> int:
+    """The first size of the first tensor; 0 without one."""
+    return next((len(tensor) for tensor in _tensors(sample)), 0)
+
+
+def _batched(sample: Sample, batch: int) -> Sample:
+    """Each tensor that has the batch's size first, with its items repeated or cut to `batch`."""
+    size = _batch_of(sample)
+
+    def resized(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: resized(part) for key, part in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(resized, value))
+        if is_a(value, "torch", "Tensor") and value.shape[:1] == (size,):
+            return value[[index % size for index in range(batch)]]
+        return value
+
+    return Sample(resized(sample.args), resized(sample.keywords))
+
+
+class _ModuleJob(SampledJob):
+    def __init__(
+        self,
+        module: Any,
+        workload: "TorchModule",
+        batch: int | None = None,
+        tuned: tuning.Layers | tuning.Converted | None = None,
+    ) -> None:
         import torch
 
-        if options.keys() & {PACKED.name, FUSED.name} and not (
-            torch.backends.mkldnn.is_available()
-            and all(hasattr(torch.ops.mkldnn, name) for name in PRIVATE_OPERATORS)
-        ):
-            raise UnsupportedError(
-                f"PyTorch {torch.__version__} lacks the private oneDNN operators "
-                f"{' and '.join(PRIVATE_OPERATORS)}."
-            )
-        if options and not hasattr(torch._C, "_is_cow_tensor"):
-            raise UnsupportedError(
-                f"PyTorch {torch.__version__} cannot tell when a weight changes; upgrade it."
-            )
-        holder = torch.nn.Sequential(workload.module).eval()  # the module may itself be a layer
-        started = time.perf_counter()
-        try:
-            self._layers = _rewrite(holder, **options) if options else []
-        except RuntimeError as error:  # such as bfloat16 on a CPU without it
-            raise UnsupportedError("PyTorch cannot make such layers on this CPU.") from error
-        self._pack_s = time.perf_counter() - started if PACKED.name in options else None
-        self._options = options
-        self._used: list[Any] = []
+        calls = [_batched(call, batch) if batch else call for call in workload.calls]
+        if workload.samples:
+            super().__init__(module, (), {}, calls)
+        else:
+            super().__init__(module, *calls[0], None)
+        self._tuned = tuned
+        self.teardown = getattr(tuned, "close", None)
         self._mode = torch.inference_mode()
         self._mode.__enter__()  # for the rest of the worker's life
-        super().__init__(holder[0], workload.inputs, workload.keywords)
-
-    def first(self) -> object:
-        """Note which new layers really run: some modules read the weights and skip the layer."""
-
-        def noting(layer: Any, *inputs: Any, **keywords: Any) -> Any:
-            del layer.forward
-            output = layer.forward(*inputs, **keywords)
-            if layer.is_tuned:
-                self._used.append(layer)
-            return output
-
-        for layer in self._layers:
-            layer.forward = partial(noting, layer)
-        return self.call()
 
     def inspect(self) -> Inspection:
-        import torch
-
-        fusions = Counter(layer.post_op[0] for layer in self._used if layer.post_op[0] != "none")
-        if self._options and not self._used:
-            raise UnsupportedError("this module runs no float32 linear layer that can be changed.")
-        if FUSED.name in self._options and not fusions:
-            raise UnsupportedError("no linear layer here is directly followed by an activation.")
-        listed = ", ".join(f"{count} linear+{name}" for name, count in fusions.items())
-        return Inspection(
-            threads={PYTORCH.name: torch.get_num_threads()},
-            facts={"fusions": listed or "none", "layers replaced": str(len(self._used))},
-            pack_s=self._pack_s,
-            notes=self.notes,
-        )
+        found = self._tuned.inspect() if self._tuned else Inspection()
+        found.notes += self.notes
+        return found
 
 
-class TorchModule(Workload):
+class TorchModule(HoldsModules):
     kind = "torch_module"
-    axes = (*PROCESS_AXES, PACKED, FUSED, PRECISION, DYNAMIC, RULE)
+    axes = (*PROCESS_AXES, *MODEL_AXES, BATCH, DYNAMIC, RULE)
+    samples: list[Sample] | None = None
 
     def __init__(self, module: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.module, self.inputs, self.keywords = module, inputs, keywords
@@ -122,32 +90,86 @@ class TorchModule(Workload):
         self.program = f"{type(module).__name__} in PyTorch"
         self.code = f"ct.torch_module(module, *inputs{', **keywords' if keywords else ''})"
 
+    @property
+    def calls(self) -> list[Sample]:
+        return self.samples or [Sample(self.inputs, self.keywords)]
+
+    def over(self, samples: Iterable[Any]) -> Self:
+        """One call runs every sample: a tuple of arguments, or a dict of keywords.
+
+        They take the place of the inputs. Keywords that hold no tensor are kept.
+        """
+        from cputune.workloads.pickling import dump
+
+        twin = copy.copy(self)
+        kept = {name: value for name, value in self.keywords.items() if not _tensors(value)}
+        twin.samples = [Sample(s.args, kept | s.keywords) for s in checked_samples(samples)]
+        twin.inputs, twin.keywords = (), kept
+        twin.name = f"{type(self.module).__name__} over {counted(len(twin.samples), 'sample')}"
+        twin.code = f"ct.torch_module(module{', **keywords' if kept else ''}).over(samples)"
+        dump(twin)
+        return twin
+
     def prepare(self, options: Options) -> Job:
-        return _ModuleJob(self, options)
+        tuned: tuning.Layers | tuning.Converted
+        if BACKEND.name in options:
+            tuned = tuning.Converted(self._own_module(), options, "")
+        else:
+            tuned = tuning.Layers(self.module.eval(), options)
+        return _ModuleJob(tuned.holder, self, options.get(BATCH.name), tuned)
+
+    def _own_module(self) -> Any:
+        """As tune() copies it. The worker's first copy is let go, so that it is not counted."""
+        self.module = _copied(self.module).eval()
+        return self.module
+
+    def prepare_shipped(self, module: ModuleType) -> Job:
+        return _ModuleJob(getattr(module, "tune", lambda same: same)(self.module.eval()), self)
+
+    def convert(self, options: Options) -> None:
+        import torch
+
+        def run() -> None:
+            with torch.inference_mode():
+                for call in copy.deepcopy(self.calls):
+                    self.module(*call.args, **call.keywords)
+
+        tuning.convert(self.module.eval(), run, self.converted_with(options), "")
 
     def digest(self) -> str:
         from cputune.workloads.pickling import digest_of
 
-        return digest_of((self.module, self.inputs, self.keywords))
+        parts = (self.module, self.inputs, self.keywords)
+        return digest_of((*parts, self.samples) if self.samples else parts)
 
     def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
-        return [PYTORCH, *(r for r in (GNU_OPENMP, INTEL_OPENMP) if r.name in loaded)]
+        own = [PYTORCH, *(r for r in (GNU_OPENMP, INTEL_OPENMP) if r.name in loaded)]
+        return with_backend(own, configuration)
 
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
-        defaults = {PACKED.name: False, FUSED.name: False, PRECISION.name: "float32"}
-        return {a: configuration[a] for a, v in defaults.items() if configuration.get(a, v) != v}
+        told = super().options(configuration, cpus)
+        if told.get(BACKEND.name) == OPENVINO and WAIT.name in configuration:
+            raise UnsupportedError("wait has no effect on OpenVINO.")
+        sizes = set(map(_batch_of, self.calls))
+        if (batch := configuration.get(BATCH.name)) is None or sizes == {batch}:
+            return told
+        if 0 in sizes:
+            raise UnsupportedError("batch needs a tensor among the inputs, with the items first.")
+        return {**told, BATCH.name: batch}
+
+    def items(self, configuration: Configuration) -> float | None:
+        batch = configuration.get(BATCH.name)
+        return sum(int(batch or _batch_of(call)) for call in self.calls) or None
 
     def default_space(
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
-        return [
-            {PACKED.name: [True], FUSED.name: [False, True]},
-            *variations(self.runtimes({}, loaded), machine, objective),
-        ]
+        settings = variations(self.runtimes({}, loaded), machine, objective)
+        return [*self.model_rows(findings_in(self.module)), *settings, *self.last_rows()]
 
     @staticmethod
     def snippet(parameters: dict[str, Any], options: Options) -> str:
-        return "\n\n".join([_IMPORTS, *map(inspect.getsource, _CARRIED), _TUNE])
+        return model_snippet(parameters, options, ".eval()")
 
 
 def torch_module(module: Any, /, *inputs: Any, **keywords: Any) -> TorchModule:

@@ -1,7 +1,8 @@
-"""Putting tuned layers into a PyTorch module. The exported snippet carries this function."""
+"""Putting tuned layers into a PyTorch module. The exported snippet carries this module."""
 
 from typing import Any
 
+from cputune.workloads.torch.copying import _search
 from cputune.workloads.torch.layer import _layer_class
 from cputune.workloads.torch.team import _keep_full_team
 
@@ -60,3 +61,28 @@ def _rewrite(
                 continue
             setattr(parent, name, made[-1])
     return made
+
+
+def _rewritten(holder: "Any", chosen: "Any") -> "tuple[Any, list[Any]]":
+    """`holder` with its modules changed in place, and their new layers."""
+    import torch
+
+    wanted = {name: chosen[name] for name in ("packed", "fused", "precision") if name in chosen}
+    is_module = isinstance(holder, torch.nn.Module)
+    outer = torch.nn.Sequential(holder) if is_module else holder  # it may itself be a layer
+    made = []
+    with torch.inference_mode(False):  # or its weights could not be updated outside that mode
+        for module in _search(outer)[0]:
+            if wanted:
+                made += _rewrite(module, **wanted)
+            if chosen.get("channels_last"):
+                for layer in module.modules():
+                    if isinstance(layer, torch.nn.Conv2d):
+                        layer.to(memory_format=torch.channels_last)
+                (holder if is_module else module).register_forward_hook(_channels_first)
+    return outer[0] if is_module else outer, made
+
+
+def _channels_first(module: "Any", inputs: "Any", output: "Any") -> "Any":
+    """The caller may take a `view` of the output, which needs the usual layout."""
+    return output.contiguous() if getattr(output, "ndim", 0) == 4 else output

@@ -1,4 +1,4 @@
-"""Keeping oneDNN's threads whole in PyTorch. The exported snippet carries these functions."""
+"""Keeping oneDNN's threads whole in PyTorch. The exported snippet carries this module."""
 
 import functools
 from typing import Any

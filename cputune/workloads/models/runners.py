@@ -1,0 +1,234 @@
+"""Running an ONNX graph in ONNX Runtime or OpenVINO. The exported snippet carries this module."""
+
+import contextlib
+import functools
+import io
+import logging
+import math
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cputune.workloads.models.cache import _cached
+from cputune.workloads.onnx.session import _session_options
+
+NO_TELEMETRY = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI")
+PROVIDERS = ["CPUExecutionProvider"]
+# Another order of summation stays inside this. A lower precision is only checked for nonsense.
+SAME_WITHIN = 1e-3
+LEAST_COSINE = 0.5
+
+
+class _Uncovered(Exception):
+    """Why a model or a call cannot be converted. It holds none of the user's text."""
+
+
+@contextlib.contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    """Sets those that the user has not, and leaves os.environ as it was."""
+    added = {name: value for name, value in values.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def _library(name: str) -> Any:
+    """Imports it with telemetry off."""
+    with _variables(**dict.fromkeys(NO_TELEMETRY, "1")):
+        return __import__(name)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Exporters and quantisers warn about their own insides, and some report to their makers."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(), _variables(**dict.fromkeys(NO_TELEMETRY, "1")):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def _agree(expected: Sequence[Any], got: Sequence[Any], exact: bool) -> bool:
+    """Whether a converted model's arrays are the original's."""
+    import numpy as np
+
+    def same(want: Any, have: Any) -> bool:
+        if (want.shape, want.dtype) != (have.shape, have.dtype):
+            return False
+        if want.dtype.kind != "f":
+            return not exact or bool(np.array_equal(want, have))
+        finite = np.isfinite(want) & np.isfinite(have)
+        if not np.array_equal(want[~finite], have[~finite], equal_nan=True):
+            return False
+        want, have = want[finite].astype(float), have[finite].astype(float)
+        if not exact:
+            norms = np.sqrt(np.square(want).sum() * np.square(have).sum())
+            return bool((want * have).sum() >= LEAST_COSINE * norms)
+        size = np.abs(want)
+        typical = np.median(size[size > 0]) if size.any() else SAME_WITHIN
+        return bool((np.abs(have - want) <= SAME_WITHIN * (size + typical)).all())
+
+    return len(expected) == len(got) and all(map(same, expected, got))
+
+
+def _require_finite(arrays: Sequence[Any]) -> None:
+    """Backends differ on what ReLU and max make of anything else."""
+    for array in arrays:
+        is_float = array.dtype.kind == "f" and array.size
+        if is_float and not (math.isfinite(array.min()) and math.isfinite(array.max())):
+            raise _Uncovered("it is given NaN or infinity")
+
+
+def _tasks() -> set[str]:
+    return set(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else set()
+
+
+class _OnnxRuntime:
+    packages = ("onnxruntime",)
+    suffix = "onnx"
+
+    def __init__(self, path: Path, chosen: Mapping[str, Any], shapes: Any = None) -> None:
+        """With `shapes`, it is made for inputs of those shapes alone."""
+        settings = _session_options(chosen)
+        settings.log_severity_level = 4  # a failed call is raised, and need not be printed too
+        for names, shape in zip(chosen.get("dimensions") or (), shapes or (), strict=False):
+            for name, size in zip(names, shape, strict=True):
+                if name:
+                    settings.add_free_dimension_override_by_name(name, size)
+        before = _tasks()
+        self.session = _library("onnxruntime").InferenceSession(str(path), settings, PROVIDERS)
+        # The threads that appeared, and the caller's. Only Linux lists them.
+        self.threads = len(_tasks() - before) + 1 if before else settings.intra_op_num_threads
+        self.names = [value.name for value in self.session.get_inputs()]
+
+    def __call__(self, arrays: Sequence[Any]) -> Any:
+        return self.session.run(None, dict(zip(self.names, arrays, strict=True)))
+
+    @staticmethod
+    def quantise(source: Path, target: Path) -> None:
+        import onnx
+        from onnxruntime.quantization import quantize_dynamic
+
+        model = onnx.load(source)
+        del model.graph.value_info[:]  # the quantiser transposes weights, then checks old shapes
+        quantize_dynamic(
+            model,
+            target,
+            # Its integer convolution is slower than the float one.
+            op_types_to_quantize=["MatMul", "Attention", "LSTM"],
+            per_channel=True,
+            # Without VNNI, sums of full-range products overflow 16 bits.
+            reduce_range=not _has_vnni(),
+            use_external_data_format=sum(len(t.raw_data) for t in model.graph.initializer) > 2e9,
+        )
+        nodes = onnx.load(target, load_external_data=False).graph.node
+        if not any(node.op_type.startswith("DynamicQuantize") for node in nodes):
+            raise _Uncovered("it has no matrix product with float32 weights to quantise")
+
+
+@functools.cache
+def _has_vnni() -> bool:
+    """True also for processors other than x86, whose sums do not overflow."""
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    return "vnni" in text or (os.uname().machine != "x86_64")
+
+
+class _OpenVino:
+    packages = ("openvino", "nncf")
+    suffix = "xml"
+
+    def __init__(self, path: Path, chosen: Mapping[str, Any], shapes: Any = None) -> None:
+        openvino = _library("openvino")
+        core, precision = openvino.Core(), chosen.get("precision", "float32")
+        has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        if precision == "bfloat16" and not has_bfloat16:
+            raise _Uncovered("this CPU has no bfloat16 instructions")
+        self.model = core.read_model(path)
+        for node in self.model.get_ops():
+            if any(out.get_element_type() == openvino.Type.f64 for out in node.outputs()):
+                raise _Uncovered("it uses float64, which OpenVINO would compute in float32")
+        if shapes:
+            self.model.reshape(dict(enumerate(map(list, shapes))))
+        settings = {
+            # Left to itself, it computes in bfloat16 wherever it can.
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" else "f32",
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 128 if precision == "int8" else 0,
+            "ENABLE_CPU_PINNING": "cpus" in chosen,
+        }
+        if "threads" in chosen:
+            settings |= {"INFERENCE_NUM_THREADS": chosen["threads"], "ENABLE_HYPER_THREADING": True}
+        self.compiled = core.compile_model(self.model, "CPU", settings)
+        self._idle = [self.compiled.create_infer_request()]
+
+    def __call__(self, arrays: Sequence[Any]) -> Any:
+        for array in arrays:
+            if array.dtype.kind in "iu" and array.itemsize >= 4 and array.size:
+                least, most = array.min(), array.max()
+                if least < -(2**31) or most >= 2**31:
+                    raise _Uncovered("an integer needs over 32 bits, which OpenVINO would drop")
+        try:
+            request = self._idle.pop()  # one serves a single call at a time
+        except IndexError:
+            request = self.compiled.create_infer_request()
+        outputs = list(request.infer(list(arrays), share_inputs=True).values())
+        self._idle.append(request)
+        return outputs
+
+    @staticmethod
+    def quantise(source: Path, target: Path) -> None:
+        import nncf
+        import openvino
+
+        with contextlib.redirect_stdout(io.StringIO()):  # it draws a progress bar
+            model = nncf.compress_weights(openvino.Core().read_model(source))
+        openvino.save_model(model, target, compress_to_fp16=False)
+
+
+_RUNNERS: dict[str, Any] = {"onnxruntime": _OnnxRuntime, "openvino": _OpenVino}
+
+
+def _quantised(source: Path, key: object, backend: str) -> Path:
+    """The model with 8-bit weights. Activations are scaled in each call, so no data is needed."""
+    runner = _RUNNERS[backend]
+    name = f"int8.{runner.suffix}"
+
+    def make(folder: Path) -> None:
+        with _quietly():
+            try:
+                runner.quantise(source, folder / name)
+            except _Uncovered:
+                raise
+            except Exception as error:
+                raise _Uncovered("the backend's quantiser fails on it") from error
+
+    return _cached((key, name, _has_vnni()), ("onnx", *runner.packages), make) / name
+
+
+class _Shaped:
+    """A backend's model for the one set of shapes that was measured, and one for all others.
+
+    The first is up to a tenth quicker. Each is made when it is first needed.
+    """
+
+    def __init__(self, runner: Any, path: Path, chosen: Mapping[str, Any], usual: Any) -> None:
+        self.path, self.chosen, self.usual = path, chosen, usual
+        self._runner, self._lock = runner, threading.Lock()
+        self.opened: dict[Any, Any] = {}
+
+    def open(self, shapes: Any) -> Any:
+        shapes = shapes if shapes == self.usual else None
+        if shapes not in self.opened:
+            with self._lock:
+                if shapes not in self.opened:
+                    self.opened[shapes] = self._runner(self.path, self.chosen, shapes)
+        return self.opened[shapes]

@@ -1,0 +1,130 @@
+"""The outline of a module's call, and of its output. The exported snippet carries this module.
+
+An outline is the arguments by name, with text such as "int64[4,32]" for each tensor. A size
+that varied between the recorded calls has a "~" before it.
+"""
+
+import copy
+import dataclasses
+import inspect
+import math
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cputune.workloads.models.runners import _Uncovered
+
+TENSOR_TYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
+# Outlines are saved. More numbers than this in a list are data, not settings.
+MOST_NUMBERS = 8
+
+
+def _outline(value: Any, tensors: list[Any], sized: bool) -> Any:
+    """Adds the tensors that it meets to `tensors`. Unless `sized`, it gives only their ranks."""
+    import torch
+
+    kind = type(value)
+    if kind is torch.Tensor or kind is torch.nn.Parameter:
+        dtype = str(value.dtype)[len("torch.") :]
+        if dtype not in TENSOR_TYPES:
+            raise _Uncovered(f"it is given a tensor of {dtype}")
+        if not value.is_cpu or value.layout is not torch.strided or value.is_nested:
+            raise _Uncovered("it is given a tensor that is sparse, nested or not on the CPU")
+        tensors.append(value)
+        return f"{dtype}[{','.join(map(str, value.shape)) if sized else value.dim()}]"
+    if value is None or kind in (bool, int) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is dict and all(type(key) is str and key.isidentifier() for key in value):
+        return {key: _outline(item, tensors, sized) for key, item in value.items()}
+    if kind in (tuple, list) and sum(type(item) in (int, float) for item in value) <= MOST_NUMBERS:
+        return kind(_outline(item, tensors, sized) for item in value)
+    raise _Uncovered(f"it is given a {kind.__name__}, where only tensors and numbers can be")
+
+
+def _named(signature: inspect.Signature, args: Any, keywords: Any) -> dict[str, Any]:
+    """The arguments by name, less those at their defaults: each way to write a call is the same."""
+    try:
+        bound = signature.bind(*args, **keywords).arguments
+    except TypeError:
+        raise _Uncovered("its arguments do not fit its signature") from None
+    parameters = signature.parameters
+    if any(parameters[name].kind is inspect.Parameter.VAR_POSITIONAL for name in bound):
+        return dict(bound)
+    return {
+        name: value
+        for name, value in bound.items()
+        if value is not parameters[name].default
+        and not (type(value) in (int, float, str) and repr(value) == repr(parameters[name].default))
+    }
+
+
+def _filled(outline: Any, tensors: Iterator[Any]) -> Any:
+    if isinstance(outline, str):
+        return next(tensors)
+    if isinstance(outline, dict):
+        return {key: _filled(item, tensors) for key, item in outline.items()}
+    if isinstance(outline, tuple | list):
+        return type(outline)(_filled(item, tensors) for item in outline)
+    return outline
+
+
+def _call_with(module: Any, arguments: Any) -> Any:
+    bound = inspect.BoundArguments(inspect.signature(module.forward), arguments)
+    return module.forward(*bound.args, **bound.kwargs)
+
+
+def _described_tensors(outline: Any) -> list[tuple[str, list[str]]]:
+    """The type and the sizes of each tensor."""
+    found = re.findall(r"'(\w+)\[([~\d,]*)\]'", repr(outline))
+    return [(dtype, sizes.split(",") if sizes else []) for dtype, sizes in found]
+
+
+def _recorded_shapes(outline: Any) -> tuple[tuple[int, ...], ...]:
+    described = _described_tensors(outline)
+    return tuple(tuple(int(size.lstrip("~")) for size in sizes) for _, sizes in described)
+
+
+def _unsized(outline: Any) -> str:
+    """As `repr(_outline(..., sized=False))` has it."""
+    ranked = (f"{dtype}[{len(sizes)}]" for dtype, sizes in _described_tensors(outline))
+    return repr(_filled(outline, ranked))
+
+
+def _take_apart(output: Any, tensors: list[Any]) -> Callable[[Iterator[Any]], Any]:
+    """Adds the output's tensors to `tensors`. The result builds its like from other tensors."""
+    import torch
+
+    kind = type(output)
+    if isinstance(output, torch.Tensor):
+        tensors.append(output)
+        return next
+    if output is None or kind is str:
+        return lambda _: output
+    if kind in (tuple, list) or (isinstance(output, tuple) and hasattr(kind, "_make")):
+        items, make = [_take_apart(item, tensors) for item in output], getattr(kind, "_make", kind)
+        return lambda new: make([build(new) for build in items])
+    if kind in (dict, OrderedDict):
+        parts = {key: _take_apart(item, tensors) for key, item in output.items()}
+        return lambda new: kind({key: build(new) for key, build in parts.items()})
+    if not dataclasses.is_dataclass(output):
+        advice = " (pass use_cache=False)" if "Cache" in kind.__name__ else ""
+        raise _Uncovered(f"it returns a {kind.__name__}, where only tensors can be{advice}")
+    names = [field.name for field in dataclasses.fields(output)]
+    names += [name for name in getattr(output, "__dict__", ()) if name not in names]
+    parts = {name: _take_apart(getattr(output, name), tensors) for name in names}
+    if isinstance(output, dict):  # as the outputs of transformers are, which leave out each None
+        return lambda new: _with_fields(kind.__new__(kind), parts, new)
+    blank: Any = copy.copy(output)
+    for name in names:
+        object.__setattr__(blank, name, None)
+    return lambda new: _with_fields(copy.copy(blank), parts, new)
+
+
+def _with_fields(record: Any, parts: Any, tensors: Iterator[Any]) -> Any:
+    """It does not call __init__, which may change the values that it is given."""
+    for name, build in parts.items():
+        object.__setattr__(record, name, value := build(tensors))
+        if isinstance(record, dict) and value is not None:
+            record[name] = value
+    return record

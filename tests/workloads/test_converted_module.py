@@ -1,0 +1,312 @@
+"""The drop-in that a snippet's tune() makes of PyTorch modules, on every backend for real."""
+
+import copy
+import dataclasses
+import importlib
+import inspect
+import os
+import pickle
+import sys
+import threading
+import types
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import cputune as ct
+from cputune.workloads.job import SCRATCH_VARIABLE
+from cputune.workloads.models.backends import has_bfloat16
+from cputune.workloads.models.cache import CACHE_VARIABLE
+from tests.real import cell, race_only
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("onnxscript")
+pytest.importorskip("openvino")
+nn = torch.nn
+pytestmark = pytest.mark.long
+ORT, OPENVINO = {"backend": "onnxruntime"}, {"backend": "openvino"}
+GAIN = 1.0
+
+
+@dataclasses.dataclass
+class Scores:
+    pooled: torch.Tensor
+    states: tuple
+    nothing: None = None
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.table, self.mix = nn.Embedding(50, 64), nn.Linear(64, 64)
+        self.drop, self.settings = nn.Dropout(), types.SimpleNamespace(scale=2.0)
+
+    def forward(self, ids, mask=None, double=False):
+        states = self.drop(self.mix(self.table(ids))).tanh() * self.settings.scale * GAIN
+        if ids.shape[1] > 20:
+            states = -states
+        if mask is not None:
+            states = states * mask[..., None]
+        return Scores(states.mean(1) * (2 if double else 1), (states,))
+
+
+def tokens(batch=1, length=7):
+    return torch.randint(50, (batch, length)), torch.randint(2, (batch, length))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(CACHE_VARIABLE, str(folder := tmp_path_factory.mktemp("cache")))
+        yield folder / "models"
+
+
+@pytest.fixture
+def sweep_row(tmp_path, monkeypatch):
+    """Does in this process what a sweep does for one row. Returns its facts and its snippet."""
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def run(workload, options):
+        monkeypatch.setattr(type(workload), "converted_with", lambda self, options: [options])
+        copy.copy(workload).convert(options)
+        job = copy.copy(workload).prepare(options)
+        try:
+            job.first()
+            found = job.inspect()
+        finally:
+            if hasattr(job, "_mode"):
+                job._mode.__exit__(None, None, None)
+        source = workload.snippet({"facts": found.facts}, options)
+        assert "import cputune" not in source
+        assert "from cputune" not in source
+        (tmp_path / "tuned.py").write_text(f"def options(): return {options!r}\n{source}")
+        importlib.invalidate_caches()
+        return found, importlib.import_module("tuned")
+
+    yield run
+    sys.modules.pop("tuned", None)
+
+
+def fast_and_original(sweep_row, options=ORT):
+    module = Encoder().eval()
+    return sweep_row(ct.torch_module(module, *tokens()), options)[1].tune(module), module
+
+
+def assert_same(fast, module, *args, converted=True, **keywords):
+    before = fast.forward.converted_calls
+    with torch.inference_mode(), warnings.catch_warnings():
+        warnings.simplefilter("error" if converted else "ignore")
+        got, expected = fast(*args, **keywords), module(*args, **keywords)
+    assert type(got) is type(expected)
+    if dataclasses.is_dataclass(got):
+        got, expected = vars(got), vars(expected)
+    torch.testing.assert_close(got, expected, equal_nan=True, atol=1e-4, rtol=1e-4)
+    assert fast.forward.converted_calls - before == int(converted)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "inductor"])
+def test_a_drop_in_is_right_on_any_shape_and_from_several_threads(sweep_row, backend):
+    fast, module = fast_and_original(sweep_row, {"backend": backend})
+    assert isinstance(fast, Encoder)
+    assert "forward" not in vars(module)
+    assert inspect.signature(fast.forward) == inspect.signature(module.forward)
+    for shape in [(1, 7), (5, 3), (1, 1), (3, 1), (2, 20)]:
+        assert_same(fast, module, *tokens(*shape))
+    ids, mask = tokens(4, 6)
+    assert_same(fast, module, mask=mask.t().contiguous().t(), ids=ids, double=False)
+    assert_same(fast, module, *tokens(2, 21), converted=False)  # the module's other branch
+    assert_same(fast, module, *tokens(0, 4), converted=False)
+    for stray in (50, -1, 2**32):
+        with torch.inference_mode(), pytest.raises(IndexError):
+            fast(torch.full_like(ids, stray), mask)
+
+    def error(seed):
+        given = tokens(1 + seed % 3, 2 + seed % 11)
+        with torch.inference_mode():
+            return (fast(*given).pooled - module(*given).pooled).abs().max()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert max(pool.map(error, range(60))) < 1e-4
+
+
+def test_calls_that_are_not_covered_run_on_the_original_with_one_warning(sweep_row):
+    fast, module = fast_and_original(sweep_row)
+    ids, mask = tokens(2, 5)
+    with torch.inference_mode(), pytest.warns(UserWarning, match="other arguments") as caught:
+        fast(ids), fast(ids, mask, True), fast(ids.int(), mask)
+    assert len(caught) == 1
+    assert_same(fast, module, ids, converted=False)
+    assert_same(fast, module, ids, mask, double=True, converted=False)
+    assert_same(fast, module, ids, mask.double(), converted=False)
+    with torch.autocast("cpu"):
+        assert_same(fast, module, ids, mask, converted=False)
+    for each in (fast, module):
+        each(ids, mask).pooled.sum().backward()
+    torch.testing.assert_close(fast.mix.weight.grad, module.mix.weight.grad)
+    with torch.no_grad():
+        assert (fast.train()(ids, torch.ones_like(mask)).states[0] == 0).any()
+    assert_same(fast.eval(), module, ids, mask)
+
+
+CHANGES = {
+    "data": lambda m: m.mix.weight.data[3, 4].add_(5),
+    "load": lambda m: m.load_state_dict({k: v + 1 for k, v in m.state_dict().items()}),
+    "parameter": lambda m: setattr(m.mix, "bias", nn.Parameter(torch.ones(64))),
+    "layer": lambda m: setattr(m, "drop", nn.ReLU().eval()),
+    "attribute": lambda m: setattr(m.settings, "scale", 3.0),
+    "hook": lambda m: m.mix.register_forward_hook(lambda layer, given, output: output + 1),
+    "type": lambda m: m.double(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_drop_in_never_answers_from_an_old_state(sweep_row, change):
+    fast, module = fast_and_original(sweep_row)
+    assert_same(fast, module, *tokens())
+    change(fast), change(module)
+    assert_same(fast, module, *tokens(), converted=False)
+
+
+def test_the_cache_serves_equal_weights_and_code_only(sweep_row, cache, monkeypatch):
+    fast, module = fast_and_original(sweep_row)
+    tune, entries = sys.modules["tuned"].tune, set(cache.iterdir())
+    for twin in (
+        tune(Encoder()),
+        tune(fast),
+        copy.deepcopy(fast),
+        pickle.loads(pickle.dumps(fast)),
+    ):
+        assert_same(twin, module, *tokens(2, 3))
+    assert set(cache.iterdir()) == entries
+    monkeypatch.setitem(globals(), "GAIN", 1.0001)
+    assert_same(fast, module, *tokens(), converted=False)
+    CHANGES["data"](module)
+    assert_same(tune(module), module, *tokens())
+    assert set(cache.iterdir()) > entries
+
+
+def test_a_forked_child_gets_right_answers(sweep_row):
+    fast, module = fast_and_original(sweep_row, OPENVINO)
+    assert_same(fast, module, *tokens())
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            torch.set_num_threads(1)
+            assert_same(fast, module, *tokens(), converted=False)
+            status = 0
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("backend", "precision"),
+    [("onnxruntime", "int8"), ("openvino", "int8"), ("openvino", "bfloat16")],
+)
+def test_a_lower_precision_is_really_lower(sweep_row, backend, precision):
+    if precision == "bfloat16" and not has_bfloat16():
+        pytest.skip("needs a CPU with bfloat16")
+    fast, module = fast_and_original(sweep_row, {"backend": backend, "precision": precision})
+    with torch.inference_mode():
+        given = tokens(3, 9)
+        assert 2e-4 < (fast(*given).states[0] - module(*given).states[0]).abs().max() < 0.2
+
+
+class Odd(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.layer, self.how, self.calls = nn.Linear(4, 4), how, 0
+
+    def forward(self, x):
+        if self.how == "counts":
+            self.calls += 1
+        if self.how == "writes":
+            x.mul_(2)
+        if self.how == "branches" and x.sum() > 0:
+            return x
+        if self.how == "single" and len(x) == 1:
+            return x + 1
+        return self.layer(x + torch.rand(4) if self.how == "random" else x).relu()
+
+
+@pytest.mark.parametrize(
+    ("how", "reason"),
+    [
+        ("counts", "changes its attributes"),
+        ("writes", "changes its arguments"),
+        ("random", "draws random numbers"),
+        ("branches", "control flow depends on the values"),
+    ],
+)
+def test_a_module_that_a_graph_would_get_wrong_is_refused(sweep_row, how, reason):
+    with pytest.raises(ct.UnsupportedError, match=reason):
+        sweep_row(ct.torch_module(Odd(how), torch.ones(2, 4)), ORT)
+
+
+@pytest.mark.parametrize(("seen", "other"), [(1, 3), (3, 1)])
+def test_a_branch_on_a_size_of_one_is_not_baked_in(sweep_row, seen, other):
+    module = Odd("single")
+    fast = sweep_row(ct.torch_module(module, torch.ones(seen, 4)), ORT)[1].tune(module)
+    assert_same(fast, module, torch.randn(seen, 4))
+    assert_same(fast, module, torch.randn(other, 4), converted=False)
+    assert_same(fast, module, torch.full((seen, 4), torch.nan), converted=False)
+
+
+class Wrapper(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.lock = Encoder(), threading.Lock()
+
+    def forward(self, text):
+        ids = torch.tensor([[ord(letter) % 50 for letter in text]])
+        return self.encoder.forward(ids).pooled
+
+
+def embed(state, text):
+    with torch.no_grad():
+        return state[1].models["main"](text)
+
+
+def test_the_modules_inside_a_functions_state_are_found_and_copied(sweep_row):
+    def load():
+        return threading.Lock(), types.SimpleNamespace(models={"main": Wrapper().eval()})
+
+    workload = ct.function(embed, setup=load).over(["secret", "two words"])
+    found, tuned = sweep_row(workload, OPENVINO)
+    assert found.facts["converted calls"] == "{'Wrapper.encoder': [{'ids': 'int64[1,~6]'}]}"
+    assert "FullyConnected" in found.facts["implementation"]
+    state = load()
+    fast = tuned.tune(state)
+    torch.testing.assert_close(embed(fast, "unseen length"), embed(state, "unseen length"))
+    assert fast[1].models["main"].encoder.forward.converted_calls == 1
+    assert fast[0] is state[0]
+    assert "forward" not in vars(state[1].models["main"].encoder)
+
+
+SOURCE = """
+import torch
+def load():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.ReLU()).eval()
+def score(model, x):
+    with torch.inference_mode():
+        return model(x)
+"""
+
+
+def test_a_sweep_reads_back_each_backend_and_its_snippet_needs_no_cputune(tmp_path, python):
+    made = cell(SOURCE)
+    workload = ct.function(made["score"], torch.ones(2, 32), setup=made["load"])
+    result = race_only(workload, backend=["onnxruntime", "openvino"], threads=[1], budget=300)
+    for row, pool in zip(result.summary.rows[1:], ("ONNX Runtime", "OpenVINO"), strict=True):
+        assert row.readback.threads[pool] == 1, row.reason
+    result.to_python(tmp_path / "tuned.py", row=2)
+    python(
+        "import sys, tuned; sys.modules['cputune'] = None; tuned.apply()\n"
+        f"{SOURCE}\nfast, x = tuned.tune(load()), torch.randn(5, 32)\n"
+        "torch.testing.assert_close(score(fast, x), score(load(), x))\n"
+        "assert fast.forward.converted_calls == 1"
+    )

@@ -1,0 +1,102 @@
+"""ONNX files on OpenVINO and in int8."""
+
+import runpy
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import cputune as ct
+from cputune.workloads.models.cache import CACHE_VARIABLE
+from cputune.workloads.onnx.dropin import _int8_name, _session
+from tests.real import race_only
+
+pytestmark = pytest.mark.slow
+RANDOM = np.random.default_rng(0)
+TABLE, WEIGHT = RANDOM.standard_normal((2, 64, 64), np.float32)
+
+
+def save(path, weight=WEIGHT, **options):
+    graph = helper.make_graph(
+        [
+            helper.make_node("Gather", ["table", "ids"], ["rows"]),
+            helper.make_node("MatMul", ["rows", "weight"], ["y"]),
+        ],
+        "lookup",
+        [helper.make_tensor_value_info("ids", TensorProto.INT64, ["batch", "length"])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["batch", "length", 64])],
+        [numpy_helper.from_array(TABLE, "table"), numpy_helper.from_array(weight, "weight")],
+    )
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, path, **options)
+    return path
+
+
+def ids(*shape):
+    return RANDOM.integers(0, 64, shape)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
+
+
+def test_quality_is_refused_on_generated_inputs(tmp_path):
+    work = ct.onnx_model(save(tmp_path / "m.onnx"))
+    with pytest.raises(ct.InputError, match="generated inputs"):
+        work.with_quality()
+    graded = work.over([(ids(1, 3),), {"ids": ids(2, 5)}]).with_quality()
+    assert {"backend": ["onnxruntime"], "precision": ["int8"]} in graded.default_space(
+        [], ct.machine(), "latency"
+    )
+
+
+def test_a_batch_repeats_the_items_and_counts_them(tmp_path):
+    work = ct.onnx_model(save(tmp_path / "m.onnx"), {"ids": np.array([[1, 2], [3, 4]])})
+    assert work.options({"batch": 2}, ()) == {}
+    assert (work.items({}), work.items({"batch": 3})) == (2, 3)
+    (output,) = work.prepare(work.options({"batch": 3}, ())).first()
+    np.testing.assert_allclose(output, TABLE[[[1, 2], [3, 4], [1, 2]]] @ WEIGHT, atol=1e-4)
+
+
+def test_an_int8_models_name_follows_its_external_weights(tmp_path):
+    names = []
+    for index, weight in enumerate((WEIGHT, WEIGHT, -WEIGHT)):
+        (folder := tmp_path / str(index)).mkdir()
+        path = save(folder / "m.onnx", weight, save_as_external_data=True, location="w" * 200)
+        names.append(_int8_name(path))
+    assert names[0] == names[1] != names[2]
+
+
+@pytest.mark.long
+def test_openvino_stands_in_for_a_session(tmp_path):
+    pytest.importorskip("openvino")
+    session = _session(save(tmp_path / "m.onnx"), {"backend": "openvino"}, {"ids": [1, 4]})
+    assert [value.name for value in session.get_inputs()] == ["ids"]
+    for given in (ids(1, 4), ids(3, 9), ids(5, 2).T, -ids(1, 1)):
+        (output,) = session.run(["y"], {"ids": given})
+        np.testing.assert_allclose(output, TABLE[given] @ WEIGHT, atol=1e-4)
+    assert session.converted_calls == 4
+    with pytest.warns(UserWarning, match="out of range"), pytest.raises(Exception, match="bounds"):
+        session.run(None, {"ids": np.array([[64, 0, 0, 0]])})
+    with pytest.raises(Exception, match="Unexpected input data type"):
+        session.run(None, {"ids": np.ones((1, 4))})
+
+
+@pytest.mark.long
+def test_an_int8_model_is_written_beside_the_snippet_and_is_never_stale(tmp_path):
+    pytest.importorskip("openvino")
+    path = save(tmp_path / "m.onnx")
+    before, work = path.read_bytes(), ct.onnx_model(path).over([ids(1, 4), ids(2, 6)])
+    axes = {"backend": ["onnxruntime", "openvino"], "precision": ["int8"], "threads": [1]}
+    result = race_only(work, quality=ct.cosine(0.99), **axes)
+    assert [row.status for row in result.summary.rows] == ["ok"] * 3
+    result.to_python(tmp_path / "tuned.py", row=1)
+    (beside,) = tmp_path.glob("*.int8.onnx")
+    assert path.read_bytes() == before
+    tuned, given = runpy.run_path(str(tmp_path / "tuned.py")), ids(3, 5)
+    assert tuned["tune"](path)._model_path == str(beside)
+    for weight in (WEIGHT, -WEIGHT):
+        (output,) = tuned["tune"](save(path, weight)).run(None, {"ids": given})
+        assert 1e-3 < np.abs(output - TABLE[given] @ weight).max() < 1

@@ -1,0 +1,95 @@
+"""What whole models share, without converting any."""
+
+import ast
+import os
+
+import pytest
+
+import cputune as ct
+from cputune.workloads.models import backends, cache
+from cputune.workloads.models.carry import carried
+from cputune.workloads.torch import host
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv(cache.CACHE_VARIABLE, str(tmp_path))
+    return tmp_path / "models"
+
+
+def entry(key, made=None):
+    def make(target):
+        (target / "model").write_bytes(bytes(1000))
+        if made is not None:
+            made.append(key)
+
+    return cache._cached(key, ["numpy"], make)
+
+
+def test_an_entry_is_made_once_and_again_if_it_is_damaged(folder):
+    made = []
+    assert entry("a", made) == entry("a", made) != entry("b", made)
+    (entry("a") / "model").write_bytes(b"cut")
+    assert (entry("a", made) / "model").stat().st_size == 1000
+    assert made == ["a", "b", "a"]
+
+
+def test_a_failed_conversion_leaves_nothing(folder):
+    with pytest.raises(ZeroDivisionError):
+        cache._cached("a", [], lambda target: (target / "half").touch() or 1 / 0)
+    assert not list(folder.iterdir())
+
+
+def test_the_cache_drops_what_was_unused_for_longest_and_nothing_of_the_users(folder, monkeypatch):
+    monkeypatch.setattr(cache, "CACHE_BYTES", 2500)
+    old, used, own = entry("old"), entry("used"), folder / "mine"
+    own.mkdir()
+    for age, path in enumerate((own, used, old)):
+        os.utime(path, (age, age))
+    entry("used")
+    assert {entry("new"), used, own} == set(folder.iterdir())
+
+
+@pytest.mark.parametrize("modules", [host._IN_PYTORCH, host._ELSEWHERE])
+def test_carried_modules_do_not_hide_each_others_names(modules):
+    tree = ast.parse(carried(*modules))
+    names = [node.name for node in tree.body if hasattr(node, "name")]
+    names += [node.targets[0].id for node in tree.body if isinstance(node, ast.Assign)]
+    assert len(names) == len(set(names))
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
+    assert not any("cputune" in ast.unparse(node) for node in imports)
+
+
+def test_a_missing_backend_is_named_with_its_install_command(monkeypatch):
+    monkeypatch.setattr(backends, "_is_installed", lambda name: name != "openvino")
+    assert backends.usual(exported=True, graded=False) == [("onnxruntime", "float32")]
+    assert "pip install 'cputune[openvino]'" in backends.missing(exported=True, graded=False)[0]
+    with pytest.raises(ct.UnsupportedError, match=r"cputune\[openvino\]"):
+        ct.function(print, setup=list).options({"backend": "openvino"}, ())
+
+
+def test_a_precision_brings_a_backend_that_has_it():
+    work = ct.function(print, setup=list)
+    assert work.complete({"precision": "int8"})["backend"] == "onnxruntime"
+    assert work.complete({"precision": "bfloat16"}) == {"precision": "bfloat16"}
+    with pytest.raises(ct.UnsupportedError, match="use backend=openvino"):
+        work.options({"backend": "onnxruntime", "precision": "bfloat16"}, ())
+
+
+def test_a_function_runs_each_sample_after_its_own_arguments():
+    work = ct.function(lambda a, b, c=0: a + b + c, 100).over([1, (2, 10), {"b": 3}])
+    job = work.prepare({})
+    job.rehearse()
+    assert job.graded(job.settle(job.first())) == [101, 112, 103]
+    assert work.digest() != work.over([1]).digest()
+
+
+@pytest.mark.parametrize("samples", [[], "text", {"x": 1}, 3])
+def test_samples_must_be_a_list_of_calls(samples):
+    with pytest.raises(ct.InputError, match="give"):
+        ct.function(print).over(samples)
+
+
+def test_a_function_without_a_model_has_no_lower_precision():
+    with pytest.raises(ct.InputError, match="no PyTorch module"):
+        ct.function(print, 1).with_quality()
