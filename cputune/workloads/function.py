@@ -134,7 +134,7 @@ class Function(HoldsModules):
         else:
             tuned = tuning.Layers(_copied(args), options)
         job = self._job(tuned.holder, options)
-        job.tuned, job.teardown = tuned, getattr(tuned, "close", None)
+        job.tuned = tuned
         return job
 
     def prepare_shipped(self, module: ModuleType) -> Job:

@@ -35,7 +35,12 @@ def _cache_folder() -> Path:
 def _passing_folder() -> Path:
     """For a read-only file system, where each process has to convert for itself."""
     folder, owner = tempfile.mkdtemp(prefix="cputune-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # a fork inherits this
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)
 
 

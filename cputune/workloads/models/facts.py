@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import tempfile
-import zipfile
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -76,11 +75,9 @@ def openvino_threads(compiled: Any) -> int:
     return int(compiled.get_property("INFERENCE_NUM_THREADS"))
 
 
-def inductor_facts(package: Path) -> dict[str, str]:
-    """From the C++ that it wrote, which the package holds."""
-    with zipfile.ZipFile(package) as archive:
-        names = [name for name in archive.namelist() if name.endswith("wrapper.cpp")]
-        source = b"".join(map(archive.read, names)).decode(errors="replace")
+def inductor_facts(library: Path) -> dict[str, str]:
+    """From the C++ that it wrote."""
+    source = library.with_suffix(".cpp").read_text(errors="replace")
     products = Counter(re.findall(r"aoti_torch_cpu_+(\w*(?:linear|conv|mm)\w*)\(", source))
     loops = len(set(re.findall(r"\bcpp_fused_\w+", source)))
     return {

@@ -186,9 +186,7 @@ class _OpenVino:
 
     @staticmethod
     def quantise(source: Path, target: Path) -> None:
-        import nncf
-        import openvino
-
+        nncf, openvino = _library("nncf"), _library("openvino")
         with contextlib.redirect_stdout(io.StringIO()):  # it draws a progress bar
             model = nncf.compress_weights(openvino.Core().read_model(source))
         openvino.save_model(model, target, compress_to_fp16=False)

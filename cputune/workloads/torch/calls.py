@@ -39,7 +39,7 @@ def _outline(value: Any, tensors: list[Any], sized: bool) -> Any:
         return {key: _outline(item, tensors, sized) for key, item in value.items()}
     if kind in (tuple, list) and sum(type(item) in (int, float) for item in value) <= MOST_NUMBERS:
         return kind(_outline(item, tensors, sized) for item in value)
-    raise _Uncovered(f"it is given a {kind.__name__}, where only tensors and numbers can be")
+    raise _Uncovered(f"it is given an object of type {kind.__name__}, not just tensors and numbers")
 
 
 def _named(signature: inspect.Signature, args: Any, keywords: Any) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def _take_apart(output: Any, tensors: list[Any]) -> Callable[[Iterator[Any]], An
         return lambda new: kind({key: build(new) for key, build in parts.items()})
     if not dataclasses.is_dataclass(output):
         advice = " (pass use_cache=False)" if "Cache" in kind.__name__ else ""
-        raise _Uncovered(f"it returns a {kind.__name__}, where only tensors can be{advice}")
+        raise _Uncovered(f"it returns an object of type {kind.__name__}, not just tensors{advice}")
     names = [field.name for field in dataclasses.fields(output)]
     names += [name for name in getattr(output, "__dict__", ()) if name not in names]
     parts = {name: _take_apart(getattr(output, name), tensors) for name in names}

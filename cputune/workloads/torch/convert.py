@@ -48,13 +48,13 @@ class _Inductor:
     def __init__(self, path: Path, chosen: Mapping[str, Any], shapes: Any = None) -> None:
         import torch
 
-        self._loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", False, 1, -1)
+        self._runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1)
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
         import torch
 
         _keep_full_team()
-        outputs = self._loader.boxed_run([torch.from_numpy(array) for array in arrays])
+        outputs = self._runner.run([torch.from_numpy(array) for array in arrays])
         return [output.clone().numpy() for output in outputs]  # one may be a weight or an input
 
 
@@ -170,7 +170,7 @@ def _converted(
                 raise
 
         folder = _cached((key, widen), EXPORTERS, make)
-        path = folder / ("model.pt2" if compiles else "model.onnx")
+        path = folder / ("model.so" if compiles else "model.onnx")
         return path, json.loads((folder / "graph.json").read_text())
 
     def test(folder: Path) -> None:

@@ -4,6 +4,8 @@ import itertools
 import json
 import math
 import re
+import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -52,30 +54,38 @@ def _traced_shapes(outline: Any, widen: bool) -> tuple[tuple[int, ...], ...]:
 
 
 def _noting_indices(strays: list[Any]) -> Any:
-    """Counts indices that are out of range: PyTorch raises for them, but backends may not."""
+    """Counts indices that are out of range, and keeps them in it.
+
+    PyTorch raises for them. OpenVINO would return zeros, and inductor would end the process.
+    """
     import torch
     from torch.overrides import TorchFunctionMode
 
-    def note(index: Any, least: Any, size: Any) -> None:
-        if isinstance(index, torch.Tensor) and index.dtype in (torch.int64, torch.int32):
-            strays.append(((index < least) | (index >= size)).sum())
+    def kept(index: Any, least: Any, size: Any) -> Any:
+        if not (isinstance(index, torch.Tensor) and index.dtype in (torch.int64, torch.int32)):
+            return index
+        inside = index.clamp(least, size - 1)
+        strays.append((inside != index).sum())
+        return inside
+
+    def subscript(tensor: Any, given: Any) -> Any:
+        indices = list(given) if isinstance(given, tuple) else [given]
+        for axis, (index, size) in enumerate(zip(indices, tensor.shape, strict=False)):
+            if index is None or index is ... or getattr(index, "dtype", None) is torch.bool:
+                break
+            indices[axis] = kept(index, -size, size)
+        return tuple(indices) if isinstance(given, tuple) else indices[0]
 
     selections = (torch.gather, torch.Tensor.gather, torch.index_select, torch.Tensor.index_select)
 
     class Noting(TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
+        def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             if func is torch.nn.functional.embedding:
-                note(args[0], 0, args[1].shape[0])
+                args = (kept(args[0], 0, args[1].shape[0]), *args[1:])
             elif func in selections and len(args) == 3 and args[0].dim():
-                note(args[2], 0, args[0].shape[args[1]])
+                args = (*args[:2], kept(args[2], 0, args[0].shape[args[1]]))
             elif func is torch.Tensor.__getitem__:
-                indices = args[1] if isinstance(args[1], tuple) else (args[1],)
-                for index, size in zip(indices, args[0].shape, strict=False):
-                    if index is None or index is ... or getattr(index, "dtype", None) is torch.bool:
-                        break
-                    note(index, -size, size)
+                args = (args[0], subscript(*args))
             return func(*args, **(kwargs or {}))
 
     return Noting()
@@ -161,8 +171,6 @@ def _write_onnx(module: Any, outline: Any, widen: bool, folder: Path) -> None:
 
 
 def _write_compiled(module: Any, outline: Any, widen: bool, folder: Path) -> None:
-    import tempfile
-
     import torch
 
     with (
@@ -176,9 +184,14 @@ def _write_compiled(module: Any, outline: Any, widen: bool, folder: Path) -> Non
         settings["aot_inductor.precompile_headers"] = False  # which would stay in /tmp
         try:
             with torch._inductor.utils.fresh_cache(dir=scratch):
-                torch._inductor.aoti_compile_and_package(
-                    program, package_path=str(folder / "model.pt2"), inductor_configs=settings
+                package = torch._inductor.aoti_compile_and_package(
+                    program, package_path=f"{scratch}/model.pt2", inductor_configs=settings
                 )
         except Exception as error:
-            raise _Uncovered("inductor cannot compile it; it needs a C++ compiler") from error
+            raise _Uncovered("inductor cannot compile it") from error
+        # PyTorch's own loader would unpack it in /tmp for each process, and leave it if killed.
+        with zipfile.ZipFile(package) as archive:
+            for name in archive.namelist():
+                if name.endswith((".wrapper.so", ".wrapper.json", ".wrapper.cpp")):
+                    (folder / f"model{Path(name).suffix}").write_bytes(archive.read(name))
     (folder / "graph.json").write_text(json.dumps(_shape_rule(program)))

@@ -120,6 +120,8 @@ class HoldsModules(Workload):
     def model_rows(self, found: Collection[str]) -> list[Grid]:
         """The rows that go before the process's settings."""
         rows = backends.default_rows(exported=True, graded=self.is_graded)
+        if CONVOLUTIONS in found and LINEAR not in found:  # int8 is for matrix products
+            rows = [row for row in rows if INT8 not in row.get(PRECISION.name, ())]
         if LINEAR in found:
             lacks_openvino = backends.lacking(OPENVINO, exported=True)
             if self.is_graded and backends.has_bfloat16() and lacks_openvino:

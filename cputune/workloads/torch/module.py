@@ -67,7 +67,6 @@ class _ModuleJob(SampledJob):
         else:
             super().__init__(module, *calls[0], None)
         self._tuned = tuned
-        self.teardown = getattr(tuned, "close", None)
         self._mode = torch.inference_mode()
         self._mode.__enter__()  # for the rest of the worker's life
 

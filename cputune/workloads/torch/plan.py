@@ -118,7 +118,7 @@ def _merged(outlines: list[Any]) -> Any:
 
 def choose(holder: Any, recorded: list[Seen], chosen: Mapping[str, Any]) -> Plan:
     """Converts the outermost modules that can be, into the cache. `holder` ends unchanged."""
-    plan, settled, attempts = Plan(), set(), 0
+    plan, settled, attempts = Plan(), set[int](), 0
     for (name, module), seen in zip(list(_candidates(holder)), recorded, strict=True):
         if id(module) in settled or attempts == MOST_ATTEMPTS:
             continue

@@ -29,6 +29,7 @@ from cputune.workloads.torch.copying import _copied, _search
 from cputune.workloads.torch.rewrite import _rewritten
 
 PRIVATE_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
+SHOWN_REFUSALS = 2
 CALLS_FACT = "converted calls"
 """Its text is a Python literal, which the exported snippet takes up."""
 
@@ -106,14 +107,21 @@ def _plan_file(variant: str, options: Options) -> Path:
     return Path(os.environ[SCRATCH_VARIABLE], f"plan-{name}.json")
 
 
+def _not_converted(reasons: Sequence[str]) -> UnsupportedError:
+    why = "; ".join(reasons) or "no PyTorch module in the arguments or from setup is called"
+    return UnsupportedError(f"not converted ({why}).")
+
+
 def convert(holder: Any, run: Callable[[], object], rows: Sequence[Options], variant: str) -> None:
     """Records `run`, fills the cache for each of `rows`, and leaves their plans to the workers."""
     from cputune.workloads.torch.plan import choose, record
 
     twin = _copied(holder)  # as tune() will find it: before any call
     recorded = record(holder, run)
-    for options in rows:
-        plan = choose(twin, recorded, options)
+    plans = [choose(twin, recorded, options) for options in rows]
+    if not any(plan.calls for plan in plans):
+        raise _not_converted(plans[0].refusals[:SHOWN_REFUSALS])
+    for options, plan in zip(rows, plans, strict=True):
         _plan_file(variant, options).write_text(json.dumps([repr(plan.calls), plan.refusals]))
 
 
@@ -127,18 +135,7 @@ class Converted:
         self.holder, self._options = holder, options
         self._forwards = _convert_all(holder, ast.literal_eval(self._calls), options)
         if not self._forwards:
-            raise self._unsupported()
-
-    def _unsupported(self, uncovered: Sequence[Exception] = ()) -> UnsupportedError:
-        reasons = [*map(str, uncovered), *self._refusals[:2]]
-        why = "; ".join(reasons) or "no PyTorch module in the arguments or from setup is called"
-        return UnsupportedError(f"not converted for {self._options[BACKEND.name]} ({why}).")
-
-    def close(self) -> None:
-        """Compiled code is unpacked into a temporary folder, which goes with its last user."""
-        for forward in self._forwards:
-            for route in (forward._routes or {}).values():
-                route.model.opened.clear()
+            raise _not_converted(self._refusals[:SHOWN_REFUSALS])
 
     def inspect(self) -> Inspection:
         import torch
@@ -147,7 +144,7 @@ class Converted:
 
         uncovered = [forward.uncovered for forward in self._forwards if forward.uncovered]
         if not (used := [forward for forward in self._forwards if forward.converted_calls]):
-            raise self._unsupported(uncovered)
+            raise _not_converted(list(map(str, uncovered)))
         backend, threads = self._options[BACKEND.name], {PYTORCH.name: torch.get_num_threads()}
         model = next(iter((used[0]._routes or {}).values())).model
         runner = list(model.opened.values())[-1]
