@@ -204,7 +204,7 @@ def _quantised(source: Path, key: object, backend: str) -> Path:
         with _quietly():
             try:
                 runner.quantise(source, folder / name)
-            except _Uncovered:
+            except (_Uncovered, ImportError):
                 raise
             except Exception as error:
                 raise _Uncovered("the backend's quantiser fails on it") from error

@@ -1,5 +1,6 @@
 """A module's `forward` on another backend. The exported snippet carries this module."""
 
+import contextlib
 import inspect
 import os
 import threading
@@ -41,6 +42,9 @@ class _Forward:
         self._tuned_for, self._outlines, self._chosen = module, outlines, dict(chosen)
         self._lock = threading.RLock()
         self._routes: dict[str, _Route] | None = None
+        # Some layers, such as LSTM, ask to write to their weights. That ends the mark by which
+        # writes are noticed, which two threads must not do at once.
+        self._may_unmark = True
         self.converted_calls = 0
         self.uncovered: _Uncovered | None = None
         """Why a call first ran on the original."""
@@ -77,7 +81,8 @@ class _Forward:
             return self._run(args, keywords)
         except _Uncovered as error:
             self.warn(error)
-        return self.__wrapped__(*args, **keywords)
+        with self._lock if self._routes and self._may_unmark else contextlib.nullcontext():
+            return self.__wrapped__(*args, **keywords)
 
     def warn(self, error: _Uncovered) -> None:
         with self._lock:
@@ -151,7 +156,8 @@ class _Forward:
         expected: list[Any] = []
         with self._lock:
             build = _take_apart(self.__wrapped__(*args, **keywords), expected)
-            if not self._state.is_current():  # a first call may fill a cache
+            self._may_unmark = not self._state.is_current()
+            if self._may_unmark:  # or the first call has filled a cache
                 self._state = _State(self._tuned_for, self._state)
                 self._digest = self._state.digest
         exact = self._chosen.get("precision", "float32") == "float32"

@@ -159,6 +159,8 @@ def _write_onnx(module: Any, outline: Any, widen: bool, folder: Path) -> None:
     try:
         exported = torch.onnx.export(program, dynamo=True, verbose=False)
         exported.save(folder / "model.onnx", external_data=True)
+    except ImportError:
+        raise
     except Exception as error:
         raise _Uncovered("PyTorch's exporter cannot write it as ONNX") from error
     dimensions = [
