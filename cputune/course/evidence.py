@@ -11,10 +11,8 @@ from cputune.settings.axes import label
 from cputune.settings.axis import Value
 
 CLEAR_SHARE, FEWEST_ROUNDS = 0.8, 3
-# A ratio this large needs less support; the race may drop such a loser after two rounds.
-LARGE, LARGE_SHARE, LARGE_ROUNDS = 1.5, 0.7, 2
-# Chance differences between processes stay below this. Above it, rounds that disagree mean stalls.
-BEYOND_CHANCE = 1.25
+# Two processes seldom differ this much by chance, and the race drops such a loser in two rounds.
+LARGE, LARGE_SHARE, LARGE_ROUNDS = 1.25, 0.7, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +42,11 @@ class Contrast:
 
     @property
     def spoilt(self) -> bool:
-        """Whether the averages differ widely, and yet the rounds do not bear that out."""
-        wide = max(self.speedup, 1 / self.speedup) >= BEYOND_CHANCE
-        return wide and not (self.faster or self.slower)
+        """Whether the rounds fail to bear out a large ratio, or all contradict a smaller one."""
+        ratio = max(self.speedup, 1 / self.speedup)
+        agreeing = self.ahead if self.speedup > 1 else self.rounds - self.ahead
+        doubtful = ratio >= LARGE or (ratio >= NOTICEABLE and not agreeing)
+        return doubtful and not (self.faster or self.slower)
 
     def told(self, change: str, before: str) -> str:
         if self.same:

@@ -35,6 +35,8 @@ def raced(axis, seconds, **readback):
         (Contrast(1.2, 5, 10), "cannot tell that from noise"),
         (Contrast(3.0, 1, 1), "do not settle it"),
         (Contrast(3.0, 2, 4), "do not settle it"),
+        (Contrast(0.85, 2, 2), "do not settle it"),
+        (Contrast(1.3, 2, 2), "A was 1.30x as fast"),
         (Contrast(3.0, 3, 4), "A was 3.00x as fast"),
     ],
 )
