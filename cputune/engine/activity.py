@@ -14,30 +14,34 @@ from cputune.hardware.sysfs import read
 SAMPLE_INTERVAL_MS = 20
 # The kernel brings a running thread's clock up to date only every few milliseconds.
 WINDOW_S = 0.1
-# A thread that ran for less of the time than this was only woken.
+# A thread that ran for less than this share of the busiest one's time was only woken.
 WORKING_SHARE = 0.05
 
-Sample = tuple[float, dict[int, float]]
-"""A moment, and for each thread the seconds that it has so far run or waited for a CPU."""
+Sample = tuple[float, dict[int, tuple[float, float]]]
+"""A moment, and for each thread the seconds that it has so far run, and waited for a CPU."""
 
 
 def _sample(pid: int) -> Sample:
-    """Waiting counts, so that a busy machine does not hide a thread."""
     clocks = {}
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             if fields := read(Path(f"/proc/{pid}/task/{thread}/schedstat")).split():
-                clocks[int(thread)] = (int(fields[0]) + int(fields[1])) / 1e9
+                clocks[int(thread)] = int(fields[0]) / 1e9, int(fields[1]) / 1e9
     return time.monotonic(), clocks
 
 
 def shares(earlier: Sample, later: Sample) -> dict[int, float]:
-    """For each thread, the share of the time between two samples in which it wanted a CPU."""
+    """For each thread that worked between two samples, the share of the time that it wanted a CPU.
+
+    Waiting counts, so that a busy machine does not hide a thread.
+    """
     wall_s = later[0] - earlier[0]
-    return {
-        thread: min((seconds - earlier[1].get(thread, 0.0)) / wall_s, 1.0)
-        for thread, seconds in later[1].items()
-    }
+    spent = {}
+    for thread, (ran_s, waited_s) in later[1].items():
+        ran_before_s, waited_before_s = earlier[1].get(thread, (0.0, 0.0))
+        spent[thread] = ran_s - ran_before_s, waited_s - waited_before_s
+    least_s = WORKING_SHARE * max(ran_s for ran_s, _ in spent.values())
+    return {t: min(sum(own) / wall_s, 1.0) for t, own in spent.items() if own[0] > least_s}
 
 
 def busiest(samples: list[Sample]) -> float:

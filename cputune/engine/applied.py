@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from cputune.engine.contract import WorkerFailure
+from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus, parse_cpus
 from cputune.records.entries import Readback
 from cputune.records.header import Candidate
+from cputune.records.run import Run
 from cputune.settings.axes import ALLOCATOR, BIND, DYNAMIC, ISA, RUNTIME, THREADS, WAIT
 from cputune.settings.launch import Launch
 from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP
@@ -87,11 +89,23 @@ def _unverified(candidate: Candidate) -> list[str]:
     return [f"{axis.name} not read back" for axis in axes if axis.name in sent]
 
 
+def check_consumed(run: Run) -> None:
+    """An axis may matter only beside another. One that no worker reads is a mistake."""
+    readbacks = run.readbacks()
+    for axis in {axis for readback in readbacks.values() for axis in readback.unread}:
+        having = [i for i in run.challengers() if axis in run.candidates[i].configuration]
+        if all(index in readbacks and axis in readbacks[index].unread for index in having):
+            raise InputError(
+                f"nothing consumes the axis {axis}: the workload's prepare never looks it up; "
+                f'read it with options.get("{axis}", DEFAULT).'
+            )
+
+
 def check_applied(
     candidate: Candidate, readbacks: Sequence[Readback], baseline: Readback
 ) -> list[str]:
     """Remarks on what was applied only in part. Raises WorkerFailure for what was not at all."""
-    remarks = _unverified(candidate)
+    remarks = _unverified(candidate) + [f"{axis} is not used" for axis in readbacks[0].unread]
     for launch, readback in zip(candidate.launches, readbacks, strict=True):
         allocator = candidate.configuration.get(ALLOCATOR.name, readback.allocator)
         if allocator != readback.allocator:

@@ -89,7 +89,8 @@ class Bench:
     def order(self, index: int, launches: tuple[Launch, ...] | None = None) -> Order:
         candidate, timeout_s = self.run.candidates[index], self.pace.start_timeout_s()
         unseen = index not in self.vetting.readbacks
-        watch = unseen and THREADS.name in candidate.configuration
+        threads = candidate.configuration.get(THREADS.name)
+        watch = int(threads) if unseen and threads else None
         grade = unseen and candidate.lossy and self._check.quality is not None
         return Order(index, launches or candidate.launches, unseen, timeout_s, watch, grade)
 

@@ -55,13 +55,13 @@ def _finished(contest: Contest, verdict: Verdict, clauses: list[str], pairs: int
     """`pairs` is how many more confirmation needs; None if no number of them would do."""
     run, standings, untried = contest.run, contest.standings, len(contest.untried())
     if verdict.rivals:
-        named = " or ".join(
-            f"({label(run.candidates[i].configuration)})" for i in verdict.rivals[:NAMED_RIVALS]
-        )
-        more = len(verdict.rivals) - NAMED_RIVALS
-        clauses.append(f"{named}{f' or {more} more' if more > 0 else ''} may be faster still")
+        named = [f"({label(run.candidates[i].configuration)})" for i in verdict.rivals]
+        if (more := len(named) - NAMED_RIVALS) > 0:
+            named[NAMED_RIVALS:] = [f"{more} more"]
+        clauses.append(f"it was not separated from {' or '.join(named)}, which may be faster")
     if verdict.tried < verdict.total:
-        clauses.append(f"only {verdict.tried:,} of {verdict.total:,} configurations were tried")
+        were = "was" if verdict.tried == 1 else "were"
+        clauses.append(f"only {verdict.tried:,} of {verdict.total:,} configurations {were} tried")
     best = verdict.candidate
     playable = [i for i in verdict.rivals if best and policy.can_separate(standings, i, best)]
     needed_s = None

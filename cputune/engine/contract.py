@@ -58,8 +58,8 @@ class Order(NamedTuple):
     launches: tuple[Launch, ...]
     read_back: bool = False
     start_timeout_s: float = math.inf
-    watch: bool = False
-    """Whether to watch which threads work, which costs some more calls."""
+    watch: int | None = None
+    """If set, watch which threads work, and look twice if they are more than this."""
     grade: bool = False
     """Whether to fetch the outputs that a floor on quality judges."""
     wants_output: bool = False

@@ -160,7 +160,7 @@ class ProcessCrew:
         for process in tearing_down:
             process.terminate()
         for process in tearing_down:
-            process.wait(TEARDOWN_S)
+            process.wait_for_teardown(TEARDOWN_S)
         watchdog.end_all([member for tree in trees for member in tree])
         for process in processes:
             process.close()

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cputune.engine.activity import Activity
+from cputune.engine.applied import SPARE_THREADS
 from cputune.engine.contract import Budget, Order, WorkerFailure
 from cputune.engine.output_check import Output
 from cputune.engine.process import Process, wait
 from cputune.records.entries import Readback, Timing
-from cputune.records.header import BASELINE
 from cputune.records.replies import FirstCall, Inspected, Surroundings
 from cputune.units import duration
 from cputune.worker.timing import Turn
@@ -136,12 +136,16 @@ class ProcessWorker:
         self.output = Output(calls[0].output, calls[0].graded)
         if not order.read_back:
             return
-        if warms_up and order.watch:
-            if order.candidate == BASELINE:
-                time.sleep(max(SETTLING_S - first_s, 0))
+        for look in (1, 2) if warms_up and order.watch else ():
+            activities[:] = [Activity(process.pid) for process in self.processes]
             watch()
             self.watched = combine(self._turn(WATCHED_TURN, timeout_s, watch))
             watch()
+            busy = max(activity.busy_threads or 0 for activity in activities)
+            settled = look == 2 or first_s > SETTLING_S
+            if settled or busy <= (order.watch or 1) + SPARE_THREADS:
+                break
+            time.sleep(SETTLING_S)
         for process, activity in zip(self.processes, activities, strict=True):
             process.ask("read_back", order.candidate, activity.libraries)
         replies = self._answers(Inspected, timeout_s, "set-up")
@@ -170,6 +174,6 @@ class ProcessWorker:
         self._ask("reference")
         return self._answers(FirstCall, self._budget.seconds, "set-up")[0].output or None
 
-    def surroundings(self, axes: list[str], find_idle: bool) -> Surroundings:
-        self._ask("surroundings", self._working if find_idle else None, axes)
+    def surroundings(self, find_idle: bool) -> Surroundings:
+        self._ask("surroundings", self._working if find_idle else None)
         return self._answers(Surroundings, self._budget.seconds, "set-up")[0]

@@ -26,11 +26,10 @@ from cputune.settings.axis import Configuration, Value
 from cputune.settings.launch import Launch, Options, resolve
 from cputune.settings.params import PARAMS, values_in
 from cputune.settings.space import configurations
-from cputune.workloads.base import Workload
 
 # Challengers load these even where the baseline does not.
 NATIVE_PACKAGES = ("numpy", "onnxruntime", "mkl", "intel-openmp", "tbb", "onednn-cpu-gomp")
-NOTHING_SEEN = Surroundings({}, frozenset(), ())
+NOTHING_SEEN = Surroundings({}, frozenset())
 
 
 def now() -> str:
@@ -131,14 +130,6 @@ def _quality(request: Request) -> QualityRecord | None:
     if isinstance(request.quality, Floor):
         return QualityRecord(request.quality.name, request.quality.floor)
     return None if request.quality is None else QualityRecord("")
-
-
-def told_axes(request: Request) -> list[str]:
-    """The swept axes that reach `prepare` under their own names, and that it must read."""
-    workload = request.workload
-    if type(workload).options is not Workload.options:
-        return []
-    return [a.name for a in workload.own_axes() if request.chooses or a.name in request.grid]
 
 
 def remarks(request: Request) -> list[str]:

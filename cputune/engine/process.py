@@ -5,6 +5,7 @@ import pickle
 import select
 import signal
 import subprocess
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ import psutil
 from cputune.engine.activity import SAMPLE_INTERVAL_MS
 from cputune.engine.child import start_child
 from cputune.engine.contract import Budget, WorkerFailure
-from cputune.records.replies import Fault, Prepared
+from cputune.records.replies import TEARDOWN_FAILED, Fault, Prepared
 
 POLL_MS = 50
 KEPT_OUTPUT_BYTES = 4096
@@ -72,9 +73,17 @@ class Process:
         self._popen.terminate()
         self._signal(signal.SIGCONT)
 
-    def wait(self, timeout_s: float) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._popen.wait(timeout_s)
+    def wait_for_teardown(self, timeout_s: float) -> None:
+        """One that failed may have left something behind, so the user is told."""
+        try:
+            if self._popen.wait(timeout_s) == TEARDOWN_FAILED:
+                self._drain()
+                cause = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
+                warnings.warn(f"cputune: a job's teardown failed: {cause}", stacklevel=1)
+        except subprocess.TimeoutExpired:
+            warnings.warn(
+                f"cputune: a job's teardown was ended after {timeout_s:g} s.", stacklevel=1
+            )
 
     def suspend(self) -> None:
         self._signal(signal.SIGSTOP)

@@ -12,7 +12,7 @@ from cputune.envfile.baseline import Baseline, BaselineArgument, read_baseline
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
 from cputune.records.header import Objective, Question
-from cputune.settings.axes import AXES
+from cputune.settings.axes import AXES, LAUNCH_AXES
 from cputune.settings.axis import Axis
 from cputune.settings.limits import checked_limits
 from cputune.settings.params import Param, checked_param
@@ -71,6 +71,12 @@ def checked_workload(workload: object) -> Workload:
             f"a {type(workload).__name__} is not a workload; wrap it in ct.function, "
             "ct.onnx_model, ct.torch_module or ct.command."
         )
+    names = [axis.name for axis in workload.axes]
+    for axis in workload.axes:
+        if names.count(axis.name) > 1 or LAUNCH_AXES.get(axis.name, axis) != axis:
+            raise InputError(
+                f"{workload.name} declares an axis {axis.name}, and that name is taken; rename it."
+            )
     return workload
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cputune.analysis.summarise import unconfirmed_verdict
+from cputune.engine.applied import check_consumed
 from cputune.engine.bench import BaselineFailure
 from cputune.engine.conclusion import conclude, without_confirmation
 from cputune.engine.confirm import Confirmation
@@ -67,6 +68,7 @@ def schedule(contest: Contest, baseline: Worker) -> Verdict:
             Race(contest, baseline).run()
         except OutOfTime:
             contest.refit()
+        check_consumed(run)
         _note_load(contest)
         verdict = _decide(contest) if run.header.question == "sweep" else duel(contest)
     except (Stopped, KeyboardInterrupt):

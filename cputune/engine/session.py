@@ -20,11 +20,9 @@ from cputune.engine.resume import saved_run
 from cputune.engine.schedule import STOPPED, schedule
 from cputune.engine.service.plan import for_service
 from cputune.engine.service.sweep import sweep_service
-from cputune.errors import InputError
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import SERVICE
 from cputune.records.progress import Progress
-from cputune.records.replies import Surroundings
 from cputune.records.run import Run
 from cputune.records.verdict import Verdict
 from cputune.settings.launch import Launch
@@ -94,7 +92,7 @@ class Session:
                 return
             try:
                 baseline = _meet_baseline(crew, pace, grade=request.quality is not None)
-                seen = self._surroundings(baseline)
+                seen = baseline.surroundings(find_idle=request.chooses)
                 reference = baseline.reference()
             except WorkerFailure as failure:
                 cause = f"the workload fails with your current settings: {failure.reason}"
@@ -117,21 +115,11 @@ class Session:
         self.run = saved_run(header, self._save, self._overwrite) if self._save else Run(header)
         return self.run
 
-    def _surroundings(self, baseline: ProcessWorker) -> Surroundings:
-        request = self._request
-        found = baseline.surroundings(plan.told_axes(request), find_idle=request.chooses)
-        for axis in found.unread_axes:
-            raise InputError(
-                f"nothing consumes the axis {axis}: {type(request.workload).__name__}.prepare "
-                f'never looks it up; read it with options.get("{axis}", DEFAULT).'
-            )
-        return found
-
 
 def _meet_baseline(crew: ProcessCrew, pace: Pace, grade: bool) -> ProcessWorker:
     """Start the first worker, and learn from it how long starts and calls take."""
     (worker,) = crew.start(
-        [Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), True, grade)]
+        [Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), True, 1, grade)]
     )
     if isinstance(worker, WorkerFailure):
         raise worker

@@ -66,11 +66,17 @@ def headings(summary: Summary) -> tuple[str, ...]:
 
 
 def interval(row: Row) -> str:
-    return "" if row.low is None or row.baseline else f"{row.low:.2f}-{row.high:.2f}"
+    return (
+        ""
+        if row.low is None or row.baseline or row.same_as == 0
+        else f"{row.low:.2f}-{row.high:.2f}"
+    )
 
 
 def basis(row: Row) -> str:
     """What a measured row's figures rest on."""
+    if row.same_as is not None:
+        return f"same as row {row.same_as}"
     if row.status == "over-limit":
         return f"{row.status}: {row.reason}"
     text = "confirmed" if row.confirmed else counted(row.processes, "process", "processes")

@@ -75,6 +75,8 @@ class Readback:
     """How many threads of one process wanted a CPU at once, on average, during the calls."""
     children: int = 0
     """Other processes that took part."""
+    unread: tuple[str, ...] = ()
+    """Axes of the workload's own that were set, and that its `prepare` did not look up."""
     quality: float | None = None
     """Its figure against the floor on quality, for a row of lower precision."""
 

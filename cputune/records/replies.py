@@ -5,6 +5,9 @@ from typing import Any
 
 from cputune.records.entries import Readback, Status
 
+TEARDOWN_FAILED = 70
+"""A worker's exit status."""
+
 
 @dataclass(frozen=True, slots=True)
 class Setup:
@@ -60,5 +63,4 @@ class Surroundings:
     versions: dict[str, str]
     idle_runtimes: frozenset[str]
     """Loaded pools that did no work in the call."""
-    unread_axes: tuple[str, ...]
     findings: frozenset[str] = frozenset()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from cputune.errors import InputError
@@ -35,7 +35,7 @@ class Axis:
     """A flag's two states in charts: ("unpacked", "packed")."""
     lesson: int = OWN_MODEL_LESSON
     """The lesson of the course that explains it."""
-    effect: Callable[[Runtime, Value], Variables] | None = None
+    effect: Callable[[Runtime, Value], Variables] | None = field(default=None, compare=False)
     """The variables that give one runtime a value. Without it, the workload is told."""
     changes_output: bool = False
     """Whether it may by design, so that rows are checked at the same value, as for a batch."""
@@ -86,6 +86,7 @@ class Axis:
         if self.is_flag:
             return [_FLAGS.get(word.lower(), word) for word in words]
         spelt = {str(value): value for value in self.values}
+        spelt |= {f"{value:g}": value for value in self.values if isinstance(value, float)}
         return [spelt.get(word, word) for word in words]
 
 
@@ -110,3 +111,6 @@ class Watched(Mapping[str, Any]):
 
     def was_read(self, key: str) -> bool:
         return self._listed or key in self._asked
+
+    def is_unread(self, key: str) -> bool:
+        return key in self._values and not self.was_read(key)

@@ -56,7 +56,12 @@ def _of_kind(kind: str, text: str, extras: dict[str, Any]) -> Workload:
     parameters = inspect.signature(make).parameters.values()
     if not any(each.kind is each.VAR_KEYWORD for each in parameters):
         _only(kind, extras, *(each.name for each in parameters))
-    return make(text, **extras)
+    try:
+        return make(text, **extras)
+    except ct.CputuneError:
+        raise
+    except Exception as error:  # another package's code may raise anything
+        raise InputError(f'{kind} cannot be made from "{text}".') from error
 
 
 def _only(subject: str, extras: dict[str, Any], *names: str) -> dict[str, Any]:

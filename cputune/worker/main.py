@@ -11,14 +11,24 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from cputune.errors import InputError
 from cputune.records.entries import Timing
-from cputune.records.replies import FirstCall, Inspected, Prepared, Setup, Surroundings
+from cputune.records.replies import (
+    TEARDOWN_FAILED,
+    FirstCall,
+    Inspected,
+    Prepared,
+    Setup,
+    Surroundings,
+)
 from cputune.settings.axis import Watched
 from cputune.settings.mask_keeper import _MaskKeeper
 from cputune.worker import readback
 from cputune.worker.faults import fault_of
 from cputune.worker.timing import Turn, take_turn
 from cputune.worker.usage import Usage, descendants, peak_bytes
+from cputune.workloads.base import Workload
+from cputune.workloads.job import Job
 from cputune.workloads.values import sample
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -37,8 +47,10 @@ def _before_ending(teardown: Callable[[], object]) -> None:
         try:
             if os.getpid() == worker:  # a fork inherits the handler
                 teardown()
-        finally:
-            os._exit(0)
+        except BaseException as error:
+            print(fault_of(error).detail, flush=True)
+            os._exit(TEARDOWN_FAILED)
+        os._exit(0)
 
     signal.signal(signal.SIGTERM, end)
 
@@ -64,6 +76,8 @@ class Requests:
         self._load(order)
         self._options = Watched(order.options)
         self._job = self._workload.prepare(self._options)
+        if not isinstance(self._job, Job):
+            raise InputError("prepare did not return a job; end it with return ct.Job(call).")
         if gc.get_threshold()[0] == SETUP_GC_THRESHOLD:  # unless the workload has set its own
             gc.set_threshold(*usual)
         if self._job.teardown:
@@ -89,11 +103,12 @@ class Requests:
     def read_back(self, candidate: int, libraries: Collection[str]) -> Inspected:
         """`libraries` were seen in child processes, which may have ended."""
         self._readback, self._inspection = readback.read_back(self._job, candidate, libraries)
-        return Inspected(
-            replace(self._readback, peak_bytes=self._peak_bytes), self._inspection.notes
-        )
+        told = self._workload.own_axes() if type(self._workload).options is Workload.options else []
+        unread = tuple(axis.name for axis in told if self._options.is_unread(axis.name))
+        seen = replace(self._readback, peak_bytes=self._peak_bytes, unread=unread)
+        return Inspected(seen, self._inspection.notes)
 
-    def surroundings(self, working: Collection[int] | None, axes: list[str]) -> Surroundings:
+    def surroundings(self, working: Collection[int] | None) -> Surroundings:
         """`working` has the threads that did the work, if they are all known."""
         from cputune.worker.idle import idle_runtimes
         from cputune.worker.versions import versions
@@ -101,7 +116,6 @@ class Requests:
         return Surroundings(
             versions() | self._inspection.versions,
             frozenset() if working is None else idle_runtimes(self._readback, working),
-            tuple(axis for axis in axes if not self._options.was_read(axis)),
             frozenset(self._inspection.findings),
         )
 

@@ -49,3 +49,35 @@ def test_an_axis_that_options_never_reads_is_an_error(tmp_path):
 
     with pytest.raises(ct.InputError, match="nothing consumes the axis short"):
         ct.sweep(Deaf(str(tmp_path)), short=[True])
+
+
+def test_an_axis_that_matters_only_beside_another_is_no_error():
+    class Codec(ct.Workload):
+        axes = (ct.Axis("codec", ("a", "b")), ct.Axis("level", (1, 9)))
+
+        def prepare(self, options):
+            level = options.get("level", 1) if options.get("codec") == "b" else 0
+            return ct.Job(lambda: level >= 0)
+
+    result = ct.sweep(Codec(), codec=["a", "b"], level=[9], budget=2)
+    assert list(result.frame.reason[1:]) == ["level is not used", ""]
+
+
+def test_an_own_axis_cannot_take_the_name_of_cputunes():
+    class Pool(ct.Workload):
+        axes = (ct.Axis("threads", (1, 2)),)
+
+        def prepare(self, options):
+            return ct.Job(list)
+
+    with pytest.raises(ct.InputError, match="axis threads, and that name is taken"):
+        ct.sweep(Pool(), threads=[2])
+
+
+def test_a_failing_teardown_is_reported():
+    class Leaky(ct.Workload):
+        def prepare(self, options):
+            return ct.Job(list, teardown=lambda: 1 / 0)
+
+    with pytest.warns(UserWarning, match="teardown failed: ZeroDivisionError"):
+        race_only(Leaky(), env={"A": [1]})
