@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from cputune.workloads.layers.rnn import rnn as rnn
     from cputune.workloads.layers.shapes import shapes as shapes
     from cputune.workloads.onnx.model import onnx_model as onnx_model
+    from cputune.workloads.service.workload import service as service
     from cputune.workloads.torch.module import torch_module as torch_module
 
 _HOMES = {
@@ -79,6 +80,7 @@ _HOMES = {
     "machine_chart": "api.pictures",
     "onnx_model": "workloads.onnx.model",
     "rnn": "workloads.layers.rnn",
+    "service": "workloads.service.workload",
     "shapes": "workloads.layers.shapes",
     "show": "api.pictures",
     "sweep": "api.sweep",

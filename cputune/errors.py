@@ -19,3 +19,8 @@ class OverwriteError(CputuneError, FileExistsError):
 
 class BaselineError(CputuneError, RuntimeError):
     """The workload fails under the user's own settings, so there is nothing to tune."""
+
+    def __init__(self, cause: str, detail: str = "") -> None:
+        super().__init__(f"{cause}\n\n{detail}".strip())
+        self.cause = cause
+        """The part of the message that holds none of the workload's own text."""

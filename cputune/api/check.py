@@ -17,6 +17,7 @@ from cputune.engine.request import check_request, checked_workload
 from cputune.engine.session import Session
 from cputune.envfile.parse import MAX_ENV_BYTES
 from cputune.envfile.shipped import shipped_variables
+from cputune.errors import BaselineError
 from cputune.hardware.detect import machine
 from cputune.records.header import Objective
 from cputune.workloads.base import Workload
@@ -24,6 +25,8 @@ from cputune.workloads.pair import VERSION
 from cputune.workloads.shipped import Shipped, Snippet
 
 _OBJECTIVE = re.compile(rb"^#.*\(objective:[\s#]*(latency|p99|throughput|cpu)\)", re.MULTILINE)
+_PROCESSES = re.compile(rb"^#: Assumes (\d{1,4}) processes side by side(, on CPUs)?", re.MULTILINE)
+_NEEDS_PARAMS = b"your own parameters ("
 
 
 def check(
@@ -49,7 +52,9 @@ def check(
     """
     source, path = disk.read_bytes(file, MAX_ENV_BYTES), Path(file).expanduser()
     snippet = Snippet.read(path, source) if path.suffix == ".py" else None
-    variables, tuned = (snippet.at_launch, set()) if snippet else shipped_variables(source, file)
+    variables, tuned = (
+        (snippet.at_launch, set(snippet.tuned)) if snippet else shipped_variables(source, file)
+    )
     stated: Any = found[1].decode() if (found := _OBJECTIVE.search(source)) else "latency"
     inner = checked_workload(workload).for_objective(objective or stated)
     shipped = Shipped(inner, path.name, variables, snippet)
@@ -58,6 +63,8 @@ def check(
     measured = snippet.measured if snippet else {}
     if snippet and snippet.processes > 1:
         axes |= {"instances": snippet.processes, "affinity": "none"}  # each pins itself
+    elif not snippet and (layout := _PROCESSES.search(source)):
+        axes |= {"instances": int(layout[1]), "affinity": None if layout[2] else "none"}
     if quality is None and measured.get("quality"):
         quality = parsed_floor(str(measured["quality"]))
     request = check_request(
@@ -80,4 +87,9 @@ def check(
     # A variable that a sweep chose is tuning too, even where this process has inherited it.
     untuned = {n: v for n, v in request.baseline.environment.items() if n not in tuned}
     request = replace(request, baseline=replace(request.baseline, environment=untuned))
-    return run_session(Session(request, None, False, (stop or Event()).is_set), progress)
+    try:
+        return run_session(Session(request, None, False, (stop or Event()).is_set), progress)
+    except BaselineError as error:
+        if not snippet and _NEEDS_PARAMS in source:
+            error.add_note("An env file carries no params. Fill them in, or check the snippet.")
+        raise

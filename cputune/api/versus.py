@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from threading import Event
@@ -18,6 +19,8 @@ from cputune.records.header import Objective
 from cputune.workloads.base import Host, Workload
 from cputune.workloads.pair import VERSION, Pair, Side
 
+_IS_RECENT = "import sys; sys.exit(sys.version_info < (3, 11))"
+
 
 def _host(python: AnyPath) -> Host:
     """`python` is an interpreter, or the folder of an environment."""
@@ -25,6 +28,8 @@ def _host(python: AnyPath) -> Host:
     found = shutil.which(os.path.join(given, "bin", "python")) or shutil.which(given)
     if not found:
         raise InputError(f"{python} is not a Python interpreter or environment; give its path.")
+    if subprocess.run([found, "-c", _IS_RECENT], capture_output=True, check=False).returncode:
+        raise InputError(f"{python} is not Python 3.11 or later, which a worker needs.")
     path = Path(found).absolute()  # not resolved: an environment's interpreter is a link
     return Host(str(path), {"PATH": f"{path.parent}{os.pathsep}{os.environ.get('PATH', '')}"})
 
@@ -65,6 +70,8 @@ def versus(
         )
     hosts = [_host(each) for each in python] if python else [None, None]
     name = f"{second.name} against {first.name}"
+    if second.name == first.name:
+        name = f"{first.name}, new against old"
     if python:
         name = f"{second.name} in {Path(python[1]).name} against {Path(python[0]).name}"
     pair = Pair(Side.of(first, hosts[0]), Side.of(second, hosts[1]), first, name)

@@ -19,14 +19,6 @@ from cputune.units import size
 PRINTED = "printed"
 
 
-class BaselineFailure(BaselineError):
-    """`cause` is the part of the message that may be stored."""
-
-    def __init__(self, cause: str, detail: str = "") -> None:
-        super().__init__(f"{cause}\n\n{detail}".strip())
-        self.cause = cause
-
-
 class Bench:
     def __init__(
         self, run: Run, crew: Crew, budget: Budget, pace: Pace, check: OutputCheck, seed: int = 0
@@ -110,7 +102,7 @@ class Bench:
     def fail(self, index: int, failure: WorkerFailure) -> None:
         if index == BASELINE:
             cause = f"the baseline worked at first, and then failed: {failure.reason}"
-            raise BaselineFailure(cause, failure.detail) from None
+            raise BaselineError(cause, failure.detail) from None
         self.run.add(Failure(index, failure.status, failure.reason, failure.detail))
 
     def take(self, index: int, worker: Worker, stage: Stage, heat: int, number: int) -> Slice:

@@ -40,5 +40,6 @@ def duel(contest: Contest) -> Verdict:
         )
     pairs = min(max(verdict.pairs, 2 * MIN_PAIRS), MAX_PAIRS - verdict.pairs)
     needed_s = contest.plan().budget_for(contest.budget.seconds, 0, 0, pairs)
-    advice = f"the budget could not tell, and budget={needed_s:.0f} may"
+    cause = "could not tell" if verdict.pairs >= MIN_PAIRS else f"ran out before {MIN_PAIRS} pairs"
+    advice = f"the budget {cause}, so try budget={needed_s:.0f}"
     return replace(verdict, advice=advice, budget_needed=needed_s)

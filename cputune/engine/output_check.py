@@ -50,7 +50,9 @@ class OutputCheck:
             right = [leaf._replace(kind=got.kind) for leaf, got in pairs]
             self._expected[BASELINE_INPUTS], self.repeatable = Output(right, output.graded), True
             if difference := self.difference(BASELINE_INPUTS, output):
-                raise BaselineError(f"against its reference, the baseline's {difference.detail}.")
+                raise BaselineError(
+                    f"against its reference, the baseline's {difference.reason}.", difference.detail
+                )
 
     def knows(self, inputs: Inputs) -> bool:
         return inputs in self._expected or not self._expected

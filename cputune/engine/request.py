@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, get_args
 
@@ -53,7 +53,9 @@ class Request:
 
 
 def _axes_of(workload: Workload) -> tuple[Axis, ...]:
-    return (*workload.axes, *(param.as_axis() for param in workload.params))
+    by_design = workload.params_change_output
+    own = (replace(param.as_axis(), changes_output=by_design) for param in workload.params)
+    return (*workload.axes, *own)
 
 
 def _number(name: str, value: object, *, zero: bool = False) -> float:

@@ -20,7 +20,11 @@ def _identity(header: Header) -> dict[str, object]:
         "machine": header.machine,
         "configurations": [c.configuration for c in header.candidates if c.origin == "named"],
         "objective": (header.objective, header.arguments.get("gap")),
-        "parameters": (header.params, header.arguments.get("items"), header.arguments.get("auto")),
+        "params, items or auto": (
+            header.params,
+            header.arguments.get("items"),
+            header.arguments.get("auto"),
+        ),
         "tolerance": (header.arguments.get("tolerance"), header.quality),
         "limits": header.limits,
     }

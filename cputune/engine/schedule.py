@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from cputune.analysis.summarise import unconfirmed_verdict
 from cputune.engine.applied import check_consumed
-from cputune.engine.bench import BaselineFailure
 from cputune.engine.conclusion import conclude, without_confirmation
 from cputune.engine.confirm import Confirmation
 from cputune.engine.contest import Contest
@@ -14,6 +13,7 @@ from cputune.engine.duel import duel
 from cputune.engine.playoff import choose, play_off
 from cputune.engine.race import Race
 from cputune.engine.variables_alone import with_variables_alone
+from cputune.errors import BaselineError
 from cputune.records.entries import HeatEnded
 from cputune.records.verdict import MIN_PAIRS, Verdict
 
@@ -73,7 +73,7 @@ def schedule(contest: Contest, baseline: Worker) -> Verdict:
         verdict = _decide(contest) if run.header.question == "sweep" else duel(contest)
     except (Stopped, KeyboardInterrupt):
         verdict = unconfirmed_verdict(run, "unconfirmed", STOPPED)
-    except BaselineFailure as failure:
+    except BaselineError as failure:
         if not run.latest(HeatEnded):
             raise
         verdict = unconfirmed_verdict(run, "inconclusive", f"it was cut short, as {failure.cause}")
@@ -82,7 +82,7 @@ def schedule(contest: Contest, baseline: Worker) -> Verdict:
         and not verdict.baseline_breaks
         and verdict.candidate is not None
     ):
-        with suppress(OutOfTime, Stopped, KeyboardInterrupt, BaselineFailure):
+        with suppress(OutOfTime, Stopped, KeyboardInterrupt, BaselineError):
             verdict = with_variables_alone(contest, verdict, verdict.candidate)
     if verdict.env_file_failed:
         failed = f"the env file fails by itself ({verdict.env_file_failed}), so use the snippet"

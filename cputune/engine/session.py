@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cputune.analysis.summarise import unconfirmed_verdict
 from cputune.engine import plan
-from cputune.engine.bench import BaselineFailure, Bench
+from cputune.engine.bench import Bench
 from cputune.engine.contest import Contest
 from cputune.engine.contract import Budget, Order, OutOfTime, Stopped, WorkerFailure
 from cputune.engine.crew import ProcessCrew
@@ -20,6 +20,7 @@ from cputune.engine.resume import saved_run
 from cputune.engine.schedule import STOPPED, schedule
 from cputune.engine.service.plan import for_service
 from cputune.engine.service.sweep import sweep_service
+from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import SERVICE
 from cputune.records.progress import Progress
@@ -96,7 +97,7 @@ class Session:
                 reference = baseline.reference()
             except WorkerFailure as failure:
                 cause = f"the workload fails with your current settings: {failure.reason}"
-                raise BaselineFailure(cause, failure.detail) from None
+                raise BaselineError(cause, failure.detail) from None
             loaded = {*baseline.readbacks[0].runtimes, *seen.findings}
             header = plan.header(request, loaded, seen)
             check = OutputCheck(baseline.output, reference, request.tolerance, request.quality)

@@ -11,6 +11,7 @@ from cputune.engine.state import observed_state
 from cputune.records.entries import Same
 from cputune.records.header import BASELINE, Candidate
 from cputune.records.run import Run
+from cputune.records.verdict import OUTPUT_CHANGES
 
 DefaultOutput = Callable[[Candidate], Output | None]
 """Runs default settings with a candidate's parameters."""
@@ -81,7 +82,7 @@ class Vetting:
         if self._check.difference(BASELINE_INPUTS, expected):
             self._run.note(
                 None,
-                f"the output changes with {' or '.join(candidate.varied)}, so rows were checked "
+                f"{OUTPUT_CHANGES} {' or '.join(candidate.varied)}, so rows were checked "
                 "against default settings at the same parameters",
             )
 

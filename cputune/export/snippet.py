@@ -13,6 +13,7 @@ from cputune.export import seal
 from cputune.export.choice import Choice, one_line
 from cputune.hardware.model import cpu_name
 from cputune.records.header import BASELINE
+from cputune.records.verdict import OUTPUT_CHANGES
 from cputune.settings.mask_keeper import _MaskKeeper
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES, Runtime
@@ -153,6 +154,7 @@ def _measured(choice: Choice) -> dict[str, object]:
     found = {
         "baseline": summary.params(summary.rows[BASELINE]),
         "items": header.arguments.get("items"),
+        "output_changes": any(note.startswith(OUTPUT_CHANGES) for note in summary.verdict.notes),
     }
     if header.quality and header.quality.name and header.candidates[choice.row.index].lossy:
         found["quality"] = f"{header.quality.name}:{header.quality.floor}"
@@ -186,6 +188,14 @@ def python_module(choice: Choice) -> str:
     ]
     if early := " ".join(f"{name}={quote(value)}" for name, value in choice.at_launch().items()):
         comments.append(f"That gain needs this at launch: {early} PROGRAM")
+    builder = workload_class(header.workload.kind)
+    # What a row's worker learnt, such as the calls of a model, is among its facts.
+    parameters = {"facts": _facts(choice), **header.workload.parameters}
+    functions = builder.snippet(parameters, choice.launches[0].options).strip()
+    if settings[0]["options"] and not functions:
+        comments.append("That gain needs your code to use what options() returns.")
+    if PARAMS in choice.launches[0].options:
+        comments.append("That gain needs your code to use PARAMS.")
     text = _MODULE.substitute(
         header="\n".join(
             f"# {line}"
@@ -208,10 +218,6 @@ def python_module(choice: Choice) -> str:
         ),
         instance=0 if len(settings) == 1 else None,
     )
-    builder = workload_class(header.workload.kind)
-    # What a row's worker learnt, such as the calls of a model, is among its facts.
-    parameters = {"facts": _facts(choice), **header.workload.parameters}
-    functions = builder.snippet(parameters, choice.launches[0].options).strip()
     if functions or any(each["options"] for each in settings):
         text += _OPTIONS
     if functions:

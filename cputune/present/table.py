@@ -93,7 +93,7 @@ def cells(summary: Summary, row: Row, worded: Callable[[str], str] = str) -> tup
     """A row under `headings`. `worded` may put cputune's advice in other terms."""
     if row.seconds is None:
         why = f"{row.status}: {worded(row.reason)}"
-        why += f" ({_last_line(row.detail)})" if row.detail else ""
+        why += f" ({_last_line(row.detail)})" if row.detail not in row.reason else ""
         return str(row.index), row.label, "", "", "", why
     speedup = f"{row.speedup:.2f}x" if row.speedup else ""
     return str(row.index), row.label, summary.figure(row), speedup, interval(row), basis(row)

@@ -27,6 +27,7 @@ ZERO_RATE = "the rate is 0"
 MIN_PAIRS = 4
 """No verdict of "improved" or "keep" rests on fewer pairs of fresh processes."""
 NOT_CHECKED = "output not checked"
+OUTPUT_CHANGES = "the output changes with"
 
 _BETTER: dict[Objective, str] = {
     "latency": "faster than",
@@ -147,7 +148,7 @@ class Verdict:
         if self.question == "check":
             new, old = ("the shipped file", "no tuning")
         if self.outcome == "wrong":
-            return f"{new} does not match {old}"
+            return f"{new} fails, or computes another answer"
         if (found := self.estimate) is None or not self.pairs:
             return ""
         text = f"{new} runs at {found.speedup:.2f}x the speed of {old} ({found.interval})"

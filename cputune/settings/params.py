@@ -75,8 +75,9 @@ def checked_param(name: str, axis: str, values: Iterable[object], default: objec
         if (literal := literal_of(value)) is None:
             raise InputError(
                 f"params[{name!r}] holds a {type(value).__name__} that cannot be stored; use "
-                "None, numbers, text, or short lists, tuples and dicts of those. For anything "
-                "else, sweep a name and look the object up in your function."
+                "None, finite numbers, text, or lists, tuples and dicts of those, in at most "
+                f"{MAX_LITERAL_CHARACTERS:,} characters. For anything else, sweep a name and look "
+                "the object up in your function."
             )
         if literals.setdefault(shown(literal), literal) != literal:
             twins = f"{literals[shown(literal)]} and {literal}"

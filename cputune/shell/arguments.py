@@ -18,7 +18,7 @@ from cputune.workloads import kinds
 from cputune.workloads.base import Workload
 from cputune.workloads.source_file import SourceFunction
 
-_WRITTEN_OTHERWISE = ("function", "command", "onnx_model", "torch_module")
+_WRITTEN_OTHERWISE = ("function", "command", "onnx_model", "torch_module", "service")
 
 
 def _whole(text: str) -> int | str:
@@ -55,7 +55,7 @@ def _of_kind(kind: str, text: str, extras: dict[str, Any]) -> Workload:
     make = kinds.workload_class(kind).from_text
     parameters = inspect.signature(make).parameters.values()
     if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-        _only(kind, extras, *(each.name for each in parameters))
+        only(kind, extras, *(each.name for each in parameters))
     try:
         return make(text, **extras)
     except ct.CputuneError:
@@ -64,7 +64,7 @@ def _of_kind(kind: str, text: str, extras: dict[str, Any]) -> Workload:
         raise InputError(f'{kind} cannot be made from "{text}".') from error
 
 
-def _only(subject: str, extras: dict[str, Any], *names: str) -> dict[str, Any]:
+def only(subject: str, extras: dict[str, Any], *names: str) -> dict[str, Any]:
     if stray := extras.keys() - set(names):
         raise InputError(f"--{min(stray)} does not apply to {subject}; leave it out.")
     return extras
@@ -76,7 +76,7 @@ def workload(
     """The workload that `words` name. `extras` are the options that only some kinds take."""
     extras = {name: value for name, value in extras.items() if value}
     if is_command:
-        return ct.command(words, **_only(words[0], extras, "metric"))
+        return ct.command(words, **only(words[0], extras, "metric"))
     if len(words) > 1:
         raise InputError(f'"{words[1]}" is a second workload; put -- before a command.')
     (target,) = words
@@ -85,12 +85,12 @@ def workload(
     if kind in named:
         return _of_kind(kind, text, extras)
     if target.endswith(".onnx"):
-        _only(target, extras, "dim", "inputs")
+        only(target, extras, "dim", "inputs")
         dims: Any = {name: _whole(v) for name, v in assignments("--dim", extras.get("dim", []))}
         return ct.onnx_model(target, inputs=extras.get("inputs"), dims=dims)
     file, _, name = target.rpartition(":")
     if file.endswith(".py") and name:
-        source = SourceFunction(file, name, _only(target, extras, "setup").get("setup"))
+        source = SourceFunction(file, name, only(target, extras, "setup").get("setup"))
         return source.imported() if imported else source
     raise InputError(
         f'"{target}" is not a workload; write model.onnx, file.py:function, -- and a command, or '

@@ -109,7 +109,9 @@ def export(
 def doctor(
     file: Annotated[Path | None, typer.Argument(help="By default, this environment.")] = None,
 ) -> None:
-    """Explain what is wrong with an env file. The exit status is 1 if anything is."""
+    """Explain what is wrong with an env file, a Dockerfile, a Compose or Kubernetes file, a
+    systemd unit, a job script or a gunicorn configuration. The exit status is 1 if anything is.
+    """
     findings = ct.doctor(file)
     typer.echo(str(findings))
     raise typer.Exit(1 if findings else 0)

@@ -45,6 +45,15 @@ def tune(
     inputs: o.Inputs = None,
     setup: o.Setup = None,
     metric: o.Metric = None,
+    service: Annotated[bool, o.option("The command starts a server.", "--service")] = False,
+    p99: Annotated[str | None, o.option("Services: the limit, such as 150ms.")] = None,
+    path: Annotated[str | None, o.option("Services: the path that gets the requests.")] = None,
+    request: Annotated[o.Values, o.option("Services: a JSON payload, or @FILE.")] = None,
+    data: Annotated[o.Values, o.option("Services: a raw body, or @FILE.")] = None,
+    header: Annotated[o.Values, o.option('Services: "Name: value".')] = None,
+    method: Annotated[str | None, o.option("Services: by default GET, or POST.")] = None,
+    ready: Annotated[str | None, o.option("Services: a path that shows it is ready.")] = None,
+    current_workers: Annotated[int | None, o.option("Services: the baseline's count.")] = None,
     export: Annotated[o.Values, o.option("NAME=PATH writes the winner in that format.")] = None,
     env_file: Annotated[Path | None, o.option("The same as --export env=PATH.")] = None,
     python: Annotated[Path | None, o.option("The same as --export python=PATH.")] = None,
@@ -57,21 +66,24 @@ def tune(
     """
     from cputune.present.progress import display
     from cputune.shell import arguments, output
+    from cputune.shell.service import service as served_workload
 
     variables: dict[str, list[str]] = {}
     for name, values in arguments.assignments("--env", env or []):
         variables.setdefault(name, []).extend(split_values(name, values))
     is_command = arguments.after_dashes(workload)
-    subject = arguments.workload(
-        workload,
-        is_command,
-        activation=activation,
-        cold=cold,
-        dim=dim,
-        inputs=inputs,
-        setup=setup,
-        metric=metric,
-    )
+    extras: dict[str, Any] = {"activation": activation, "cold": cold, "dim": dim, "inputs": inputs}
+    extras |= {"setup": setup, "metric": metric}
+    served: dict[str, Any] = {"p99": p99, "path": path, "request": request, "data": data}
+    served |= {"header": header, "method": method, "ready": ready}
+    if service and is_command:
+        arguments.only("a service", {name: value for name, value in extras.items() if value})
+        subject = served_workload(workload, workers=current_workers, **served)
+    elif service:
+        raise ct.InputError("--service needs the command that starts the server; put it after --.")
+    else:
+        served["current-workers"] = current_workers
+        subject = arguments.workload(workload, is_command, **extras, **served)
     typed = [
         (name.removeprefix(_AXIS_PREFIX), text)
         for name, texts in context.params.items()

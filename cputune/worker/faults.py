@@ -9,14 +9,16 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 MAX_DETAIL_CHARACTERS = 20_000
 
 
-def fault_of(error: BaseException) -> Fault:
+def fault_of(error: BaseException, *, of_extension: bool = False) -> Fault:
+    """Another package's workload words its own UnsupportedError, as cputune's do."""
     import sysconfig
     import traceback
 
     shown = traceback.TracebackException.from_exception(error)
     raised_here = shown.stack[-1].filename.startswith(PACKAGE)
     shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(PACKAGE)]
-    if isinstance(error, UnsupportedError) or (isinstance(error, CputuneError) and raised_here):
+    own_words = raised_here or (of_extension and isinstance(error, UnsupportedError))
+    if isinstance(error, CputuneError) and own_words:
         cause = traceback.format_exception(error.__cause__) if error.__cause__ else []
         detail = "\n".join(["".join(cause), *getattr(error, "__notes__", ())]).strip()
         status = isinstance(error, UnsupportedError)
@@ -26,10 +28,14 @@ def fault_of(error: BaseException) -> Fault:
         code = error.code if isinstance(error.code, int) else int(error.code is not None)
         return Fault("failed", f"the workload exited early with status {code}", detail)
     libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    libraries += ("<frozen",)
     own = [frame for frame in shown.stack if not frame.filename.startswith(libraries)]
     reason = type(error).__name__
-    for frame in (own or shown.stack)[-1:]:
-        reason += f" in {os.path.basename(frame.filename)}, line {frame.lineno}"
+    places = [(frame.filename, frame.lineno) for frame in own or shown.stack]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((error.filename, error.lineno))
+    for file, line in places[-1:]:
+        reason += f" in {os.path.basename(file)}, line {line}"
     return Fault("failed", reason, detail)
 
 

@@ -56,6 +56,8 @@ def _before_ending(teardown: Callable[[], object]) -> None:
 
 
 class Requests:
+    runs_users_code = True
+
     def _load(self, order: Setup) -> None:
         if order.cpus:
             os.sched_setaffinity(0, order.cpus)
@@ -64,6 +66,7 @@ class Requests:
         sys.path[:] = [*order.path, *sys.path] if order.other_python else order.path
         with open(order.workload, "rb") as file:
             self._workload = pickle.load(file)
+        self.runs_users_code = self._workload.runs_users_code
 
     def convert(self, order: Setup) -> Prepared:
         self._load(order)
@@ -140,7 +143,7 @@ def serve(descriptor: int) -> None:
                 try:
                     reply = getattr(methods, request)(*arguments)
                 except BaseException as error:
-                    reply = fault_of(error)
+                    reply = fault_of(error, of_extension=not methods.runs_users_code)
                 replies.write(pickle.dumps((reply, [child.pid for child in descendants()])))
                 replies.flush()
         except ConnectionError:

@@ -41,6 +41,10 @@ class Workload(ABC):
     axes: tuple[Axis, ...] = tuple(LAUNCH_AXES.values())
     warms_up = True
     """False where each call is a new process, so that no call is worth dropping."""
+    runs_users_code = False
+    """If so, not even the text of an UnsupportedError from outside cputune is stored."""
+    params_change_output = True
+    """Whether they may, by design."""
     suspends = True
     """False if its workers must keep running between their slices."""
     default_budget_s = 120.0

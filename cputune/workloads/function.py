@@ -74,6 +74,7 @@ def _name(fn: object) -> str:
 
 class Function(HoldsModules):
     kind = "function"
+    runs_users_code = True
     samples: list[Sample] | None = None
 
     def __init__(

@@ -36,6 +36,7 @@ class Side:
 
 class Pair(Workload):
     kind = "versus"
+    runs_users_code = True
     axes: tuple[Axis, ...] = (VERSION,)
 
     def __init__(self, old: Side, new: Side, like: Workload, name: str) -> None:

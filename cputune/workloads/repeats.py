@@ -11,10 +11,11 @@ import sys
 import time
 from collections.abc import Callable
 from operator import sub
-from types import FunctionType, ModuleType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 from cputune.errors import InputError
+from cputune.units import duration
 from cputune.workloads.values import checksum, sample
 
 # A first call that is quicker than this has done nothing that later ones could miss.
@@ -23,6 +24,8 @@ SHORTEST_FIRST_S = 0.0005
 QUICKER = 10
 # A cache saves at least this much, and this many times what it costs.
 SAVED_S, SAVED_TIMES = 0.002, 100
+# A cache with a little work after it cannot be told from lazy loading, so this much is mentioned.
+DOUBTFUL_TIMES = 1000
 # A look-up takes less than this, and work that a setting could speed up takes more.
 NOTHING_S = 1e-6
 LOOK_UP_S = 2e-5
@@ -85,6 +88,8 @@ class Repeats:
 
     def __init__(self, call: Callable[[], object]) -> None:
         self._known = _reachable(call)
+        generators = (each for each in self._known.values() if isinstance(each, GeneratorType))
+        self._streams = [generator for generator in generators if generator.gi_frame]
         self._modules = len(sys.modules)
         self._started = _clocks()
 
@@ -102,6 +107,8 @@ class Repeats:
         return second_s * QUICKER < self._first_s
 
     def _cause(self, call: Callable[[], object], later_s: float) -> str:
+        if not all(generator.gi_frame for generator in self._streams):
+            return "it used up a generator"
         settled = _outline(call())
         if settled != _outline(self._first) and all(
             _outline(call()) == settled for _ in range(PROBES)
@@ -115,8 +122,8 @@ class Repeats:
                 return "later calls do next to nothing, as if a cache held the answer"
         return ""
 
-    def check(self, call: Callable[[], object]) -> None:
-        """Raises InputError if only the first call did the work."""
+    def check(self, call: Callable[[], object]) -> str:
+        """Raises InputError if only the first call did the work. Returns any doubt, as a clause."""
         times: list[float] = []
         while len(times) < PROBES and sum(times) < LOOK_UP_S * PROBES:
             started = time.perf_counter()
@@ -128,3 +135,9 @@ class Repeats:
                 "Open the stream or clear the cache inside the function, or time the function "
                 "under the cache. If the first call only warms up, make it in setup=."
             )
+        if self._imported or self._first_s < max(SAVED_S, DOUBTFUL_TIMES * min(times)):
+            return ""
+        return (
+            f"the first call took {duration(self._first_s)} and later ones {duration(min(times))}, "
+            "so if they only reuse its work, that is all that was timed"
+        )

@@ -10,7 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from cputune.errors import InputError
+from cputune.errors import InputError, UnsupportedError
+from cputune.hardware.libraries import loaded_libraries
+from cputune.settings.allocators import preloaded
 from cputune.settings.axes import AFFINITY, INSTANCES
 from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
@@ -27,6 +29,8 @@ class Snippet:
     path: str
     processes: int = 1
     at_launch: dict[str, str] = field(default_factory=dict)
+    tuned: tuple[str, ...] = ()
+    """The names of its variables."""
     params: dict[str, Any] = field(default_factory=dict)
     measured: dict[str, Any] = field(default_factory=dict)
     """The sweep's objective, items, quality, and the baseline's parameters."""
@@ -52,7 +56,7 @@ class Snippet:
                 f"{path.name} is not a snippet from to_python, or its SETTINGS or PARAMS are no "
                 "longer plain data; export it again."
             ) from None
-        return cls(str(path.absolute()), len(settings), early, params, measured)
+        return cls(str(path.absolute()), len(settings), early, tuple(variables), params, measured)
 
     def load(self, instance: int) -> ModuleType:
         """Import and apply it, as the program that ships it does."""
@@ -63,6 +67,17 @@ class Snippet:
         spec.loader.exec_module(module)
         module.apply(instance=instance)
         return module
+
+
+def _check_preloads() -> None:
+    """The loader passes over a missing library with a warning that nobody reads."""
+    loaded = {_stem(path) for path in loaded_libraries()}
+    if not loaded.issuperset(map(_stem, preloaded(os.environ.get("LD_PRELOAD", "")))):
+        raise UnsupportedError("LD_PRELOAD names a library that did not load; install it")
+
+
+def _stem(path: str) -> str:
+    return os.path.basename(os.path.realpath(path)).partition(".so")[0]
 
 
 class Shipped(Pair):
@@ -77,7 +92,12 @@ class Shipped(Pair):
         tuned = Side(untuned.pickled, untuned.digest, Host(variables=dict(variables)))
         super().__init__(untuned, tuned, workload, f"{workload.name} with {file}")
         self._snippet = snippet
-        self._defaults = {name: workload.param_default(name) for name in self._shipped_params}
+        self.params_change_output = bool(snippet and snippet.measured.get("output_changes"))
+        try:
+            self._defaults = {name: workload.param_default(name) for name in self._shipped_params}
+        except InputError as error:
+            cause = str(error).partition(";")[0]
+            raise InputError(f"{cause}, and {file} has it in PARAMS; tune again.") from None
 
     @property
     def _shipped_params(self) -> dict[str, Any]:
@@ -102,6 +122,8 @@ class Shipped(Pair):
 
     def prepare(self, options: Options) -> Job:
         module = None
+        if self.is_new(options):
+            _check_preloads()
         if self._snippet and self.is_new(options):
             module = self._snippet.load(int(os.environ[INSTANCE_VARIABLE]))
         workload = self.side(options).load()

@@ -41,18 +41,20 @@ class SourceFunction(Workload):
     """The file is imported only in workers, so two versions of one project cannot mix."""
 
     kind = "function"
+    runs_users_code = True
 
     def __init__(self, file: str, name: str, setup: str | None) -> None:
         source = read_bytes(file, MAX_SOURCE_BYTES)
         self._path, self._names = Path(os.path.abspath(os.path.expanduser(file))), (name, setup)
+        self._file = self._path.name if os.path.isabs(file) else file
         for wanted in filter(None, self._names):
             if wanted.encode() not in source and b"import *" not in source:
                 raise self._lacks(wanted)
-        self.name = f"{self._path.name if os.path.isabs(file) else file}:{name}"
+        self.name = f"{self._file}:{name}"
         self.program, self.code = f"the function {name}", f"ct.function({name})"
 
     def _lacks(self, name: str) -> InputError:
-        return InputError(f"{self._path.name} defines no {name}; name one of its functions.")
+        return InputError(f"{self._file} defines no {name}; name one of its functions.")
 
     def _function(self, module: ModuleType) -> Function:
         for wanted in filter(None, self._names):

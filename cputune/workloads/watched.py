@@ -80,5 +80,5 @@ class WatchedJob(Job):
 
     def _check_repeats(self) -> None:
         repeats, self._repeats, self.before = self._repeats, None, None
-        if repeats:
-            repeats.check(self._bare)
+        if repeats and (doubt := repeats.check(self._bare)):
+            self.notes.append(doubt)

@@ -59,7 +59,7 @@ def test_an_axis_that_matters_only_beside_another_is_no_error():
             level = options.get("level", 1) if options.get("codec") == "b" else 0
             return ct.Job(lambda: level >= 0)
 
-    result = ct.sweep(Codec(), codec=["a", "b"], level=[9], budget=2)
+    result = race_only(Codec(), codec=["a", "b"], level=[9])
     assert list(result.frame.reason[1:]) == ["level is not used", ""]
 
 

@@ -9,7 +9,7 @@ import pytest
 import cputune as ct
 from cputune.engine import policy
 from cputune.records.verdict import Estimate, Verdict
-from tests.real import cell, sleeper
+from tests.real import cell, race_only, sleeper
 
 NAP = cell("import time\ndef nap(seconds, answer=1): time.sleep(seconds); return answer")["nap"]
 
@@ -95,8 +95,6 @@ def test_an_env_file_is_measured_as_it_is_and_its_secrets_stay_out(tmp_path):
 
 @pytest.mark.slow
 def test_a_snippet_that_was_edited_into_a_wrong_one_fails(tmp_path):
-    from tests.real import race_only
-
     workload = sleeper("if mode == 'bad': return 41")
     text = race_only(workload, env={"MODE": ["fast"]}).to_python(row=1)
     (tmp_path / "tuned.py").write_text(text.replace("'MODE': 'fast'", "'MODE': 'bad'"))
@@ -108,3 +106,24 @@ def test_a_file_of_another_kind_is_refused(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(ct.InputError, match=name):
         ct.check(tmp_path / name, sleeper())
+
+
+@pytest.mark.slow
+def test_an_allocator_that_is_gone_fails_the_check(tmp_path):
+    (tmp_path / "prod.env").write_text("LD_PRELOAD=/absent/libtcmalloc.so\n")
+    verdict = ct.check(tmp_path / "prod.env", sleeper()).verdict
+    assert verdict.outcome == "wrong"
+    assert "did not load" in str(verdict)
+
+
+@pytest.mark.slow
+def test_an_env_file_is_checked_with_as_many_processes_as_it_was_tuned_for(tmp_path, two_cpus):
+    tuned = race_only(sleeper(), instances=[2], objective="throughput")
+    checked = ct.check(tuned.to_env(tmp_path / "a.env", row=1), sleeper(), at_least=1.3)
+    assert checked.passed
+
+
+@pytest.mark.slow
+def test_params_that_have_come_to_change_the_answer_are_wrong(tmp_path):
+    race_only(ct.function(lambda n=1: 0), params={"n": [2]}).to_python(tmp_path / "t.py", row=1)
+    assert ct.check(tmp_path / "t.py", ct.function(lambda n=1: n)).verdict.outcome == "wrong"

@@ -16,6 +16,7 @@ def work():
     mode, secret = os.environ.get("MODE"), "hun" + "ter2"
     if mode == "raises": raise ConnectionError(f"cannot log in with {secret}")
     if mode == "own-type": raise ct.InputError(secret)
+    if mode == "unsupported": raise ct.UnsupportedError(secret)
     if mode == "exits": sys.exit(secret)
     if mode == "prints": print(secret, flush=True); os._exit(3)
     time.sleep(0.001)
@@ -29,7 +30,7 @@ def written(result, folder):
 
 
 def test_a_failing_row_stores_only_what_cputune_knows(tmp_path):
-    modes = ["raises", "own-type", "exits", "prints", "wrong"]
+    modes = ["raises", "own-type", "exits", "prints", "wrong", "unsupported"]
     path = tmp_path / "run.jsonl"
     result = ct.sweep(ct.function(cell(LEAKS)["work"]), env={"MODE": modes}, save=path)
     rows = result.summary.rows[1:]

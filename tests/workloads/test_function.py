@@ -158,3 +158,23 @@ def test_an_allocator_is_read_back_from_the_worker():
         pytest.skip("neither tcmalloc nor jemalloc is installed")
     result = race_only(sleeper())
     assert [row.readback.allocator for row in result.summary.rows] == ["system", *installed]
+
+
+ONCE = """
+import functools, time, numpy as np
+@functools.cache
+def table(): time.sleep(0.2); return np.ones(8)
+def summed(): return float(table().sum())
+def stream(): return (time.sleep(0.05) for _ in range(2))
+def drain(items):
+    list(items); sum(range(5000))
+"""
+
+
+@pytest.mark.slow
+def test_a_drained_generator_is_refused_and_a_doubtful_cache_is_mentioned():
+    defined = cell(ONCE)
+    with pytest.raises(ct.BaselineError, match="used up a generator"):
+        ct.sweep(ct.function(defined["drain"], setup=defined["stream"]), threads=[1])
+    result = ct.sweep(ct.function(defined["summed"]), allocator=["system"])
+    assert "if they only reuse its work" in str(result.verdict)

@@ -6,11 +6,11 @@ from statistics import median
 from cputune.analysis import capacity
 from cputune.analysis.layouts import by_candidate, levels, limit_of
 from cputune.engine.applied import NOT_APPLIED
-from cputune.engine.bench import BaselineFailure
 from cputune.engine.contract import Budget, WorkerFailure
 from cputune.engine.output_check import Output, OutputCheck
 from cputune.engine.service.servers import Running, Servers
 from cputune.engine.vetting import Vetting
+from cputune.errors import BaselineError
 from cputune.hardware.detect import free_memory
 from cputune.records.entries import Failure, Stage
 from cputune.records.header import BASELINE, Candidate
@@ -135,7 +135,7 @@ class ServiceBench:
         except WorkerFailure as failure:
             if index == BASELINE:
                 cause = f"the baseline worked at first, and then failed: {failure.reason}"
-                raise BaselineFailure(cause, failure.detail) from None
+                raise BaselineError(cause, failure.detail) from None
             self.run.add(Failure(index, failure.status, failure.reason, failure.detail))
             return None
         return self.run.all(Trial)[before:]

@@ -6,13 +6,13 @@ from contextlib import suppress
 from cputune.analysis.capacity import log_capacity
 from cputune.analysis.layouts import levels
 from cputune.analysis.summarise import unconfirmed_verdict
-from cputune.engine.bench import BaselineFailure
 from cputune.engine.contest import launch_key
 from cputune.engine.contract import OutOfTime, Stopped
 from cputune.engine.schedule import STOPPED
 from cputune.engine.service import choice
 from cputune.engine.service.bench import ServiceBench
 from cputune.engine.service.conclusion import Pairs, conclude
+from cputune.errors import BaselineError
 from cputune.records.entries import Added
 from cputune.records.header import BASELINE, Candidate
 from cputune.records.progress import Progress, Step
@@ -123,6 +123,6 @@ class Schedule:
                     self._pairs = Pairs(None)
         except (Stopped, KeyboardInterrupt):
             return unconfirmed_verdict(run, "unconfirmed", STOPPED)
-        except BaselineFailure as failure:
+        except BaselineError as failure:
             return unconfirmed_verdict(run, "inconclusive", f"it was cut short, as {failure.cause}")
         return conclude(self._bench, self._pairs)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from cputune.engine import plan
-from cputune.engine.bench import BaselineFailure
 from cputune.engine.contract import Budget, WorkerFailure
 from cputune.engine.crew import ProcessCrew
 from cputune.engine.output_check import OutputCheck
@@ -13,6 +12,7 @@ from cputune.engine.service.bench import ServiceBench
 from cputune.engine.service.plan import SHARED, adapted, placement_remark, service_of
 from cputune.engine.service.schedule import Propose, Schedule, race_load_s
 from cputune.engine.service.servers import Servers
+from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Candidate, Header
 from cputune.records.load import WORKERS
 from cputune.records.progress import Progress
@@ -74,5 +74,5 @@ def sweep_service(
             bench.load(BASELINE, baseline, "race", 0, race_load_s(budget.seconds))
     except WorkerFailure as failure:
         cause = f"the service fails with your current settings: {failure.reason}"
-        raise BaselineFailure(cause, failure.detail) from None
+        raise BaselineError(cause, failure.detail) from None
     run.add(Schedule(bench, _proposals(request, loaded), report).verdict())

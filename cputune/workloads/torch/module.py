@@ -78,6 +78,7 @@ class _ModuleJob(SampledJob):
 
 class TorchModule(HoldsModules):
     kind = "torch_module"
+    runs_users_code = True
     axes = (*PROCESS_AXES, *MODEL_AXES, BATCH, DYNAMIC, RULE)
     samples: list[Sample] | None = None
 
