@@ -37,7 +37,8 @@ def excess_threads(candidate: Candidate, readback: Readback) -> int | None:
     if THREADS.name not in candidate.configuration or not (asked := _asked(candidate)):
         return None
     # Pools share the calling thread, and one may still spin while the next works.
-    allowed = 1 + sum(count - 1 for name, count in asked.items() if name in readback.threads)
+    pools = {name: readback.copies.get(name, 1) for name in asked if name in readback.threads}
+    allowed = 1 + sum(copies * (asked[name] - 1) for name, copies in pools.items())
     allowed = max(allowed, *asked.values())
     busy = readback.busy_threads or 0.0
     return max(round(busy), allowed + 1) if busy > allowed + SPARE_THREADS else None

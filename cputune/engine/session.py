@@ -119,9 +119,8 @@ class Session:
 
 def _meet_baseline(crew: ProcessCrew, pace: Pace, grade: bool) -> ProcessWorker:
     """Start the first worker, and learn from it how long starts and calls take."""
-    (worker,) = crew.start(
-        [Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), True, 1, grade)]
-    )
+    order = Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), watch=1, grade=grade)
+    (worker,) = crew.start([order])
     if isinstance(worker, WorkerFailure):
         raise worker
     readback = worker.readbacks[0]

@@ -73,6 +73,8 @@ class Readback:
     peak_bytes: int = 0
     busy_threads: float | None = None
     """How many threads of one process wanted a CPU at once, on average, during the calls."""
+    copies: dict[str, int] = field(default_factory=dict)
+    """Runtimes with several pools, as NumPy and SciPy each bring an OpenBLAS."""
     children: int = 0
     """Other processes that took part."""
     unread: tuple[str, ...] = ()

@@ -16,18 +16,21 @@ from cputune.worker.usage import descendants
 from cputune.workloads.job import Inspection, Job
 
 
-def _pools() -> dict[str, int]:
+def _pools() -> tuple[dict[str, int], dict[str, int]]:
+    """By runtime: the largest pool's size, and the number of pools."""
     import threadpoolctl
 
     pools: dict[str, int] = {}
+    copies: Counter[str] = Counter()
     for pool in threadpoolctl.threadpool_info():
         names = runtimes.runtimes_in([Path(pool["filepath"]).name])
         if pool["internal_api"] == "openblas":
             on_openmp = pool.get("threading_layer") == "openmp"
             names = {(runtimes.OPENBLAS_OPENMP if on_openmp else runtimes.OPENBLAS).name}
+        copies.update(names)
         for name in names:
             pools[name] = max(pools.get(name, 0), pool["num_threads"] or 0)
-    return pools
+    return pools, {name: count for name, count in copies.items() if count > 1}
 
 
 def _masks(pids: list[int]) -> dict[str, int]:
@@ -45,7 +48,7 @@ def read_back(job: Job, candidate: int, seen: Collection[str]) -> tuple[Readback
     children = [child.pid for child in descendants()]
     masks = _masks([os.getpid(), *children])
     paths = [path for pid in (None, *children) for path in loaded_libraries(pid)]
-    pools = _pools()
+    pools, copies = _pools()
     inspection = job.inspect()
     libraries = {*map(os.path.basename, paths), *seen, *inspection.libraries}
     loaded = runtimes.runtimes_in(libraries) | pools.keys() | inspection.threads.keys()
@@ -59,6 +62,7 @@ def read_back(job: Job, candidate: int, seen: Collection[str]) -> tuple[Readback
     readback = Readback(
         candidate,
         threads=pools | inspection.threads,
+        copies=copies,
         masks=masks,
         runtimes=tuple(sorted(loaded)),
         allocator=next(filter(None, map(allocator_in, sorted(libraries))), "system"),

@@ -45,3 +45,6 @@ def test_threads_that_worked_count_for_more_than_an_idle_pools_word():
 
 def test_two_pools_that_spin_against_each_other_are_no_mismatch():
     assert check({"threads": 2}, threads={"OpenBLAS": 2, "GNU OpenMP": 2}, busy_threads=3) == []
+    assert (
+        check({"threads": 2}, threads={"OpenBLAS": 2}, copies={"OpenBLAS": 2}, busy_threads=3) == []
+    )

@@ -137,7 +137,11 @@ print(ct.function(f, np.arange(3), {"x", "y", "z"}).digest())
 @pytest.mark.parametrize(
     ("loaded", "present", "absent"),
     [
-        (["OpenBLAS", "GNU OpenMP"], {"blas_threads", "omp_threads", "wait", "rule"}, {"threads"}),
+        (
+            ["OpenBLAS", "GNU OpenMP"],
+            {"blas_threads", "omp_threads", "wait", "rule"},
+            {"instances"},
+        ),
         (["BLIS"], {"threads", "affinity"}, {"omp_threads", "wait", "instances"}),
         ([], set(), {"threads", "affinity", "wait", "rule"}),
     ],
@@ -164,7 +168,7 @@ ONCE = """
 import functools, time, numpy as np
 @functools.cache
 def table(): time.sleep(0.2); return np.ones(8)
-def summed(): return float(table().sum())
+def summed(): return float(table().sum()) + sum(range(500))
 def stream(): return (time.sleep(0.05) for _ in range(2))
 def drain(items):
     list(items); sum(range(5000))

@@ -58,7 +58,7 @@ def sweep_service(
         with servers.running(Launch(), workers, read_back=True) as baseline:
             (readback,), worker = baseline.worker.readbacks, baseline.worker
             loaded = set(readback.runtimes)
-            header = plan.header(request, loaded, worker.surroundings([], find_idle=False))
+            header = plan.header(request, loaded, worker.surroundings(find_idle=False))
             rows = tuple(adapted(request, loaded, row) for row in header.candidates)
             run = open_run(replace(header, candidates=rows))
             for text in plan.remarks(request):
