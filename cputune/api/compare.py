@@ -1,13 +1,21 @@
 """ct.compare: several results side by side."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, overload
 
+from markupsafe import Markup
+
+from cputune import disk
 from cputune.api.result import Result, load
 from cputune.disk import AnyPath
 from cputune.errors import CputuneError, InputError
+from cputune.export import formats, seal
 from cputune.present.errors import error_text
+from cputune.units import counted
 
 if TYPE_CHECKING:
     import altair as alt
@@ -17,6 +25,14 @@ NOT_PAIRED = (
     "These are separate runs, not a paired comparison: each speedup holds against its own "
     "baseline, but a difference between runs includes whatever drifted between them."
 )
+_PAGE = (
+    '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
+    """style-src 'unsafe-inline'">\n<title>cputune: a comparison</title>\n<style>{css}</style>\n"""
+    '<main class="cputune">\n<h1>{heading}</h1>\n{note}{charts}{runs}{failures}</main>\n</html>\n'
+)
+Comparable = Result | AnyPath | Mapping[str, Result | AnyPath]
 
 
 class Comparison:
@@ -68,18 +84,61 @@ class Comparison:
             raise InputError(f"there is no view {view!r}; use one of {', '.join(known)}.")
         return offline(views[view](runs) if view in views else across.trends(runs, view))
 
-    def _repr_html_(self) -> str:
-        from cputune.charts.render import image
-        from cputune.present import fragments
-
+    def _views(self) -> list[str]:
         views = ["speedup"] if self.results else []
         if len({result.machine for result in self}) > 1:
             views.append("time")
         if sum(bool(result.effects) for result in self) > 1:
             views.append("effects")
+        return views
+
+    def _page(self) -> str:
+        from cputune.charts.render import svg
+        from cputune.present import fragments
+
+        own_css = files("cputune.export").joinpath("report.css").read_text(encoding="utf-8")
+        figure, section = (
+            Markup("<figure>{}</figure>\n"),
+            Markup("<h2>{}</h2>\n{}<figure>{}</figure>\n"),
+        )
+        stored = Comparison({n: Result(result.run.stored()) for n, result in self.results.items()})
+        views = dict.fromkeys(["speedup", "time", *self._views()] if self.results else [])
+        page = Markup(_PAGE).format(
+            css=Markup(fragments.CSS + own_css),
+            heading=f"{counted(len(self), 'run')} side by side",
+            note=fragments.note(NOT_PAIRED),
+            charts=fragments.joined(figure.format(svg(stored.chart(view))) for view in views),
+            runs=fragments.joined(
+                section.format(
+                    name, fragments.verdict(each.summary, linked=False), svg(each.chart())
+                )
+                for name, each in stored.results.items()
+            ),
+            # Their errors may quote the workload, whose text is never written.
+            failures=fragments.joined(
+                fragments.note(f"{n} failed.", "error") for n in self.failures
+            ),
+        )
+        return seal.sealed(str(page), ("<!--", "-->"))
+
+    @overload
+    def to_html(self, path: None = None) -> str: ...
+    @overload
+    def to_html(self, path: AnyPath, *, overwrite: bool = False) -> Path: ...
+    def to_html(self, path: AnyPath | None = None, *, overwrite: bool = False) -> str | Path:
+        """The charts and each run's verdict and ranking as one page; with no path, its text."""
+        if path is None:
+            return self._page()
+        disk.write_atomically(formats.check_target("html", path, overwrite), self._page().encode())
+        return Path(path)
+
+    def _repr_html_(self) -> str:
+        from cputune.charts.render import image
+        from cputune.present import fragments
+
         verdicts = {name: str(result.verdict) for name, result in self.results.items()}
         return fragments.styled(
-            *(image(self.chart(view)) for view in views),
+            *(image(self.chart(view)) for view in self._views()),
             fragments.facts(verdicts),
             *(fragments.note(line, "error") for line in self._failed()),
             fragments.note(NOT_PAIRED),
@@ -101,13 +160,34 @@ def _result(given: object) -> Result:
     return given
 
 
-def compare(*results: Result | AnyPath | Mapping[str, Result | AnyPath]) -> Comparison:
-    """Set results side by side. Each argument is a result, a saved file, or a dict of names."""
-    given = [
-        (name, _result(each))
-        for entry in results
-        for name, each in (entry.items() if isinstance(entry, Mapping) else [("", entry)])
-    ]
+def _entries(given: Iterable[object]) -> Iterator[tuple[str, object]]:
+    for entry in given:
+        if isinstance(entry, Mapping):
+            yield from entry.items()
+        elif isinstance(entry, Comparison):
+            yield from entry.results.items()
+        elif isinstance(entry, list | tuple | set | Iterator):
+            yield from _entries(sorted(entry, key=str) if isinstance(entry, set) else entry)
+        else:
+            yield "", entry
+
+
+def compare(*results: Comparable | Iterable[Comparable]) -> Comparison:
+    """Set results side by side: results, saved files, lists of those, or dicts of names.
+
+    A file is named by its stem, with its folder where two have one stem.
+    """
+    entries = list(_entries(results))
+    paths = {
+        number: Path(each)
+        for number, (name, each) in enumerate(entries)
+        if name == "" and isinstance(each, str | os.PathLike)
+    }
+    stems = Counter(path.stem for path in set(paths.values()))
+    for number, path in paths.items():
+        name = path.stem if stems[path.stem] == 1 else f"{path.parent.name}/{path.stem}"
+        entries[number] = name.lstrip("/"), entries[number][1]
+    given = [(name, _result(each)) for name, each in entries]
     if not given:
         raise InputError("there is nothing to compare; give at least one result.")
     return _comparison(given, {})

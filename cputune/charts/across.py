@@ -1,5 +1,6 @@
 """Several sweeps side by side: of different workloads, or on different machines."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -28,14 +29,19 @@ def _challenger(summary: Summary) -> Row | None:
 
 def speedups(runs: Runs) -> alt.LayerChart:
     """Each run's verdict."""
-    best = max(summary.verdict.speedup or 1 for summary in runs.values())
+    finite = [s.verdict for s in runs.values() if s.verdict.speedup != math.inf]
+    best = max((verdict.speedup or 1 for verdict in finite), default=1)
     reach = style.MAX_INTERVAL_REACH * best
-    end = 1.03 * max(1, best, *(min(s.verdict.high or 1, reach) for s in runs.values()))
+    end = 1.03 * max(1, best, *(min(verdict.high or 1, reach) for verdict in finite))
     data = []
     for name, summary in zip(_names(runs), runs.values(), strict=True):
         verdict, row = summary.verdict, _challenger(summary)
         differing = style.varying([each.configuration for each in summary.rows[1:]])
         winner = style.brief(summary, verdict.configuration, differing or verdict.configuration)
+        note = style.short(winner, 52) if verdict.outcome == "improved" else verdict.outcome
+        if verdict.speedup == math.inf:
+            data.append({"name": name, "gain": "", "note": f"{note}, from a rate of 0"})
+            continue
         data.append(
             {
                 "name": name,
@@ -46,7 +52,7 @@ def speedups(runs: Runs) -> alt.LayerChart:
                 "confirmed": bool(row and row.confirmed),
                 "colour": style.BLUE if verdict.improved else style.GREY,
                 "gain": f"{verdict.speedup:.2f}x" if verdict.speedup else "",
-                "note": style.short(winner, 52) if verdict.improved else verdict.outcome,
+                "note": note,
             }
         )
     base = style.source(data).encode(y=style.by_name())
@@ -83,6 +89,9 @@ def times(runs: Runs) -> alt.LayerChart:
     """
     kinds, first = ["baseline", "winner"], next(iter(runs.values()))
     alike = len({summary.header.objective for summary in runs.values()}) == 1
+    per = " or ".join(sorted({style.per(summary) for summary in runs.values()}))
+    if alike and first.header.objective == "p99":
+        per = "call"
     is_rate = alike and first.header.objective == "throughput"
     quantity = first.quantity if alike else "time"
     heading = f"{quantity[0].upper()}{quantity[1:]} before and after tuning"
@@ -108,15 +117,21 @@ def times(runs: Runs) -> alt.LayerChart:
             continue
         ends = [value(summary, row) / step for row in rows]
         text = " → ".join(figure(summary, row) for row in rows)
+        text = text if rows[0].baseline else f"a rate of 0 → {text}"
         lines.append({"name": name, "value": ends[0], "end": ends[-1], "text": text})
         points += [
-            {"name": name, "value": end, "kind": kind, "sure": row.confirmed}
-            for end, kind, row in zip(ends, kinds, rows, strict=False)
+            {
+                "name": name,
+                "value": end,
+                "kind": "baseline" if row.baseline else "winner",
+                "sure": row.confirmed,
+            }
+            for end, row in zip(ends, rows, strict=True)
         ]
     wide = max(known) > 8 * min(known)
     x = alt.X(
         "value:Q",
-        title="calls per second" if is_rate else f"{unit} per call",
+        title=f"{per}s per second" if is_rate else f"{unit} per {per}",
         scale=alt.Scale(type="log", nice=False, padding=14) if wide else alt.Scale(zero=True),
         axis=alt.Axis(tickCount=5, format=",~r", labelOverlap="greedy", labelSeparation=8),
     )

@@ -64,7 +64,7 @@ def heatmap(summary: Summary) -> alt.LayerChart:
         layers.append(base.mark_text(color=style.INK, aria=False).encode(text="text:N"))
     heading = style.title(
         f"Speedup by {across} and {down}",
-        "Each cell is its best row. Blue is better than the baseline and orange is worse.",
+        f"Each cell is its best row. Blue is better than {style.unit_row(summary)}; orange, worse.",
         style.UNCONFIRMED,
     )
     return alt.LayerChart(

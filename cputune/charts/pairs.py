@@ -42,7 +42,7 @@ def pairs(summary: Summary, axis: str) -> alt.LayerChart:
         ]
     x = alt.X(
         "speedup:Q",
-        title="speedup over the baseline",
+        title=f"speedup over {style.unit_row(summary)}",
         axis=alt.Axis(labelExpr=style.TIMES, tickCount=6),
     )
     base = style.source(lines).encode(y=style.by_name())

@@ -12,6 +12,7 @@ FEW_POINTS, MAX_POINTS, WIDTH = 6, 300, 440
 # Labels closer than this share of the height would overlap.
 LABEL_GAP = 0.05
 KINDS = {"on the front": style.BLUE, "beaten on both": style.ORANGE, "baseline": style.GREY}
+OVER_LIMIT = "over a limit"
 
 
 def front(rows: Iterable[Row]) -> list[Row]:
@@ -27,20 +28,22 @@ def pareto(summary: Summary) -> alt.LayerChart:
     measured = [r for r in summary.ranked() if r.seconds and r.throughput and r.same_as is None]
     if not measured:
         return style.message(HEADING, "Nothing has been measured.")
-    best = front(measured)
-    top = 1.08 * (best[-1].throughput or 1)
+    best = front(row for row in measured if row.status == "ok")
+    top = 1.08 * max(row.throughput or 1 for row in measured)
+    quickest_s = min(row.seconds or 0 for row in measured)
     leading = {row.index for row in best}
     rows = [r for n, r in enumerate(measured) if n < MAX_POINTS or r.baseline or r.index in leading]
     labelled = best[-1:]
     for row in [*reversed(best), *(rows if len(rows) <= FEW_POINTS else ())]:
         gaps = (abs((other.throughput or 0) - (row.throughput or 0)) for other in labelled)
-        if min(gaps) > LABEL_GAP * top:
+        if min(gaps, default=top) > LABEL_GAP * top:
             labelled.append(row)
     names = style.row_names(summary, labelled)
-    unit_s, unit = style.time_unit(best[0].seconds or 0)
+    unit_s, unit = style.time_unit(quickest_s)
 
     def datum(row: Row) -> style.Datum:
         kind = "on the front" if row.index in leading else "beaten on both"
+        kind = kind if row.status == "ok" else OVER_LIMIT
         return {
             "latency": (row.seconds or 0) / unit_s,
             "throughput": row.throughput,
@@ -50,21 +53,22 @@ def pareto(summary: Summary) -> alt.LayerChart:
             "about": style.describe(summary, row),
         }
 
-    wide = max(row.seconds or 0 for row in rows) > 8 * (best[0].seconds or 0)
+    wide = max(row.seconds or 0 for row in rows) > 8 * quickest_s
     x = alt.X(
         "latency:Q",
-        title=f"{unit} per call (lower is better)",
+        title=f"{unit} per {style.per(summary)} (lower is better)",
         scale=alt.Scale(type="log" if wide else "linear", zero=False, nice=False, padding=24),
         axis=alt.Axis(tickCount=7, format=",~r", labelOverlap="greedy", labelSeparation=8),
     )
     y = alt.Y(
         "throughput:Q",
-        title="calls per second, all instances",
+        title=f"{style.per(summary)}s per second, all instances",
         scale=alt.Scale(domain=[0, top], nice=False),
         axis=alt.Axis(tickCount=6),
     )
-    colours = alt.Scale(domain=list(KINDS), range=list(KINDS.values()))
-    shapes = alt.Scale(domain=list(KINDS), range=["diamond", "circle", "square"])
+    kinds = KINDS | ({OVER_LIMIT: style.PALETTE[3]} if any(r.status != "ok" for r in rows) else {})
+    colours = alt.Scale(domain=list(kinds), range=list(kinds.values()))
+    shapes = alt.Scale(domain=list(kinds), range=["diamond", "circle", "square", "cross"])
     edge = style.source(map(datum, best)).encode(x=x, y=y)
     named = style.source(map(datum, labelled)).encode(x=x, y=y)
     layers = [

@@ -7,14 +7,30 @@ from cputune.charts.style import BLUE, GREY, INK, ORANGE, ROW_WIDTH
 from cputune.records.summary import Row, Summary
 
 MAX_MEASURED, MAX_FAILED = 20, 5
-HEADING = "Speedup over the baseline"
+TAGS_X = ROW_WIDTH + 130
+
+
+def _leads(summary: Summary, row: Row) -> str:
+    """Either "winner", or "tied" for a row that could not be told from the winner."""
+    if not (winner := summary.winner):
+        return ""
+    if row is winner:
+        return "winner"
+    tied = {row.index, row.same_as} & {winner.index, *summary.verdict.rivals}
+    return "tied" if tied and row.status == "ok" else ""
+
+
+def _colour(row: Row) -> str:
+    if row.baseline or row.status != "ok":
+        return GREY
+    return BLUE if (row.speedup or 1) >= 1 else ORANGE
 
 
 def _shown(summary: Summary) -> list[Row]:
-    ranked = summary.ranked()
+    ranked = sorted(summary.ranked(), key=lambda row: not _leads(summary, row))
     measured = [row for row in ranked if row.speedup]
-    failed = [row for row in ranked if row.status not in ("ok", "not-run")]
-    failed.sort(key=lambda row: row.status == "unsupported")
+    failed = [row for row in ranked if not row.speedup and row.status != "not-run"]
+    failed.sort(key=lambda row: (not row.baseline, row.status == "unsupported"))
     leading = [r for n, r in enumerate(measured) if n < MAX_MEASURED or r.baseline or r.confirmed]
     waiting = [row for row in ranked if row.status == "not-run"]
     return leading + failed[:MAX_FAILED] + waiting[: max(MAX_MEASURED - len(leading), 0)]
@@ -22,7 +38,7 @@ def _shown(summary: Summary) -> list[Row]:
 
 def _problem(row: Row) -> str:
     text = row.reason if row.status == "not-run" else f"{row.status}: {row.reason}"
-    return style.short(text, 76)
+    return style.short(text, 72)
 
 
 def ranking(summary: Summary) -> alt.LayerChart:
@@ -40,7 +56,8 @@ def ranking(summary: Summary) -> alt.LayerChart:
             "high": row.high and min(row.high, end),
             "cut": (row.high or 0) > end,
             "confirmed": row.confirmed,
-            "colour": GREY if row.baseline else BLUE if (row.speedup or 1) >= 1 else ORANGE,
+            "colour": _colour(row),
+            "tag": "over limit" if row.status == "over-limit" else _leads(summary, row),
             "gain": f"{row.speedup:.2f}x" if row.speedup else "",
             "figure": summary.figure(row),
             "problem": "" if row.speedup else _problem(row),
@@ -48,13 +65,14 @@ def ranking(summary: Summary) -> alt.LayerChart:
         for row in rows
     ]
     bars = sum(bool(row.speedup) for row in rows)
+    tags = {datum["tag"] for datum in data} - {""}
     base = style.source(data).encode(y=style.by_name())
     measured = base.transform_filter("isValid(datum.speedup)")
     scale = alt.Scale(domain=[0, end], nice=False)
     axis = alt.Axis(labelExpr=style.TIMES, tickCount=6)
     sureness = alt.condition("datum.confirmed", alt.value(1), alt.value(0.45))
     layers = [
-        style.targets(base, ROW_WIDTH + 128),
+        style.targets(base, TAGS_X + (56 if tags else 0)),
         measured.mark_bar(height=14, cornerRadiusEnd=3, strokeWidth=1, aria=False).encode(
             x=alt.X("speedup:Q", scale=scale, axis=axis, title=None),
             fill=alt.Fill("colour:N", scale=None),
@@ -67,16 +85,19 @@ def ranking(summary: Summary) -> alt.LayerChart:
         style.arrowheads(base).encode(opacity=sureness),
         style.unity(x="one:Q", y=alt.value(0), y2=alt.value(style.ROW_HEIGHT * bars)),
         style.figures(base, "gain", ROW_WIDTH + 10, fontWeight="bold"),
-        style.figures(base, "figure", ROW_WIDTH + 64, opacity=0.7),
+        style.figures(base, "figure", ROW_WIDTH + 60, opacity=0.7),
+        style.figures(base, "tag", TAGS_X, fontStyle="italic"),
         base.mark_text(align="left", color=INK, fontStyle="italic", opacity=0.8, aria=False).encode(
             x=alt.value(4), text="problem:N"
         ),
     ]
     heading = style.title(
-        HEADING,
+        f"Speedup over {style.unit_row(summary)}",
         f"{style.SHADES} Lines: 95% intervals.",
         f"Figures: speedup and {summary.quantity}."
         + style.more(len(rows), len(summary.rows), "rows"),
+        "Tied: too close to the winner to tell apart." if "tied" in tags else "",
+        "Over limit: it breaks a limit, so it cannot win." if "over limit" in tags else "",
     )
     return alt.LayerChart(
         layer=layers, title=heading, width=ROW_WIDTH, height=style.ROW_HEIGHT * len(rows)

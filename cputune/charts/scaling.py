@@ -50,7 +50,9 @@ def scaling(summary: Summary) -> alt.LayerChart:
         y_axis = alt.Axis(labelExpr=style.TIMES, values=ticks)
     x_axis = alt.Axis(values=counts, format="d", labelOverlap="greedy", labelSeparation=4)
     x = alt.X("count:Q", scale=x_scale, axis=x_axis, title=axis)
-    y = alt.Y("speedup:Q", scale=y_scale, axis=y_axis, title="speedup over the baseline")
+    y = alt.Y(
+        "speedup:Q", scale=y_scale, axis=y_axis, title=f"speedup over {style.unit_row(summary)}"
+    )
     base = style.source(
         {"name": name, "count": count, "speedup": gain, "about": style.describe(summary, row)}
         for name, count, gain, row in points

@@ -10,6 +10,7 @@ from typing import Any, cast
 import altair as alt
 
 from cputune.records.summary import Effect, Row, Summary
+from cputune.records.verdict import ZERO_RATE
 from cputune.settings.axis import Configuration, Value
 from cputune.units import counted
 
@@ -21,10 +22,10 @@ INK = "currentColor"
 PALE = 0.3
 
 # With its labels, a chart fits a notebook cell in a 1280 px window.
-WIDTH, ROW_WIDTH, ROW_HEIGHT = 520, 360, 22
+WIDTH, ROW_WIDTH, ROW_HEIGHT = 520, 310, 22
 # An interval from two or three rounds can be so wide that it would flatten every bar.
 MAX_INTERVAL_REACH = 1.35
-MAX_LABEL = 62
+MAX_LABEL = 64
 
 SHADES = "Solid: confirmed in fresh processes. Pale: not confirmed."
 UNCONFIRMED = "Figures other than a verdict's are not confirmed in fresh processes."
@@ -34,9 +35,30 @@ Datum = Mapping[str, Any]
 
 
 def short(text: object, most: int = MAX_LABEL) -> str:
-    """One line that SVG can hold. The middle is cut, as long values tend to differ at the end."""
+    """One line that SVG can hold. The middle is cut, as long values tend to differ at the end.
+
+    It is cut between settings or else between words, unless that would lose too much.
+    """
     line = "".join(c if c.isprintable() else " " for c in str(text))
-    return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"
+    if len(line) <= most:
+        return line
+    for gap in (" · ", ", ", " ", "/", "-"):
+        head = line[: most // 2 + len(gap)].rpartition(gap)[0]
+        tail = line[len(head) + 3 - most - len(gap) :].partition(gap)[2]
+        if head and tail and len(head + tail) > most // 2:
+            return f"{head} … {tail}"
+    return f"{line[: most // 2]}…{line[1 - most // 2 :]}"
+
+
+def per(summary: Summary) -> str:
+    """What the times and rates count."""
+    return "item" if summary.header.per_item else "call"
+
+
+def unit_row(summary: Summary) -> str:
+    """The row that stands at 1x."""
+    no_rate = summary.verdict.baseline_breaks == ZERO_RATE
+    return "the slowest row that has a rate" if no_rate else "the baseline"
 
 
 def setting(summary: Summary, axis: str, value: Value) -> str:
@@ -86,12 +108,16 @@ def describe(summary: Summary, row: Row) -> str:
         interval = "" if row.low is None or row.baseline else f" ({row.low:.2f}-{row.high:.2f})"
         basis = "confirmed" if row.confirmed else counted(row.processes, "process", "processes")
         found = f"{row.speedup:.2f}x{interval}, {summary.quantity} {summary.figure(row)}, {basis}"
+        if row.status != "ok":
+            found += f", {row.status}: {row.reason}"
+        if row.quality is not None and (floor := summary.header.quality):
+            found += f", {floor.describe(row.quality, met=True)}"
     return f"Row {row.index}: {short(row.label, 200)}. {short(found, 300)}"
 
 
 def measured(summary: Summary) -> list[Row]:
-    """The challengers that have figures: the winner, then from best to worst."""
-    return [row for row in summary.ranked() if row.speedup and not row.baseline]
+    """The challengers that have figures and could win: the winner, then from best to worst."""
+    return [r for r in summary.ranked() if r.speedup and r.status == "ok" and not r.baseline]
 
 
 def time_unit(seconds: float) -> tuple[float, str]:

@@ -6,7 +6,7 @@ from functools import partial
 
 import altair as alt
 
-from cputune.charts import heatmap, load, pairs, scaling
+from cputune.charts import heatmap, load, pairs, quality, scaling
 from cputune.charts.distribution import distribution
 from cputune.charts.effects import effects
 from cputune.charts.machine import picture
@@ -37,6 +37,7 @@ def _flag(label: str, axis: str) -> View:
 VIEWS = {
     "ranking": View("Ranking", ranking, lambda summary: True),
     "load": View("Under load", load.load, load.tried),
+    "quality": View("Quality", quality.quality, quality.graded),
     "effects": View("Effects", effects, lambda summary: summary.effects),
     "scaling": View("Scaling", scaling.scaling, lambda summary: scaling.lines(summary)[1]),
     "heatmap": View("Heat map", heatmap.heatmap, heatmap.axes),

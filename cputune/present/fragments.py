@@ -15,6 +15,7 @@ from cputune.bundled import bundled
 from cputune.hardware.cpulist import format_cpus
 from cputune.present.table import basis, cells, headings, interval
 from cputune.records.summary import Row, Summary
+from cputune.records.verdict import ZERO_RATE
 from cputune.settings.axes import label
 from cputune.units import counted, duration, size
 
@@ -41,30 +42,45 @@ def _lesson(number: int, linked: bool) -> Markup:
     name = f"Lesson {number}: {LESSONS[number]}"
     for notebook in bundled("notebooks").glob(f"{number:02}-*.ipynb") if linked else ():
         if Path(notebook.name).is_file():
-            return Markup('<a href="{}" target="_blank">{}</a>').format(quote(notebook.name), name)
+            return Markup('<a class="ct-lesson" href="{}">{}</a>').format(
+                quote(notebook.name), name
+            )
     return Markup("See {} (<code>cputune lab</code>).").format(name)
+
+
+def _badge(summary: Summary) -> tuple[str, str]:
+    """A figure, where the outcome rests on one, and a word."""
+    found, winner = summary.verdict, summary.winner
+    if winner and found.baseline_breaks:  # it wins by fitting, and may well be slower
+        return summary.figure(winner), "best that fits"
+    figure = f"{found.speedup:.2f}x" if found.improved or found.outcome == "slower" else ""
+    word = "falls short" if found.failed and found.outcome in ("faster", "same") else found.outcome
+    return figure, word.replace("-", " ")
 
 
 def verdict(summary: Summary, *, linked: bool = True) -> Markup:
     """The verdict and the reasons for it. With `linked`, a lesson in this folder is a link."""
-    found, header, why = summary.verdict, summary.header, explain(summary)
-    figure = f"{found.speedup:.2f}x" if found.improved else ""
+    found, header, reasons = summary.verdict, summary.header, Markup()
+    if header.question == "sweep" and found.outcome != "none-fits":
+        why = explain(summary)
+        reasons = Markup('<div class="ct-why"><b>Why.</b> {} {}</div>')
+        reasons = reasons.format(str(why), _lesson(why.lesson, linked))
+    figure, word = _badge(summary)
     return Markup(
         '<div class="ct-verdict ct-{outcome}">'
-        '<div class="ct-badge"><b>{figure}</b> <span>{outcome}</span></div><div>'
+        '<div class="ct-badge"><b>{figure}</b> <span>{word}</span></div><div>'
         '<div class="ct-note">{workload} on {machine}. Baseline: {program}.</div>'
-        '<div class="ct-sentence">{sentence}</div>'
-        '<div class="ct-why"><b>Why.</b> {why} {lesson}</div>{remarks}</div></div>'
+        '<div class="ct-sentence">{sentence}</div>{reasons}{remarks}</div></div>'
     ).format(
-        outcome=found.outcome,
+        outcome="failed" if found.failed else found.outcome,
         figure=figure,
+        word=word,
         workload=header.workload.name,
         machine=str(header.machine),
         program=header.workload.program,
         sentence=str(found),
-        why=str(why),
-        lesson=_lesson(why.lesson, linked),
-        remarks=joined(map(note, summary.remarks)),
+        reasons=reasons,
+        remarks=joined(note(r) for r in summary.remarks if r != found.baseline_breaks),
     )
 
 
@@ -76,21 +92,29 @@ def facts(pairs: Mapping[str, object]) -> Markup:
 
 
 def _measurements(summary: Summary, row: Row) -> dict[str, object]:
+    quality, per = summary.header.quality, "item" if summary.header.per_item else "call"
+    graded: dict[str, object] = {}
+    if quality and quality.floor and row.quality is not None:
+        graded["Quality"] = quality.describe(row.quality, met=row.quality >= quality.floor)
     if not row.seconds:
-        return {}
+        return graded
     within = interval(row) and f" (95% interval {interval(row)})"
     rests_on = (
         "confirmed in fresh processes" if row.confirmed else f"in {basis(row)}, not confirmed"
     )
+    if summary.verdict.baseline_breaks == ZERO_RATE:
+        within = " the slowest row that has a rate"
     return {
         "Speedup": f"{row.speedup:.2f}x{within}, {rests_on}",
+        **graded,
         "Objective": summary.header.objective != "latency"
         and f"{summary.figure(row)} ({summary.quantity})",
-        "Time per call": duration(row.seconds)
+        "Items per call": summary.header.per_item and f"{row.items:g}",
+        f"Time per {per}": duration(row.seconds)
         + (f", {row.gflops:,.1f} GFLOP/s" if row.gflops else ""),
-        "99th percentile": row.p99_seconds and duration(row.p99_seconds),
-        "Calls per second": row.throughput and f"{row.throughput:,.1f}",
-        "CPU time per call": row.cpu_seconds and duration(row.cpu_seconds),
+        "99th percentile of calls": row.p99_seconds and duration(row.p99_seconds),
+        f"{per.capitalize()}s per second": row.throughput and f"{row.throughput:,.1f}",
+        f"CPU time per {per}": row.cpu_seconds and duration(row.cpu_seconds),
         "Per call": f"{row.switches or 0:,.2f} context switches, "
         f"{row.faults or 0:,.2f} page faults",
         "Throttled": row.throttled and f"{row.throttled:.2f} s in each second",

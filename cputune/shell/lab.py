@@ -8,12 +8,23 @@ from cputune.bundled import bundled
 from cputune.errors import InputError
 
 TUNER = "00-tuner.ipynb"
+DEFAULT_FOLDER = Path("cputune-notebooks")
+
+
+def _home(folder: Path) -> Path:
+    """From inside a copy of the notebooks, the default is that copy and not a new one in it."""
+    if folder != DEFAULT_FOLDER:
+        return folder
+    here = Path.cwd()
+    around = [here, *(parent for parent in here.parents if parent.name == folder.name)]
+    return next((each for each in around if (each / TUNER).is_file()), folder)
 
 
 def copy_notebooks(folder: Path) -> list[str]:
     """Copy the notebooks that `folder` lacks, and say what was done. It replaces nothing."""
     lines = []
     try:
+        folder = _home(folder)
         folder.mkdir(parents=True, exist_ok=True)
         for source in sorted(bundled("notebooks").glob("*.ipynb")):
             target = folder / source.name
@@ -33,5 +44,5 @@ def start_jupyterlab(folder: Path) -> None:
     if os.geteuid() == 0:  # as in most containers; JupyterLab would otherwise refuse to start
         command.append("--allow-root")
     sys.stdout.flush()
-    os.chdir(folder)
+    os.chdir(_home(folder))
     os.execv(sys.executable, command)

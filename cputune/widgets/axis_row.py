@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping
 
 import ipywidgets as w
 
-from cputune.errors import InputError
 from cputune.hardware.machine import Machine
 from cputune.settings.axis import Axis, Value
 from cputune.widgets import parts
@@ -26,7 +25,9 @@ class AxisRow:
             )
             for value in offered(axis, machine)
         }
-        self.others = w.Text(placeholder=_EXAMPLES.get(self._kind, ""), layout={"width": "92px"})
+        self.others = parts.entry(
+            f"other {axis.name}", _EXAMPLES.get(self._kind, ""), 100, shown=False
+        )
         self.remark = parts.html()
         controls = list(self.boxes.values())
         if self._kind in _EXAMPLES:
@@ -52,17 +53,18 @@ class AxisRow:
     def ticked(self) -> list[Value]:
         return [v for v, box in self.boxes.items() if box.value and v not in self._refusals]
 
+    def is_set(self) -> bool:
+        return bool(self.ticked() or self.others.value.strip())
+
     def _typed(self) -> list[Value]:
         words = self.others.value.replace(", ", ",").split()
         return [value for word in words for value in self.axis.parsed(word)]
 
-    def read(self) -> list[Value] | None:
-        """The values to sweep, or None if one is wrong. The remark says which."""
-        try:
-            typed = [self.axis.checked(value, self._machine) for value in self._typed()]
-        except InputError as error:
-            parts.say(self.remark, str(error), error=True)
-            return None
+    def read(self, problems: list[str]) -> list[Value]:
+        """The values to sweep. One that is wrong is named in the remark and in `problems`."""
+        typed: list[Value] = []
         reasons = " ".join(dict.fromkeys(self._refusals.values()))
-        parts.say(self.remark, self.axis.help + (reasons and f" Struck out: {reasons}"))
+        advice = f"{self.axis.help} Struck out: {reasons}" if reasons else self.axis.help
+        with parts.remarked(self.remark, advice, problems):
+            typed = [self.axis.checked(value, self._machine) for value in self._typed()]
         return list(dict.fromkeys([*self.ticked(), *typed]))

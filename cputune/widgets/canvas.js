@@ -1,6 +1,9 @@
 // A mark that stands for a row has a description that starts "Row 12: ".
 const ROW_MARKS = '[aria-label^="Row "]';
-const rowOf = (mark) => Number.parseInt(mark.getAttribute("aria-label").slice(4), 10);
+// A row's name on an axis ends "  [12]", and a pair's "  [11, 12]".
+const ROW_NAME = / {2}\[(?:\d+, )?(\d+)\]$/;
+const rowOf = (mark) =>
+  Number.parseInt(mark.dataset.row ?? mark.getAttribute("aria-label").slice(4), 10);
 
 function render({ model, el }) {
   el.classList.add("ct-canvas");
@@ -17,6 +20,10 @@ function render({ model, el }) {
       tooltip.textContent = mark.getAttribute("aria-label");
       mark.append(tooltip);
     }
+    for (const text of el.querySelectorAll("text")) {
+      const named = ROW_NAME.exec(text.textContent);
+      if (named) text.dataset.row = named[1];
+    }
     highlight();
   };
   const answer = ({ paint }) => {
@@ -27,7 +34,7 @@ function render({ model, el }) {
   };
 
   el.addEventListener("click", ({ target }) => {
-    const mark = target.closest(ROW_MARKS);
+    const mark = target.closest(`${ROW_MARKS}, [data-row]`);
     if (mark) {
       model.set("selected", rowOf(mark));
       model.save_changes();

@@ -7,7 +7,6 @@ from typing import Any
 
 import ipywidgets as w
 from IPython.display import display
-from markupsafe import Markup
 
 from cputune.api.result import Result, load
 from cputune.api.update import Update
@@ -15,15 +14,25 @@ from cputune.disk import AnyPath, reaching
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.detect import machine
 from cputune.present import fragments
+from cputune.present.errors import error_text
 from cputune.widgets import history, parts
 from cputune.widgets.controls import Controls
+from cputune.widgets.notebook_form import shell
+from cputune.widgets.page import Page
 from cputune.widgets.result_panel import ResultPanel
 from cputune.widgets.runner import Runner
+from cputune.widgets.stop_button import StopButton
 from cputune.workloads.base import Workload
 
 DEFAULT_FOLDER = "cputune-runs"
 _EARLIER = "Reopen an earlier sweep…"
-_KEPT = Markup("<p>The dashboard's last result. Run the cell to get the controls back.</p>")
+_MOVED = "The sweep goes on, and a newer dashboard shows it."
+
+
+def _execution() -> tuple[object, object]:
+    """The cell that is running, and this run of it."""
+    request = getattr(shell(), "parent_header", None) or {}
+    return request.get("metadata", {}).get("cellId"), request.get("msg_id")
 
 
 class Dashboard(w.VBox):  # type: ignore[misc]
@@ -32,16 +41,14 @@ class Dashboard(w.VBox):  # type: ignore[misc]
     def __init__(self, subject: Workload | Result | None, folder: Path) -> None:
         self._folder = folder
         self._runner: Runner | None = None
-        self._path: Path | None = None
-        self._snapshots: list[Any] = []
-        self._listing = False
+        self._made_by = _execution()
+        self._listing = self._refused = False
         self.run_button = w.Button(description="Run", button_style="primary", icon="play")
-        self.stop_button = w.Button(description="Stop", icon="stop", disabled=True)
+        self.stop_button = StopButton(self.stop)
+        self.page = Page()
         self.progress = w.FloatProgress(max=1)
         self.status, self.notice = parts.classed(parts.html(), "ct-status"), parts.html()
-        self.earlier = parts.classed(
-            w.Dropdown(description="saved", layout={"width": "290px"}), "ct-right"
-        )
+        self.earlier = parts.classed(parts.labelled(w.Dropdown(), "saved"), "ct-right", "ct-saved")
         self.panel = ResultPanel(lambda: self._runner.hurry() if self._runner else None)
         self.controls = None
         bar, above = [self.earlier], []
@@ -49,16 +56,16 @@ class Dashboard(w.VBox):  # type: ignore[misc]
             self.controls = Controls(subject, machine(), self._describe)
             bar = [self.run_button, self.stop_button, self.status, self.earlier]
             above = [self.controls.widget]
-        below = [self.progress, self.notice, self.panel.widget]
+        below = [self.progress, self.notice, self.panel.widget, self.page]
         super().__init__([*above, parts.classed(parts.line(*bar), "ct-bar"), *below])
         parts.classed(self, "ct-dashboard", *fragments.CLASSES.split())
         parts.reveal(self.progress, False)
         self.run_button.on_click(lambda _: self.run())
-        self.stop_button.on_click(lambda _: self.stop())
         parts.watch([self.earlier], self._reopen)
         self._list_earlier()
         if self.controls:
             self.controls.refresh()
+            Runner.join_oldest(self, self._take_over)
         if isinstance(subject, Result):
             self._present(subject)
 
@@ -69,71 +76,107 @@ class Dashboard(w.VBox):  # type: ignore[misc]
 
     def run(self) -> None:
         """Press Run. It returns at once."""
-        if self._runner or not (self.controls and self.controls.sweep):
+        if not self.controls or (self._runner and self._runner.watchers[0] is self):
             return
+        self.controls.reread()
+        parts.say(self.notice, self.controls.problem, error=True)
+        if not self.controls.sweep:
+            self._refused = True
+            return
+        self._let_go()
         workload, options = self.controls.sweep
-        parts.say(self.notice, "")
         try:
-            self._path = history.new_file(self._folder, workload.name)
+            path = history.new_file(self._folder, workload.name)
         except OSError as error:
-            self._path = None
+            path = None
             problem = f"This sweep is not being saved: {self._folder}: {error.strerror}."
             parts.say(self.notice, f"{problem} Give ct.dashboard another folder=.", error=True)
-        runner = Runner(workload, {**options, "save": self._path}, self._redraw, self._ended)
-        self._runner, self.progress.value = runner, 0
-        self.panel.clear()
-        parts.say(self.status, "Starting")
-        self._arm()
-        runner.thread.start()
+        runner = Runner(workload, {**options, "save": path}, self)
+        self._watch(runner, "Starting")
+        runner.start()
 
     def stop(self) -> None:
         """Press Stop. What was measured is kept."""
         if runner := self._runner:
             runner.stop.set()
+            self.stop_button.heard()
 
     def wait(self, timeout: float | None = None) -> Result | None:
         """The result, once the sweep has ended or `timeout` seconds have passed."""
         if runner := self._runner:
-            runner.thread.join(timeout)
+            runner.done.wait(timeout)
         return self.result
 
     def close(self) -> None:
-        if hasattr(self, "_runner"):
-            self.stop()
+        if getattr(self, "controls", None):
+            assert self.controls
+            self.controls.picker.close()
+            if self._runner and self._runner.watchers == [self]:
+                self.stop()
         super().close()
+
+    def _watch(self, runner: Runner, status: str) -> None:
+        self._runner, self.progress.value = runner, 0
+        self.panel.clear()
+        parts.say(self.status, status)
+        self._arm()
+
+    def _take_over(self, runner: Runner) -> None:
+        """A sweep outlives its cell's output, and would block this dashboard unseen."""
+        for older in runner.watchers:
+            if isinstance(older, Dashboard):
+                parts.say(older.status, _MOVED)
+        self._watch(runner, "Running")
+        parts.say(self.notice, f"This is the sweep of {runner.name} that was already running.")
+
+    def _let_go(self) -> None:
+        """Leave a sweep that was taken over. If this cell's last run began it, it is replaced."""
+        if runner := self._runner:
+            owner = runner.watchers[0]
+            runner.watchers.remove(self)
+            if isinstance(owner, Dashboard):
+                (cell, run), (own_cell, own_run) = owner._made_by, self._made_by
+                if cell and cell == own_cell and run != own_run:
+                    runner.stop.set()
 
     def _describe(self) -> None:
         assert self.controls
-        self.run_button.disabled = bool(self._runner) or not self.controls.sweep
         if not self._runner:
-            parts.say(self.status, self.controls.estimate)
+            problem = self.controls.problem
+            parts.say(self.status, problem.partition("\n")[0] or self.controls.estimate)
+            if self._refused:
+                parts.say(self.notice, "")
+            self._refused = False
 
     def _arm(self) -> None:
         """Set every control for a sweep that is running, or for none."""
         assert self.controls
         running = bool(self._runner)
-        self.stop_button.disabled, self.earlier.disabled = not running, running
+        self.run_button.disabled = self.earlier.disabled = running
+        self.stop_button.arm(running)
         parts.reveal(self.progress, running)
         self.controls.lock(running)
 
-    def _redraw(self, update: Update) -> None:
-        assert self._runner
+    def redraw(self, runner: Runner, update: Update) -> None:
+        if runner is not self._runner:
+            return
         self.progress.value = update.fraction
         parts.say(self.status, update.message)
         if result := update.result():
             self.panel.show(result, live=True)
-        self.panel.canvas.await_paint(self._runner.stop.is_set)
+        self.panel.canvas.await_paint(runner.stop.is_set)
 
-    def _ended(self, result: Result | None, problem: str) -> None:
+    def ended(self, runner: Runner, result: Result | None, problem: str) -> None:
+        if runner is not self._runner:
+            return
         try:
             with suppress(OSError):
-                if self._path and not self._path.stat().st_size:
-                    self._path.unlink()
-            if problem:
+                if runner.path and not runner.path.stat().st_size:
+                    runner.path.unlink()
+            if problem or runner.path:
                 parts.say(self.notice, problem, error=True)
-            if result:
-                self._present(result)
-            self._list_earlier(self._path)
+            self._present(result)
+            self._list_earlier(runner.path)
         finally:
             self._runner = None
             self._arm()
@@ -149,31 +192,23 @@ class Dashboard(w.VBox):  # type: ignore[misc]
     def _reopen(self) -> None:
         if self._listing or not self.earlier.value:
             return
-        try:
-            result = load(self.earlier.value)
-        except CputuneError as error:
-            parts.say(self.notice, str(error), error=True)
-            return
-        parts.say(self.notice, "")
         self.panel.clear()
+        try:
+            result, problem = load(self.earlier.value), ""
+        except CputuneError as error:
+            result, problem = None, error_text(error)
+        parts.say(self.notice, problem, error=True)
         self._present(result)
 
-    def _present(self, result: Result) -> None:
-        self.panel.show(result)
-        for snapshot in self._snapshots:
-            snapshot.update(self._snapshot(), raw=True)
-
-    def _snapshot(self) -> dict[str, str]:
-        """What a notebook keeps when its kernel is gone. The live dashboard's style hides it."""
-        kept = Result(self.result.run.stored()) if self.result else None
-        inside = _KEPT + Markup(kept._repr_html_()) if kept else ""
-        html = Markup('<div class="ct-snapshot">{}</div>').format(inside)
-        return {"text/html": str(html), "text/plain": repr(kept) if kept else ""}
+    def _present(self, result: Result | None) -> None:
+        if result:
+            self.panel.show(result)
+        self.page.keep(result)
 
     def _ipython_display_(self) -> None:
         show: Any = display
         show(self._repr_mimebundle_(), raw=True)
-        self._snapshots += filter(None, [show(self._snapshot(), raw=True, display_id=True)])
+        self.page.display_kept()
 
     def __repr__(self) -> str:
         return "The cputune dashboard. Run this cell in JupyterLab to use it."
@@ -182,7 +217,7 @@ class Dashboard(w.VBox):  # type: ignore[misc]
 def dashboard(
     subject: Workload | Result | AnyPath | None = None, *, folder: AnyPath = DEFAULT_FOLDER
 ) -> Dashboard:
-    """Tune in widgets: a built-in layer, or the workload given. A result or its file is explored.
+    """Tune in widgets: the workload given, or one picked there. A result or its file is explored.
 
     Each sweep is saved to a new file in `folder`, from where it can be reopened.
     """

@@ -1,7 +1,9 @@
 """Preview, copy, download and save an export."""
 
+import inspect
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import anywidget
 import ipywidgets as w
@@ -15,7 +17,7 @@ from cputune.present import fragments
 from cputune.present.errors import error_text
 from cputune.records.header import BASELINE
 from cputune.records.summary import Summary
-from cputune.widgets import parts
+from cputune.widgets import parts, typed
 
 
 class Handover(anywidget.AnyWidget):
@@ -28,7 +30,7 @@ class Handover(anywidget.AnyWidget):
 
 
 def _label(name: str) -> str:
-    with suppress(CputuneError):  # its tab says why it fails to load
+    with suppress(CputuneError):  # choosing it says why it fails to load
         return formats.find(name).label or name
     return name
 
@@ -36,15 +38,34 @@ def _label(name: str) -> str:
 class ExportPanel:
     def __init__(self) -> None:
         self._chosen: tuple[Summary, int | None] | None = None
-        self.format = parts.tabs((_label(name), name) for name in formats.names())
+        self._paths: dict[str, str] = {}
+        """The file name typed for each format."""
+        labels = [(_label(name), name) for name in formats.names()]
+        self.format = parts.classed(parts.labelled(w.Dropdown(options=labels), "Export"), "ct-lead")
         self.handover, self.preview, self.remark = Handover(), parts.html(), parts.html()
-        self.path = w.Text(tooltip="where to save it", layout={"width": "170px"})
+        self.options = parts.entry("options", width=230)
+        self.path = parts.entry("file", width=220)
         self.save = w.Button(description="Save")
         self.save.on_click(lambda _: self._save())
-        actions = parts.classed(parts.line(self.handover, self.path, self.save), "ct-right")
-        children = [parts.line(self.format, actions), self.remark, self.preview]
+        self.path.on_msg(lambda _, sent, __: sent.get("event") == "submit" and self._save())
+        actions = parts.classed(parts.line(self.path, self.save, self.handover), "ct-right")
+        children = [parts.line(self.format, self.options, actions), self.remark, self.preview]
         self.widget = parts.classed(w.VBox(children), "ct-section", "ct-export")
-        parts.watch([self.format], self._fill)
+        parts.watch([self.format], self._switched)
+        parts.watch([self.options], self._fill)
+        parts.watch([self.path], self._renamed)
+
+    def _switched(self) -> None:
+        self.options.value = ""
+        self._fill()
+
+    def _renamed(self) -> None:
+        self._paths[self.format.value] = self.path.value
+        self.handover.file_name = Path(self.path.value.strip()).name or self.path.placeholder
+
+    def _options(self) -> dict[str, Any]:
+        given = typed.assignments(self.options.value, "name=value")
+        return {name: typed.literal(value) for name, value in given.items()}
 
     def show(self, result: Result, row: int) -> None:
         # With no winner the baseline is selected though nobody chose it.
@@ -61,9 +82,13 @@ class ExportPanel:
         text = self.preview.value = ""
         try:
             found = formats.find(self.format.value)
-            if self.handover.file_name != found.file_name:
-                self.handover.file_name = self.path.value = found.file_name
-            text = formats.text(*self._arguments())
+            self.path.placeholder = found.file_name
+            self.path.value = self._paths.get(self.format.value, found.file_name)
+            self._renamed()
+            own = list(inspect.signature(found.text).parameters)[1:]
+            self.options.placeholder = " ".join(f"{name}=" for name in own)
+            parts.reveal(self.options, own)
+            text = formats.text(*self._arguments(), **self._options())
         except Exception as error:  # another package's format may raise anything
             parts.say(self.remark, error_text(error), error=True)
         else:
@@ -74,9 +99,10 @@ class ExportPanel:
         self.save.disabled = not text
 
     def _save(self) -> None:
-        (name, summary, row), path = self._arguments(), self.path.value.strip()
+        path = self.path.value.strip() or self.path.placeholder
         try:
-            written = formats.write(name, summary, path, row)
+            name, summary, row = self._arguments()
+            written = formats.write(name, summary, path, row, False, **self._options())
         except Exception as error:
             problem = error_text(error).replace(", or pass overwrite=True", "")
             parts.say(self.remark, problem, error=True)

@@ -1,12 +1,12 @@
-"""The choice of a built-in layer, for a dashboard that was given no workload."""
+"""The choice of a built-in layer."""
 
 from collections.abc import Callable
 
 import ipywidgets as w
 
-from cputune.errors import InputError
 from cputune.kernels.spec import ACTIVATIONS
-from cputune.widgets import parts
+from cputune.widgets import parts, typed
+from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
 from cputune.workloads.layers.dense import fc, gemm
 from cputune.workloads.layers.rnn import rnn
@@ -31,41 +31,30 @@ _KINDS = {
 }
 
 
-class LayerForm:
+class LayerForm(Source):
+    label = "Built-in layer"
+
     def __init__(self, changed: Callable[[], None]) -> None:
-        self.kind = parts.tabs((label, kind) for kind, (label, _, _) in _KINDS.items())
+        kinds = [(label, kind) for kind, (label, _, _) in _KINDS.items()]
+        self.kind = parts.labelled(w.Dropdown(options=kinds), "layer", shown=False)
         self.sizes = {
             kind: [
-                parts.classed(w.IntText(value, description=name), "ct-size")
+                parts.classed(w.Text(str(value), description=name), "ct-labelled", "ct-size")
                 for name, value in sizes.items()
             ]
             for kind, (_, sizes, _) in _KINDS.items()
         }
-        self.activation = w.Dropdown(options=ACTIVATIONS, value="relu", tooltip="activation")
-        self.activation.layout.width = "78px"
-        self._shape, self.remark = parts.line(), parts.html()
-        self.widget = parts.field("workload", self.kind, self._shape, self.remark)
-        self._inputs = [self.kind, self.activation, *(s for v in self.sizes.values() for s in v)]
-        parts.watch(self._inputs, changed)
+        activation = w.Dropdown(options=ACTIVATIONS, value="relu")
+        self.activation = parts.labelled(activation, "activation", shown=False)
+        fields = [size for sizes in self.sizes.values() for size in sizes]
+        super().__init__([self.kind, *fields, self.activation], changed)
 
-    def lock(self, locked: bool) -> None:
-        for control in self._inputs:
-            control.disabled = locked
-
-    def read(self) -> Workload | None:
-        """The workload, or None if a size is wrong. The remark says which."""
+    def make(self) -> Workload:
         kind = self.kind.value
-        sizes = self.sizes[kind]
-        self._shape.children = [*sizes, self.activation] if kind == "fc" else sizes
-        first, second, third = (size.value for size in sizes)
-        try:
-            workload = (
-                fc(first, second, third, self.activation.value)
-                if kind == "fc"
-                else (gemm if kind == "gemm" else rnn)(first, second, third)
-            )
-        except InputError as error:
-            parts.say(self.remark, str(error), error=True)
-            return None
-        parts.say(self.remark, _KINDS[kind][2])
-        return workload
+        sizes, self.advice = self.sizes[kind], _KINDS[kind][2]
+        shown = [self.kind, *sizes]
+        self.widget.children = [*shown, self.activation] if kind == "fc" else shown
+        first, second, third = (typed.whole(size.description, size.value) for size in sizes)
+        if kind == "fc":
+            return fc(first, second, third, self.activation.value)
+        return (gemm if kind == "gemm" else rnn)(first, second, third)

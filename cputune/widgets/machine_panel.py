@@ -7,10 +7,11 @@ import ipywidgets as w
 from cputune.charts.machine import picture
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import MODES
+from cputune.settings.space import thread_counts
 from cputune.widgets import parts
 from cputune.widgets.canvas import Canvas
 
-WIDTH = 310
+WIDTH = 230
 
 
 class MachinePanel:
@@ -19,11 +20,11 @@ class MachinePanel:
         self._modes = ["none", *MODES] if machine.can_pin else ["none"]
         self._following: tuple[Sequence[str], int | None] = ((), None)
         self._quiet = False
-        self.mode = w.Dropdown(options=self._modes, tooltip="affinity", layout={"width": "104px"})
-        self.threads = w.BoundedIntText(
-            machine.cores, min=1, max=4 * len(machine.cpus), description="threads"
-        )
-        chooser = parts.line(self.mode, parts.classed(self.threads, "ct-size"))
+        self._counts = {*thread_counts(machine), machine.cores, len(machine.cpus)}
+        self.mode = parts.labelled(w.Dropdown(options=self._modes), "affinity shown", shown=False)
+        counts = w.Dropdown(options=sorted(self._counts), value=machine.cores)
+        self.threads = parts.labelled(counts, "threads")
+        chooser = parts.line(self.mode, self.threads)
         parts.reveal(chooser, machine.can_pin)
         self.widget = parts.classed(w.VBox([self.canvas, chooser]), "ct-machine")
         parts.watch([self.mode, self.threads], self._draw)
@@ -42,6 +43,7 @@ class MachinePanel:
         self._quiet = True
         self.mode.options = list(dict.fromkeys([*self._modes, *affinities]))
         self.mode.value = (fresh or kept or affinities or ["none"])[-1]
+        self.threads.options = sorted({*self._counts, threads or self._machine.cores})
         self.threads.value = threads or self._machine.cores
         self._quiet = False
         self._draw()

@@ -7,7 +7,7 @@ from cputune.engine import plan
 from cputune.engine.crew import MAX_WIDTH
 from cputune.engine.pace import FRESH_ROUNDS, Pace
 from cputune.engine.request import Request
-from cputune.errors import UnsupportedError
+from cputune.errors import CputuneError
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import MODES
 from cputune.records.entries import Stage
@@ -46,11 +46,11 @@ def refusal(
     reasons = []
     contexts: list[Mapping[str, Value]] = [{"backend": backend} for backend in backends]
     for context in contexts or [{}]:
-        configuration = workload.complete({**context, axis: value})
         try:
+            configuration = workload.complete({**context, axis: value})
             runtimes = workload.runtimes(configuration, RUNTIMES)
             resolve(configuration, runtimes, workload.options, machine, {}, workload.axes)
-        except UnsupportedError as error:
+        except CputuneError as error:
             reasons.append(str(error))
         else:
             return ""
@@ -64,6 +64,8 @@ def estimate(request: Request) -> str:
         return f"cputune chooses the configurations; {limit} at most."
     count = math.prod(map(len, request.grid.values()))
     text = counted(count, "configuration")
+    if request.chooses:
+        return f"{text}, then cputune's own choice; {limit} at most."
     searched = f"{text}: as many as fit in {limit} are tried, the most promising first."
     if count > MAX_RESOLVED:
         return searched

@@ -4,7 +4,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 from cputune.api.result import Result
 from cputune.api.sweep import sweep
@@ -19,23 +19,50 @@ MIN_REDRAW_GAP_S = 0.4
 MEASURING_PER_REDRAW = 6
 
 
-class Runner:
-    """`redraw` is called while every worker is suspended; `ended` gets a result or an error."""
+class Watcher(Protocol):
+    def redraw(self, runner: "Runner", update: Update) -> None:
+        """Called while every worker is suspended."""
 
-    def __init__(
-        self,
-        workload: Workload,
-        options: Mapping[str, Any],
-        redraw: Callable[[Update], None],
-        ended: Callable[[Result | None, str], None],
-    ) -> None:
-        self._redraw, self._ended = redraw, ended
-        self.stop = threading.Event()
+    def ended(self, runner: "Runner", result: Result | None, problem: str) -> None: ...
+
+
+class Runner:
+    """Only the newest watcher is redrawn, as that takes time. All of them hear the end."""
+
+    _running: ClassVar[list["Runner"]] = []
+    _joining = threading.Lock()
+
+    def __init__(self, workload: Workload, options: Mapping[str, Any], watcher: Watcher) -> None:
+        self.name, self.path = workload.name, options.get("save")
+        self.watchers = [watcher]
+        self.stop, self.done = threading.Event(), threading.Event()
         self._due, self._message = 0.0, ""
         self._partial: Callable[[], Result | None] = lambda: None
-        self.thread = threading.Thread(
+        self._thread = threading.Thread(
             target=self._run, args=(workload, options), name="cputune-sweep", daemon=True
         )
+
+    def start(self) -> None:
+        self._running.append(self)
+        self._thread.start()
+
+    @classmethod
+    def join_oldest(cls, watcher: Watcher, joined: Callable[["Runner"], None]) -> None:
+        """If this kernel has a sweep under way, watch it. It cannot end before `joined` returns."""
+        with cls._joining:
+            for runner in cls._running[:1]:
+                joined(runner)
+                runner.watchers.append(watcher)
+                runner.hurry()
+
+    def _ended(self, result: Result | None, problem: str) -> None:
+        with self._joining:
+            self._running.remove(self)
+        try:
+            for watcher in self.watchers[::-1]:
+                watcher.ended(self, result, problem)
+        finally:
+            self.done.set()
 
     def hurry(self) -> None:
         """Redraw at the next pause between slices."""
@@ -46,7 +73,7 @@ class Runner:
         ending = update.stage == "done" or self.stop.is_set()
         if began >= self._due and update.message != self._message and not ending:
             self._message = update.message
-            self._redraw(update)
+            self.watchers[-1].redraw(self, update)
             now = time.monotonic()
             if self._message:  # or else `hurry` was called meanwhile
                 self._due = now + max(MIN_REDRAW_GAP_S, MEASURING_PER_REDRAW * (now - began))

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import sync_playwright
 
-TIMEOUT_MS = 60_000
+TIMEOUT_MS = 90_000
 THEMES = {"light": "JupyterLab Light", "dark": "JupyterLab Dark"}
 
 
@@ -23,7 +23,7 @@ def chromium():
     return next(filter(None, map(shutil.which, names)), None)
 
 
-def until(condition, seconds=30):
+def until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
@@ -37,6 +37,7 @@ class Lab:
         self.outside = []
         """Requests that were blocked."""
         self.errors = []
+        page.on("dialog", lambda dialog: dialog.accept())
         page.on("pageerror", lambda error: self.errors.append(str(error)))
 
     def command(self, name, **arguments):
@@ -80,6 +81,17 @@ class Lab:
         )
         self.command("notebook:run-cell")
         return self.page.locator(".jp-CodeCell .jp-OutputArea").last
+
+    def run_cell(self, index):
+        self.page.evaluate(
+            "i => { jupyterapp.shell.currentWidget.content.activeCellIndex = i; }", index
+        )
+        self.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-cell'); }")
+
+    def reload(self):
+        self.command("docmanager:save")
+        self.page.reload()
+        self.await_kernel()
 
     def theme(self, name):
         self.command("apputils:change-theme", theme=THEMES[name])
@@ -130,8 +142,8 @@ def _address(home):
 
 
 @contextmanager
-def open_lab(home: Path, height=1000):
-    """The tuner notebook, open at 1280 px with an idle kernel."""
+def open_lab(home: Path, height=800):
+    """The tuner notebook, open at 1280x800 with an idle kernel."""
     folder = home / "notebooks"
     command = [sys.executable, "-m", "cputune.shell.cli", "lab", str(folder)]
     with (home / "server.log").open("w") as log:

@@ -1,4 +1,4 @@
-"""The tuner in JupyterLab. The tests share one server, one page and one finished sweep."""
+"""The tuner in JupyterLab at 1280x800. The tests share one server and one page."""
 
 import re
 from contextlib import suppress
@@ -6,7 +6,6 @@ from contextlib import suppress
 import nbformat
 import psutil
 import pytest
-from dotenv import dotenv_values
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
@@ -21,6 +20,14 @@ pytestmark = [
 expect.set_options(timeout=TIMEOUT_MS)
 
 BARS = ".ct-result .mark-rect path[stroke]"
+TUNER_CELL = 1
+NAP = """
+import time
+data = [3, 1, 2]
+def nap(data, seconds=0.004):
+    time.sleep(seconds)
+    return sorted(data)
+"""
 
 
 def button(board, name):
@@ -34,58 +41,136 @@ def lab(tmp_path_factory):
         assert (lab.outside, lab.errors) == ([], [])
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def board(lab):
-    lab.command("notebook:run-all-cells")
+    """The tuner's dashboard, idle."""
     board = lab.page.locator(".ct-dashboard").first
-    board.locator(".ct-axis-threads").get_by_label("1", exact=True).wait_for()
-    for box in [*board.locator(".ct-axis-threads :checked").all()[1:]]:
-        box.uncheck()
-    for name in ("cores", "unfused"):
-        if (box := board.get_by_label(name, exact=True)).is_enabled():
-            box.uncheck()
-    expect(board.locator(".ct-status")).to_contain_text("2 configurations")
+    if not board.is_visible():
+        lab.run_cell(TUNER_CELL)
+    expect(button(board, "Run")).to_be_enabled()
     return board
 
 
-@pytest.fixture(scope="module")
-def finished(lab, board):
-    """The saved result of pressing Run, after bars were seen while it ran."""
-    lab.python("import os; before = dict(os.environ)")
+def field(board, name):
+    return board.get_by_label(name, exact=True)
+
+
+def pick_nap(lab, board, params):
+    lab.python(NAP)
+    button(board, "From this notebook").click()
+    field(board, "function or model").select_option("nap")
+    field(board, "arguments (Python)").fill("data")
+    field(board, "params").fill(params)
+    field(board, "Let cputune choose").uncheck()
+    expect(board.locator(".ct-status")).to_contain_text("configuration")
+
+
+def newest(lab):
+    return ct.load(max((lab.folder / "cputune-runs").iterdir()))
+
+
+def test_run_is_on_the_first_screen_and_what_is_ticked_is_what_runs(lab, board):
+    expect(button(board, "Run")).to_be_in_viewport(ratio=1)
+    status = board.locator(".ct-status")
+    field(board, "batch").fill("2.7")
+    expect(status).to_contain_text("batch=2.7 is not valid")
+    field(board, "batch").fill("4")
+    field(board, "onnxruntime").uncheck()
+    expect(field(board, "packed")).to_be_disabled()
+    assert lab.python("print(tuner.controls.sweep[1]['backend'])") == "['numpy']"
+
+    button(board, "More axes").press("Enter")
+    field(board, "env").fill("OMP_PLACES=cores,threads")
+    expect(board).to_contain_text("OMP_PLACES: cores | threads")
+    field(board, "env").fill("OMP_NUM_THREADS=0,-1,abc")
+    expect(status).to_contain_text("OMP_NUM_THREADS=0 is not valid")
+    button(board, "More axes: env").press("Space")
+    expect(status).to_contain_text("OMP_NUM_THREADS=0 is not valid")
+    lab.python("tuner.controls.axes.variables.value = ''")
+
+    while (ticked := board.locator(".ct-chip :checked:enabled")).count():
+        ticked.first.click()
     button(board, "Run").click()
-    board.locator(BARS).first.wait_for()
-    assert lab.python("print(tuner.run_button.disabled)") == "True"  # the kernel answers
+    expect(board.locator(".ct-error")).to_contain_text("Nothing is ticked")
+    assert not (lab.folder / "cputune-runs").exists()
+
+
+@pytest.fixture(scope="module")
+def finished(lab):
+    """The result of a function of the notebook's, set up and run with the keyboard alone."""
+    board, keys = lab.page.locator(".ct-dashboard").first, lab.page.keyboard
+    if not board.is_visible():
+        lab.run_cell(TUNER_CELL)
+    lab.python(f"{NAP}\nimport os; before = dict(os.environ)")
+
+    def tab_to(control):
+        expect(control).to_be_visible()
+        for _ in range(40):
+            keys.press("Tab")
+            if control.evaluate("control => control === document.activeElement"):
+                return
+        pytest.fail(f"Tab does not reach {control}")
+
+    button(board, "From this notebook").press("Enter")
+    tab_to(field(board, "function or model"))
+    keys.type("dd")  # the notebook's shortcut for deleting the cell
+    tab_to(field(board, "arguments (Python)"))
+    keys.type("data")
+    tab_to(field(board, "params"))
+    keys.type("seconds=0.001,0.008")
+    tab_to(field(board, "Let cputune choose"))
+    keys.press("Space")
+    expect(board.locator(".ct-status")).to_contain_text("2 configurations")
+    tab_to(button(board, "Run"))
+    keys.press("Enter")
+    expect(button(board, "Run")).to_be_disabled()
     expect(button(board, "Run")).to_be_enabled()
-    (path,) = (lab.folder / "cputune-runs").iterdir()
-    return ct.load(path)
+    return newest(lab)
 
 
 def test_run_draws_the_rows_and_the_verdict(lab, board, finished):
+    assert finished.best == {"seconds": 0.001}
     expect(board.locator(".ct-sentence")).to_have_text(str(finished.verdict))
     expect(board.locator(BARS)).to_have_count(3)
-    assert finished.frame.confirmed.any()
+    expect(field(board, "saved")).to_contain_text(f"improved {finished.verdict.speedup:.2f}x")
     assert (
         lab.python("print(before == dict(os.environ), tuner.panel.canvas._watched)") == "True True"
     )
     assert board.evaluate("board => board.scrollWidth <= board.clientWidth")
 
 
-def test_a_clicked_row_is_explained_copied_and_downloaded(lab, board, finished):
-    board.locator('[aria-label^="Row 1:"]').click()
-    expect(board.locator(".ct-details")).to_contain_text("ONNX Runtime: 1")
-    expect(board.locator(".ct-export pre")).to_contain_text(
-        f"Settings: {finished.summary.rows[1].label}"
-    )
-    with lab.page.expect_download() as download:
-        button(board, "Download").click()
-    assert download.value.suggested_filename == "cputune.env"
-    assert download.value.path().read_text() == finished.to_env(row=1)
-    assert dotenv_values(download.value.path())["ORT_INTRA_OP_NUM_THREADS"] == "1"
-    button(board, "Show as code").click()
+def test_a_row_clicked_by_its_name_is_exported_under_the_name_typed(lab, board, finished):
+    board.locator(".ct-result text", has_text="[2]").click()
+    field(board, "Export").select_option("Python snippet")
+    expect(board.locator(".ct-export pre")).to_contain_text("Settings: seconds=0.008")
+    expect(field(board, "file")).to_have_value("tuned.py")
+    field(board, "file").fill("mine.py")
+    field(board, "Export").select_option("Show as code")
     expect(board.locator(".ct-export pre")).to_contain_text("ct.sweep(")
     button(board, "Copy").click()
     expect(button(board, "Copied")).to_be_visible()
     assert finished.to_code() in lab.page.evaluate("navigator.clipboard.readText()")
+    field(board, "Export").select_option("Python snippet")
+    expect(field(board, "file")).to_have_value("mine.py")
+    field(board, "file").press("Enter")
+    expect(board.locator(".ct-done")).to_have_text("Saved mine.py.")
+    with lab.page.expect_download() as download:
+        button(board, "Download").click()
+    assert download.value.suggested_filename == "mine.py"
+    assert download.value.path().read_text() == (lab.folder / "mine.py").read_text()
+
+
+def test_the_lesson_opens_in_the_same_jupyterlab(lab, board, finished):
+    link = board.locator(".ct-why a")
+    name = link.get_attribute("href")
+    link.click()
+    lab.page.wait_for_function(
+        "name => jupyterapp.shell.currentWidget.title.label === name", arg=name
+    )
+    assert len(lab.page.context.pages) == 1
+    lab.await_kernel()
+    lab.page.evaluate("() => jupyterapp.shell.currentWidget.dispose()")
+    lab.command("docmanager:open", path="00-tuner.ipynb")
 
 
 def brightness(picture):
@@ -104,7 +189,7 @@ def brightness(picture):
 def test_charts_follow_the_theme(lab, board, finished):
     label = board.locator(".ct-result .role-axis-label text").first
     ink = "text => Number(getComputedStyle(text).fill.match(/\\d+/)[0])"
-    picture = lab.add_cell("tuner.result.chart('packing')").locator("img.cputune-picture")
+    picture = lab.add_cell("tuner.result.chart()").locator("img.cputune-picture")
     assert label.evaluate(ink) < 60 < 200 < brightness(picture)
     lab.theme("dark")
     assert brightness(picture) < 60 < 200 < label.evaluate(ink)
@@ -132,17 +217,6 @@ def test_markup_in_names_and_errors_stays_text(lab, board):
     assert lab.page.evaluate("window.injected") is None
 
 
-def racing(lab, board):
-    """Start a sweep that cannot end soon, and wait for its first bars."""
-    lab.python("tuner.controls.rows['threads'].others.value = str(2 * len(ct.machine().cpus))")
-    lab.python(
-        "tuner.controls.rows['packed'].tick([True]); tuner.controls.rows['threads'].tick([1])"
-    )
-    button(board, "Run").click()
-    expect(board.locator(".ct-status")).to_contain_text("Round")
-    return with_workers(lab)
-
-
 def with_workers(lab):
     """All that the kernel has started, at a moment when that includes a suspended worker."""
 
@@ -164,22 +238,78 @@ def alive(processes):
     return [process for process in processes if lives(process)]
 
 
-@pytest.mark.parametrize("way", ["Stop", "Interrupt"])
-def test_a_sweep_ends_on_request_and_keeps_what_it_measured(lab, board, finished, way):
-    runs = lab.folder / "cputune-runs"
-    before = set(runs.iterdir())
-    processes = racing(lab, board)
-    button(board, "Stop").click() if way == "Stop" else lab.command("notebook:interrupt-kernel")
+def racing(lab, board):
+    """Start a sweep that cannot end soon, and wait until it has measured something."""
+    pick_nap(lab, board, "seconds=0.4,0.41")
+    button(board, "Run").click()
+    expect(board.locator(".ct-status")).to_contain_text("Round")
+    return with_workers(lab)
+
+
+def start(lab, code):
+    """Keep the kernel busy, as a cell does."""
+    lab.page.evaluate(
+        "code => { jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+        ".requestExecute({ code }); }",
+        f"open('busy', 'w').close(); {code}",
+    )
+    until((lab.folder / "busy").exists)
+    (lab.folder / "busy").unlink()
+
+
+def expect_stopped(lab, board, processes):
     until(lambda: not alive(processes))
     expect(board.locator(".ct-sentence")).to_contain_text("unconfirmed")
     expect(button(board, "Run")).to_be_enabled()
-    (path,) = set(runs.iterdir()) - before
-    assert ct.load(path).frame.seconds.notna().sum() == 3
+    assert newest(lab).frame.seconds.notna().any()
 
 
-def test_no_worker_survives_a_restart(lab, board, finished):
+def test_stop_is_heard_while_a_cell_waits_for_the_sweep(lab, board):
+    processes = racing(lab, board)
+    start(lab, "waited = tuner.wait()")
+    button(board, "Stop").click()
+    expect_stopped(lab, board, processes)
+    assert lab.python("print(waited.verdict.outcome)") == "unconfirmed"
+
+
+def test_a_kernel_that_cannot_hear_stop_is_offered_the_interrupt(lab, board):
+    processes = racing(lab, board)
+    start(lab, "import re; re.match('(a|a)*b', 'a' * 33)")  # it holds the GIL for minutes
+    button(board, "Stop").click()
+    expect(board.locator(".ct-deaf")).to_contain_text("cannot hear Stop")
+    button(board, "Interrupt the kernel").click()
+    expect_stopped(lab, board, processes)
+    expect(board.locator(".ct-deaf")).to_have_count(0)
+
+
+def test_a_cell_run_again_takes_over_its_sweep_and_interrupt_ends_it(lab, board):
+    processes = racing(lab, board)
+    lab.run_cell(TUNER_CELL)
+    expect(board).to_contain_text("the sweep of nap that was already running")
+    expect(board.locator(BARS).first).to_be_visible()
+    lab.command("notebook:interrupt-kernel")
+    expect_stopped(lab, board, processes)
+
+
+def test_the_notebook_keeps_the_last_result_through_a_reload_and_a_restart(lab, board, finished):
+    lab.reload()
+    processes = racing(lab, board)
+    button(board, "Stop").click()
+    expect_stopped(lab, board, processes)
+    last = str(newest(lab).verdict)
+    kept = lab.page.locator(".ct-snapshot").first
+    expect(kept.locator(".ct-sentence")).to_have_text(last)
+
     button(board, "Run").click()
     processes = with_workers(lab)
     lab.page.evaluate("() => { jupyterapp.shell.currentWidget.sessionContext.restartKernel(); }")
     until(lambda: not alive(processes), seconds=10)
     lab.await_kernel()
+    for reopened in (False, True):
+        if reopened:
+            lab.reload()
+        expect(kept.locator(".ct-sentence")).to_be_visible()
+        expect(kept).to_contain_text("Run this cell")
+        expect(kept.locator(".ct-sentence")).to_have_text(last)
+        expect(board).to_be_hidden()
+        expect(lab.page.get_by_text("model not found").first).to_be_hidden()

@@ -1,16 +1,20 @@
 """The dashboard's widgets, driven from Python."""
 
 import threading
+import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import cputune as ct
-from cputune.widgets import controls, history
+from cputune.shell.lab import DEFAULT_FOLDER, copy_notebooks
+from cputune.widgets import history
 from cputune.widgets.canvas import Canvas
 from cputune.widgets.runner import Runner
+from cputune.widgets.stop_button import StopButton
 from tests.charts.support import hostile, known
-from tests.simulation import fake_machine, simulate
+from tests.simulation import simulate
 
 pytestmark = pytest.mark.slow
 
@@ -18,58 +22,6 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def form(workload=None, **machine):
-    made = controls.Controls(workload, fake_machine(**machine), lambda: None)
-    made.refresh()
-    return made
-
-
-def test_the_count_follows_the_ticks():
-    made = form()
-    assert made.estimate.startswith("16 configurations, about")
-    made.rows["threads"].others.value = "3"
-    made.rows["fused"].tick([])
-    assert made.estimate.startswith("12 configurations")
-    assert made.sweep[1]["threads"] == [1, 2, 3]
-    assert "fused" not in made.sweep[1]
-
-
-def test_a_function_gets_its_own_axes_and_lets_cputune_choose():
-    made = form(ct.function(sorted, [2, 1]))
-    assert {"threads", "blas_threads"} <= made.rows.keys()
-    assert not {"backend", "packed", "fused"} & made.rows.keys()
-    assert made.sweep[1] == {"objective": "latency", "budget": 120}
-    made.automatic.value, made.variables.value = False, "CHUNK=1,2"
-    assert made.sweep[1]["env"] == {"CHUNK": ["1", "2"]}
-
-
-def test_what_does_not_apply_is_disabled_with_the_reason():
-    made = form(can_pin=False, system="macOS")
-    made.layer.kind.value = "gemm"
-    for axis, value, reason in (("fused", True, "nothing to fuse"), ("affinity", "cores", "macOS")):
-        assert made.rows[axis].boxes[value].disabled
-        assert reason in made.rows[axis].remark.value
-        assert value not in made.sweep[1][axis]
-    made.layer.kind.value = "fc"
-    assert made.sweep[1]["fused"] == [False, True]
-
-
-def test_an_error_stands_beside_its_control_and_blocks_run():
-    board = ct.dashboard()
-    rows, layer = board.controls.rows, board.controls.layer
-    for control, bad, remark, words in (
-        (rows["threads"].others, "0", rows["threads"].remark, "threads=0"),
-        (rows["affinity"].others, "8000", rows["affinity"].remark, "CPU 8000"),
-        (layer.sizes["fc"][0], -1, layer.remark, "batch=-1"),
-    ):
-        good, control.value = control.value, bad
-        assert words in remark.value
-        assert board.run_button.disabled
-        control.value = good
-        assert words not in remark.value
-        assert not board.run_button.disabled
 
 
 def test_a_selected_row_is_exported_and_a_failed_one_says_why():
@@ -108,18 +60,6 @@ def test_save_after_a_sweep_with_no_winner_keeps_the_earlier_one(tmp_path):
         assert f"no winner, so {file} is unchanged" in exports.remark.value
 
 
-def test_a_workloads_own_axes_get_rows_in_its_own_words():
-    class Tiled(ct.Workload):
-        axes = (ct.Axis("block", (32, 64)), ct.Axis("turn", (False, True), words=("no", "yes")))
-        prepare = None
-
-    made = form(Tiled())
-    made.automatic.value = False
-    made.rows["block"].tick([64])
-    assert [box.description for box in made.rows["turn"].boxes.values()] == ["no", "yes"]
-    assert (made.sweep[1]["block"], made.sweep[1]["turn"]) == ([64], [False, True])
-
-
 @pytest.mark.parametrize("folder", ["x" * 300, "/dev/null/runs"], ids=["long", "under a file"])
 def test_an_unusable_folder_lists_nothing(folder):
     assert len(ct.dashboard(ct.function(sorted, [1]), folder=folder).earlier.options) == 1
@@ -135,6 +75,10 @@ def test_earlier_sweeps_are_reopened_and_a_damaged_one_is_named(tmp_path):
     assert board.result.verdict.speedup == pytest.approx(4.5)
     board.earlier.value = damaged
     assert damaged.name in board.notice.value
+    assert (board.result, board.panel.verdict.value) == (None, "")
+    assert "4.50x" not in str(board.page.kept)
+    endings = [label.split(" · ")[1] for label, _ in board.earlier.options[1:]]
+    assert endings == ["cut short or damaged", "improved 4.50x"]
 
 
 def test_a_failing_workload_shows_its_error_and_leaves_no_file(tmp_path):
@@ -149,7 +93,7 @@ def test_a_failing_workload_shows_its_error_and_leaves_no_file(tmp_path):
 def test_every_worker_is_suspended_during_a_redraw():
     running, ended, earlier = [], [], set(psutil.Process().children())
 
-    def redraw(update):
+    def redraw(runner, update):
         if update.stage == "racing":
             children = set(psutil.Process().children()) - earlier
             workers = [c for c in children if "cputune.worker.main" in " ".join(c.cmdline())]
@@ -159,9 +103,10 @@ def test_every_worker_is_suspended_during_a_redraw():
         runner.hurry()
 
     workload = ct.function(sorted, [2, 1])
-    runner = Runner(workload, {"env": {"A": [1]}}, redraw, lambda *outcome: ended.extend(outcome))
-    runner.thread.start()
-    runner.thread.join()
+    watcher = SimpleNamespace(redraw=redraw, ended=lambda _, *outcome: ended.extend(outcome))
+    runner = Runner(workload, {"env": {"A": [1]}}, watcher)
+    runner.start()
+    runner.done.wait()
     assert ended[1] == ""
     assert running == [False, False]
     assert ended[0].verdict.outcome == "unconfirmed"
@@ -186,3 +131,32 @@ def test_the_sweep_waits_for_the_pages_answer_but_not_for_a_page_that_is_gone():
 def test_something_else_is_refused():
     with pytest.raises(ct.InputError, match=r"builtin_function_or_method.*ct\.function"):
         ct.dashboard(sorted)
+
+
+def test_a_new_dashboard_takes_over_a_running_sweep_and_both_get_its_result():
+    old = ct.dashboard(ct.function(time.sleep, 600))
+    old.run()
+    new = ct.dashboard()
+    assert new.run_button.disabled
+    new.stop()
+    assert new.wait(60) is old.wait(60) is not None
+    assert new.result.verdict.outcome == "unconfirmed"
+
+
+def test_a_stop_that_waited_behind_a_cell_spares_the_next_sweep():
+    stops = []
+    button = StopButton(lambda: stops.append(button.sweep))
+    for running in (True, False, True):
+        button.arm(running)
+    for sweep in (1, 3):
+        button._handle_custom_msg({"stop": sweep}, [])
+    assert stops == [3]
+
+
+def test_lab_inside_its_own_folder_opens_that_copy(tmp_path, monkeypatch):
+    copy_notebooks(DEFAULT_FOLDER)
+    (tmp_path / DEFAULT_FOLDER / "cputune-runs").mkdir()
+    for inside in ("", "cputune-runs"):
+        monkeypatch.chdir(tmp_path / DEFAULT_FOLDER / inside)
+        assert "already has the notebooks" in copy_notebooks(DEFAULT_FOLDER)[0]
+        assert not DEFAULT_FOLDER.exists()

@@ -1,0 +1,63 @@
+"""The choice of an ONNX file, a command or a service."""
+
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+import ipywidgets as w
+
+from cputune.errors import InputError
+from cputune.widgets import parts, typed
+from cputune.widgets.source import Source
+from cputune.workloads.base import Workload
+from cputune.workloads.command import command
+from cputune.workloads.onnx.model import onnx_model
+
+MAX_SUGGESTED = 50
+_SHELL_WORDS = frozenset({"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"})
+
+
+def _argv(text: str, prompt: str) -> list[str]:
+    if not (argv := typed.words(text)):
+        raise parts.Incomplete(prompt)
+    for word in _SHELL_WORDS.intersection(text.split()).intersection(argv):
+        raise InputError(f"no shell runs this, so {word} would be an argument; use sh -c '...'.")
+    return argv
+
+
+class OnnxForm(Source):
+    label = "ONNX file"
+    advice = "One call runs the model once. Inputs that are not given are generated."
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        path = w.Combobox(placeholder="model.onnx", layout={"width": "460px"})
+        self.path = parts.labelled(path, "file")
+        self.dims = parts.entry("dimensions", "batch_size=1", 250)
+        self.arrays = parts.entry("inputs", "optional .npz", 204)
+        super().__init__([self.path, self.dims, self.arrays], changed)
+
+    def look_around(self) -> None:
+        found = islice(Path().glob("*.onnx"), MAX_SUGGESTED)
+        self.path.options = sorted(map(str, found))
+
+    def make(self) -> Workload:
+        if not (path := self.path.value.strip()):
+            raise parts.Incomplete("Type the path of an .onnx file.")
+        sizes = typed.assignments(self.dims.value, "batch_size=1")
+        dims = {name: typed.whole(name, size) for name, size in sizes.items()}
+        return onnx_model(path, self.arrays.value.strip() or None, dims=dims)
+
+
+class CommandForm(Source):
+    label = "Command"
+    advice = "One call is one run, with no shell. A metric times it by a number that it prints."
+    takes_params = True
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self.command = parts.entry("command", "python fit.py --jobs {jobs}", 460)
+        self.metric = parts.entry("metric", "optional: took ([0-9.]+)", 250)
+        super().__init__([self.command, self.metric], changed)
+
+    def make(self) -> Workload:
+        argv = _argv(self.command.value, "Type the command to time.")
+        return command(argv, self.metric.value.strip() or None)

@@ -1,0 +1,148 @@
+"""The choice of a function, a PyTorch module or a workload that the notebook has defined."""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+import ipywidgets as w
+from IPython.core.getipython import get_ipython
+
+from cputune.errors import CputuneError, InputError
+from cputune.widgets import parts
+from cputune.widgets.source import Source
+from cputune.workloads.base import Workload
+from cputune.workloads.function import function
+from cputune.workloads.torch.module import torch_module
+from cputune.workloads.values import is_a
+
+METHODS = ("encode", "predict", "predict_proba", "transform")
+"""How models other than bare modules are usually called."""
+_NOTHING = "Define a function or load a model in any cell and run that cell; it will appear here."
+
+
+def shell() -> Any:
+    """IPython's, or None outside it."""
+    current: Any = get_ipython
+    return current()
+
+
+def _is_module(value: object) -> bool:
+    return is_a(value, "torch.nn", "Module")
+
+
+def _offered(name: str, value: object) -> Iterator[str]:
+    wrapped = callable(value) and inspect.getattr_static(value, "__wrapped__", None)
+    plain = issubclass(type(value), FunctionType | MethodType | partial | Workload)
+    if plain or wrapped or _is_module(value):
+        yield name
+    for method in METHODS:
+        found = inspect.getattr_static(type(value), method, None)
+        if found and not issubclass(type(value), str):
+            yield f"{name}.{method}"
+
+
+def _names() -> list[str]:
+    """Functions first, then models and workloads."""
+    if not (current := shell()):
+        return []
+    own = {
+        name: value
+        for name, value in list(current.user_ns.items())
+        if not name.startswith("_") and name not in current.user_ns_hidden
+    }
+    ordered = sorted(own, key=lambda name: type(own[name]) is not FunctionType)
+    return [each for name in ordered for each in _offered(name, own[name])]
+
+
+def _evaluated(field: str, code: str, **extra: object) -> Any:
+    """An expression in the notebook's namespace, as a cell would run it."""
+    try:
+        return eval(
+            compile(ast.parse(code.strip(), mode="eval"), field, "eval"), shell().user_ns, extra
+        )
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Python cannot work out {field}:") from error
+
+
+def _parameters(fn: Callable[..., object]) -> str:
+    with suppress(ValueError):  # some built-in functions have no signature
+        return ", ".join(list(inspect.signature(fn).parameters)[:3])
+    return ""
+
+
+def _check_call(name: str, fn: Callable[..., object], args: Any, keywords: Any) -> None:
+    """What is missing may still come from params or samples."""
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:  # some built-in functions have none
+        return
+    try:
+        signature.bind_partial(*args, **keywords)
+    except TypeError as error:
+        raise InputError(f"{name}{signature} cannot be called so: {error}.") from None
+
+
+class NotebookForm(Source):
+    label = "From this notebook"
+    takes_params = True
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self.name = parts.labelled(w.Dropdown(), "function or model", shown=False)
+        self.arguments = parts.entry("arguments (Python)", "x, scale=2", 330)
+        self.samples = parts.entry("or samples (Python)", "[(x1,), (x2,)]", 260)
+        self.setup = parts.entry("setup (Python)", "optional", 200)
+        expressions = [self.arguments, self.samples, self.setup]
+        for field in expressions:
+            field.continuous_update = False  # half an expression must not be run
+        super().__init__([self.name, *expressions], changed)
+
+    def look_around(self) -> None:
+        chosen, names = self.name.value, _names()
+        if tuple(names) != self.name.options:
+            with self.name.hold_trait_notifications():
+                self.name.options = names
+            self.name.value = chosen if chosen in names else next(iter(names), None)
+
+    def make(self) -> Workload:
+        if not (name := self.name.value):
+            raise parts.Incomplete(_NOTHING)
+        chosen = _evaluated(name, name)
+        is_workload, is_module = isinstance(chosen, Workload), _is_module(chosen)
+        parts.reveal(self.arguments, not is_workload)
+        parts.reveal(self.samples, not is_workload)
+        parts.reveal(self.setup, not (is_workload or is_module))
+        if isinstance(chosen, Workload):
+            self.advice = f"The workload {chosen.name}."
+            return chosen
+        try:
+            return self._called(name, chosen, is_module)
+        except CputuneError:
+            raise
+        except Exception as error:  # the user's objects may raise anything
+            raise InputError(f"{name} cannot be timed with these values:") from error
+
+    def _called(self, name: str, chosen: Any, is_module: bool) -> Workload:
+        typed, samples = self.arguments.value.strip(), self.samples.value.strip()
+        setup = "" if is_module else self.setup.value.strip()
+        args, keywords = _evaluated(
+            "the arguments", f"__call__({typed}\n)", __call__=lambda *a, **k: (a, k)
+        )
+        self.arguments.placeholder = _parameters(chosen.forward if is_module else chosen)
+        first = [f"{setup}()"] if setup else []
+        shown = ", ".join(filter(None, [*first, "*sample" if samples else "", typed]))
+        self.advice = f"One call is {name}({shown})."
+        workload: Any
+        if is_module:
+            if not (typed or samples):
+                raise parts.Incomplete(f"Type what {name} is called with, under arguments.")
+            workload = torch_module(chosen, *args, **keywords)
+        else:
+            _check_call(name, chosen, [*first, *args], keywords)
+            fn = partial(chosen, **keywords) if keywords else chosen
+            workload = function(fn, *args, setup=_evaluated("setup", setup) if setup else None)
+        made: Workload = workload.over(_evaluated("the samples", samples)) if samples else workload
+        return made

@@ -1,0 +1,51 @@
+"""The dashboard's ties to the notebook around it, above all the copy that a saved one keeps."""
+
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+from IPython.display import display
+from markupsafe import Markup
+
+from cputune.api.result import Result
+from cputune.present import fragments
+
+HERE = Path(__file__).parent
+_STYLE = Markup((HERE / "snapshot.css").read_text(encoding="utf-8"))
+_GO_ON = "Run this cell to get the dashboard's controls. Earlier sweeps are in its saved list."
+
+
+class Page(anywidget.AnyWidget):
+    """The copy is an output of its own after the dashboard's. Only one of the two is visible."""
+
+    _esm = (HERE / "page.js").read_text(encoding="utf-8")
+
+    kept = traitlets.Dict().tag(sync=True)
+    """The copy, as the `data` and the `metadata` of a notebook output."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._displays: list[Any] = []
+        self.keep(None)
+
+    def keep(self, result: Result | None) -> None:
+        line, shown, text = _GO_ON, Markup(), _GO_ON
+        if result:
+            stored = Result(result.run.stored())
+            line, shown, text = (
+                f"The last result. {_GO_ON}",
+                Markup(stored._repr_html_()),
+                repr(stored),
+            )
+        html = Markup('<style>{}</style><div class="ct-snapshot {}"><p>{}</p>{}</div>')
+        data = {"text/html": str(html.format(_STYLE, fragments.CLASSES, line, shown))}
+        self.kept = {"data": data | {"text/plain": text}, "metadata": {"cputune": self.model_id}}
+        for handle in self._displays:
+            handle.update(self.kept["data"], metadata=self.kept["metadata"], raw=True)
+
+    def display_kept(self) -> None:
+        show: Any = display
+        data, metadata = self.kept["data"], self.kept["metadata"]
+        if handle := show(data, metadata=metadata, raw=True, display_id=True):
+            self._displays.append(handle)

@@ -1,0 +1,58 @@
+"""A form from which a workload is made."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cputune.errors import CputuneError
+from cputune.widgets import parts
+from cputune.workloads.base import Workload
+
+
+class Source(ABC):
+    label = ""
+    advice = ""
+    takes_params = False
+
+    def __init__(self, inputs: Sequence[Any], changed: Callable[[], None]) -> None:
+        self.inputs, self.widget, self._changed = inputs, parts.line(*inputs), changed
+        self._made: Workload | CputuneError | None = None
+        self.last_valid: Workload | None = None
+        parts.watch(inputs, self._edited)
+
+    @abstractmethod
+    def make(self) -> Workload:
+        """Raises CputuneError."""
+
+    def look_around(self) -> None:  # noqa: B027
+        """Bring what it offers up to date."""
+
+    def forget(self) -> None:
+        self._made = None
+
+    def _edited(self) -> None:
+        self.forget()
+        self._changed()
+
+    def workload(self) -> Workload:
+        """Made again only after an edit or `forget`, as that may read or pickle a whole model."""
+        if self._made is None:
+            try:
+                self._made = self.last_valid = self.make()
+            except CputuneError as error:
+                self._made = error
+        if isinstance(self._made, CputuneError):
+            raise self._made.with_traceback(None)
+        return self._made
+
+
+class Given(Source):
+    """The workload that ct.dashboard was called with."""
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__([], lambda: None)
+        self._workload, self.label = workload, workload.name
+        self.takes_params = type(workload).param_default is not Workload.param_default
+
+    def make(self) -> Workload:
+        return self._workload

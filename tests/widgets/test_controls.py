@@ -1,0 +1,153 @@
+"""The form, driven from Python."""
+
+from types import SimpleNamespace
+
+import pytest
+
+import cputune as ct
+from cputune.widgets import controls, notebook_form
+from tests.real import cell
+from tests.simulation import fake_machine
+
+pytestmark = pytest.mark.slow
+
+
+def form(workload=None, **machine):
+    made = controls.Controls(workload, fake_machine(**machine), lambda: None)
+    made.refresh()
+    return made
+
+
+def pick(made, label):
+    made.picker.tabs.label = label
+    return made.picker.source
+
+
+def test_the_count_follows_the_ticks():
+    made = form()
+    assert made.estimate.startswith("16 configurations, about")
+    made.axes.rows["threads"].others.value = "3"
+    made.axes.rows["fused"].tick([])
+    assert made.estimate.startswith("12 configurations")
+    assert made.sweep[1]["threads"] == [1, 2, 3]
+    assert "fused" not in made.sweep[1]
+
+
+def test_no_backend_means_the_baselines_and_no_tick_means_no_sweep():
+    made = form()
+    made.axes.rows["backend"].tick([])
+    assert made.sweep[1]["backend"] == ["numpy"]
+    for row in made.axes.rows.values():
+        row.tick([])
+    assert made.sweep is None
+    assert made.problem.startswith("Nothing is ticked")
+
+
+def test_a_function_lets_cputune_choose_beside_whatever_is_named():
+    made = form(ct.function(sorted, [2, 1]))
+    assert made.sweep[1] == {"objective": "latency"}
+    made.axes.variables.value, made.options.params.value = "CHUNK=1,2", "reverse=True"
+    named = {"env": {"CHUNK": ["1", "2"]}, "params": {"reverse": [True]}, "objective": "latency"}
+    assert made.sweep[1] == named | {"auto": True}
+    made.axes.automatic.value = False
+    assert made.sweep[1] == named
+
+
+def test_what_does_not_apply_is_disabled_with_the_reason():
+    made = form(can_pin=False, system="macOS")
+    made.picker.source.kind.value, rows = "gemm", made.axes.rows
+    for axis, value, reason in (("fused", True, "nothing to fuse"), ("affinity", "cores", "macOS")):
+        assert rows[axis].boxes[value].disabled
+        assert reason in rows[axis].remark.value
+        assert value not in made.sweep[1][axis]
+    made.picker.source.kind.value = "fc"
+    assert made.sweep[1]["fused"] == [False, True]
+
+
+def test_a_mistake_is_named_blocks_the_sweep_and_opens_its_fold():
+    made = form()
+    rows, fields = made.axes.rows, made.options.fields
+    for control, bad, words in (
+        (rows["threads"].others, "0", "threads=0"),
+        (rows["affinity"].others, "8000", "CPU 8000"),
+        (rows["instances"].others, "1.5", "instances='1.5'"),
+        (made.picker.source.sizes["fc"][0], "2.7", "batch=2.7"),
+        (made.options.budget, "1O", "budget=1O"),
+        (made.options.budget, "nan", "budget=nan"),
+        (fields["limits"], "p99=soon", "p99='soon'"),
+        (fields["baseline"], "absent.env", "absent.env"),
+        (fields["quality"], "cosine:0.9", "no lower precision"),
+    ):
+        good, control.value = control.value, bad
+        assert (made.sweep, words in made.problem) == (None, True), made.problem
+        control.value = good
+        assert made.sweep
+    assert made.axes.fold.toggle.value
+    assert made.options.fold.toggle.value
+
+
+def test_a_workloads_own_axes_get_rows_in_its_own_words():
+    class Tiled(ct.Workload):
+        axes = (ct.Axis("block", (32, 64)), ct.Axis("turn", (False, True), words=("no", "yes")))
+        prepare = None
+
+    made = form(Tiled())
+    made.axes.rows["block"].tick([64])
+    assert [box.description for box in made.axes.rows["turn"].boxes.values()] == ["no", "yes"]
+    assert made.sweep[1]["block"] == [64]
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    names = cell("data, title = [2, 1], 'text'\ndef scaled(x, by=1): return [by * v for v in x]")
+    shell = SimpleNamespace(user_ns=names, user_ns_hidden={})
+    monkeypatch.setattr(notebook_form, "shell", lambda: shell)
+    return names
+
+
+def test_a_function_of_the_notebook_is_called_as_typed_and_as_last_defined(notebook):
+    made = form()
+    source = pick(made, "From this notebook")
+    assert source.name.options == ("scaled",)
+    for text, words in (("dta", "NameError"), ("data, 1, 2", "too many"), ("data,,", "Syntax")):
+        source.arguments.value = text
+        assert words in made.problem
+    source.arguments.value = "data, by=3"
+    workload = made.sweep[0]
+    assert workload.fn(*workload.args) == [6, 3]
+    notebook["data"] = [5]
+    made.reread()
+    assert made.sweep[0].args == ([5],)
+
+
+def test_a_command_takes_params_limits_items_and_a_baseline_file(tmp_path):
+    (tmp_path / "today.env").write_text("OMP_NUM_THREADS=3\n")
+    made = form()
+    source = pick(made, "Command")
+    source.command.value = "echo 'a b' {n} | wc"
+    assert "no shell" in made.problem
+    source.command.value, made.options.params.value = "echo 'a b' {n}", "n=1,2"
+    typed = {"limits": "p99=150 ms memory=2GB", "items": "n", "baseline": f"{tmp_path}/today.env"}
+    for name, text in typed.items():
+        made.options.fields[name].value = text
+    workload, options = made.sweep
+    assert list(workload.argv) == ["echo", "a b", "{n}"]
+    assert options == typed | {
+        "limits": {"p99": 0.15, "memory": 2e9},
+        "params": {"n": [1, 2]},
+        "objective": "latency",
+        "auto": True,
+    }
+
+
+def test_an_onnx_file_is_picked_with_its_dimensions(tmp_path):
+    import onnx.parser
+
+    text = (
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[N,4] x) => (float[N,4] y) {y = Relu(x)}'
+    )
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "my model.onnx")
+    made = form()
+    source = pick(made, "ONNX file")
+    source.path.value, source.dims.value = str(tmp_path / "my model.onnx"), "N=3"
+    assert made.sweep[0].inputs["x"].shape == (3, 4)
