@@ -56,7 +56,7 @@ def main() -> None:
         lab.command("notebook:run-all-cells")
         lab.page.locator(".ct-machine svg").wait_for()
         lab.python(
-            "for axis, row in tuner.controls.rows.items():\n"
+            "for axis, row in tuner.controls.axes.rows.items():\n"
             f"    row.tick({{'backend': ['onnxruntime'], **{AXES}}}.get(axis, []))"
         )
         for pair in range(count):

@@ -7,6 +7,8 @@ from cputune.charts.style import BLUE, GREY, INK, ORANGE, ROW_WIDTH
 from cputune.records.summary import Row, Summary
 
 MAX_MEASURED, MAX_FAILED = 20, 5
+# A play-off does not try to separate rows that are this close.
+TIED_WITHIN = 0.03
 TAGS_X = ROW_WIDTH + 130
 
 
@@ -17,7 +19,8 @@ def _leads(summary: Summary, row: Row) -> str:
     if row is winner:
         return "winner"
     tied = {row.index, row.same_as} & {winner.index, *summary.verdict.rivals}
-    return "tied" if tied and row.status == "ok" else ""
+    close = abs((row.speedup or 0) / (winner.speedup or 1) - 1) <= TIED_WITHIN
+    return "tied" if (tied or close) and row.status == "ok" and not row.baseline else ""
 
 
 def _colour(row: Row) -> str:
@@ -96,7 +99,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
         f"{style.SHADES} Lines: 95% intervals.",
         f"Figures: speedup and {summary.quantity}."
         + style.more(len(rows), len(summary.rows), "rows"),
-        "Tied: too close to the winner to tell apart." if "tied" in tags else "",
+        "Tied: within 3% of the winner, or not shown to be slower." if "tied" in tags else "",
         "Over limit: it breaks a limit, so it cannot win." if "over limit" in tags else "",
     )
     return alt.LayerChart(

@@ -42,7 +42,7 @@ def _lesson(number: int, linked: bool) -> Markup:
     name = f"Lesson {number}: {LESSONS[number]}"
     for notebook in bundled("notebooks").glob(f"{number:02}-*.ipynb") if linked else ():
         if Path(notebook.name).is_file():
-            return Markup('<a class="ct-lesson" href="{}">{}</a>').format(
+            return Markup('<a class="ct-lesson" href="{}" target="_blank">{}</a>').format(
                 quote(notebook.name), name
             )
     return Markup("See {} (<code>cputune lab</code>).").format(name)

@@ -43,13 +43,17 @@ class ExportPanel:
         labels = [(_label(name), name) for name in formats.names()]
         self.format = parts.classed(parts.labelled(w.Dropdown(options=labels), "Export"), "ct-lead")
         self.handover, self.preview, self.remark = Handover(), parts.html(), parts.html()
-        self.options = parts.entry("options", width=230)
+        self.options = parts.entry("options", width=270)
         self.path = parts.entry("file", width=220)
         self.save = w.Button(description="Save")
         self.save.on_click(lambda _: self._save())
         self.path.on_msg(lambda _, sent, __: sent.get("event") == "submit" and self._save())
         actions = parts.classed(parts.line(self.path, self.save, self.handover), "ct-right")
-        children = [parts.line(self.format, self.options, actions), self.remark, self.preview]
+        children = [
+            parts.line(self.format, actions),
+            parts.line(self.options, self.remark),
+            self.preview,
+        ]
         self.widget = parts.classed(w.VBox(children), "ct-section", "ct-export")
         parts.watch([self.format], self._switched)
         parts.watch([self.options], self._fill)

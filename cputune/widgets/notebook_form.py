@@ -101,6 +101,8 @@ class NotebookForm(Source):
         super().__init__([self.name, *expressions], changed)
 
     def look_around(self) -> None:
+        if isinstance(self._made, InputError) and isinstance(self._made.__cause__, NameError):
+            self._edited()  # it may have been defined since
         chosen, names = self.name.value, _names()
         if tuple(names) != self.name.options:
             with self.name.hold_trait_notifications():

@@ -33,7 +33,7 @@ function render({ model, el }) {
   // The element is not yet in the dashboard when it is rendered.
   const placed = new ResizeObserver(() => {
     board()?.addEventListener("keydown", keepKeys);
-    board()?.addEventListener("click", openLesson);
+    board()?.addEventListener("click", openLesson, { capture: true }); // before the link hears it
   });
   el.style.height = "1px";
   placed.observe(el);
