@@ -103,7 +103,10 @@ def times(runs: Runs) -> alt.LayerChart:
         return summary.figure(row) if alike else duration(value(summary, row))
 
     shown = {
-        name: (summary, [row for row in (summary.rows[0], summary.winner) if row and row.seconds])
+        name: (
+            summary,
+            [row for row in (summary.rows[0], summary.winner) if row and value(summary, row)],
+        )
         for name, summary in zip(_names(runs), runs.values(), strict=True)
     }
     if not (known := [value(summary, row) for summary, rows in shown.values() for row in rows]):
@@ -117,7 +120,7 @@ def times(runs: Runs) -> alt.LayerChart:
             continue
         ends = [value(summary, row) / step for row in rows]
         text = " → ".join(figure(summary, row) for row in rows)
-        text = text if rows[0].baseline else f"a rate of 0 → {text}"
+        text = text if rows[0].baseline else f"no rate → {text}"
         lines.append({"name": name, "value": ends[0], "end": ends[-1], "text": text})
         points += [
             {

@@ -107,7 +107,8 @@ def describe(summary: Summary, row: Row) -> str:
     else:
         interval = "" if row.low is None or row.baseline else f" ({row.low:.2f}-{row.high:.2f})"
         basis = "confirmed" if row.confirmed else counted(row.processes, "process", "processes")
-        found = f"{row.speedup:.2f}x{interval}, {summary.quantity} {summary.figure(row)}, {basis}"
+        figure = summary.figure(row) or "not shown"
+        found = f"{row.speedup:.2f}x{interval}, {summary.quantity} {figure}, {basis}"
         if row.status != "ok":
             found += f", {row.status}: {row.reason}"
         if row.quality is not None and (floor := summary.header.quality):

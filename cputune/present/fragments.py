@@ -14,6 +14,7 @@ from cputune.analysis.why import LESSONS, explain
 from cputune.bundled import bundled
 from cputune.hardware.cpulist import format_cpus
 from cputune.present.table import basis, cells, headings, interval
+from cputune.records.load import SERVICE
 from cputune.records.summary import Row, Summary
 from cputune.records.verdict import ZERO_RATE
 from cputune.settings.axes import label
@@ -98,6 +99,7 @@ def _measurements(summary: Summary, row: Row) -> dict[str, object]:
         graded["Quality"] = quality.describe(row.quality, met=row.quality >= quality.floor)
     if not row.seconds:
         return graded
+    is_service = summary.header.workload.kind == SERVICE
     within = interval(row) and f" (95% interval {interval(row)})"
     rests_on = (
         "confirmed in fresh processes" if row.confirmed else f"in {basis(row)}, not confirmed"
@@ -108,15 +110,16 @@ def _measurements(summary: Summary, row: Row) -> dict[str, object]:
         "Speedup": f"{row.speedup:.2f}x{within}, {rests_on}",
         **graded,
         "Objective": summary.header.objective != "latency"
+        and summary.figure(row)
         and f"{summary.figure(row)} ({summary.quantity})",
         "Items per call": summary.header.per_item and f"{row.items:g}",
-        f"Time per {per}": duration(row.seconds)
+        "Time of a request alone" if is_service else f"Time per {per}": duration(row.seconds)
         + (f", {row.gflops:,.1f} GFLOP/s" if row.gflops else ""),
         "99th percentile of calls": row.p99_seconds and duration(row.p99_seconds),
         f"{per.capitalize()}s per second": row.throughput and f"{row.throughput:,.1f}",
         f"CPU time per {per}": row.cpu_seconds and duration(row.cpu_seconds),
-        "Per call": f"{row.switches or 0:,.2f} context switches, "
-        f"{row.faults or 0:,.2f} page faults",
+        "Per call": row.switches is not None
+        and f"{row.switches:,.2f} context switches, {row.faults or 0:,.2f} page faults",
         "Throttled": row.throttled and f"{row.throttled:.2f} s in each second",
     }
 

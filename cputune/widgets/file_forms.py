@@ -1,5 +1,6 @@
 """The choice of an ONNX file, a command or a service."""
 
+import json
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
 from cputune.workloads.command import command
 from cputune.workloads.onnx.model import onnx_model
+from cputune.workloads.service.workload import service
 
 MAX_SUGGESTED = 50
 _SHELL_WORDS = frozenset({"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"})
@@ -61,3 +63,35 @@ class CommandForm(Source):
     def make(self) -> Workload:
         argv = _argv(self.command.value, "Type the command to time.")
         return command(argv, self.metric.value.strip() or None)
+
+
+class ServiceForm(Source):
+    label = "Service"
+    advice = "It finds the highest rate of requests at which the p99 limit holds."
+    takes_params = True
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        example = "gunicorn app:app -b 127.0.0.1:{port} -w {workers}"
+        self.command = parts.entry("command", example, 500)
+        self.path = parts.entry("path", "/", 180)
+        self.p99 = parts.entry("p99 limit", "150ms", 150)
+        self.workers = parts.entry("workers today", "1", 158)
+        self.bodies = parts.entry("JSON", 'optional: [{"text": "a"}, {"text": "b"}]', 500)
+        super().__init__([self.command, self.path, self.p99, self.workers, self.bodies], changed)
+
+    def make(self) -> Workload:
+        argv = _argv(self.command.value, "Type the command that starts the server.")
+        if not self.p99.value.strip():
+            raise parts.Incomplete("Type the time that 99 requests in 100 must stay under.")
+        try:
+            bodies = json.loads(self.bodies.value.strip() or "null")
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"the JSON is not valid: {error}.") from None
+        workers = self.workers.value.strip()
+        return service(
+            argv,
+            p99=self.p99.value,
+            path=self.path.value.strip() or "/",
+            json=bodies,
+            workers=typed.whole("workers", workers) if workers else None,
+        )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from markupsafe import Markup
 
 from cputune.widgets import parts
-from cputune.widgets.file_forms import CommandForm, OnnxForm
+from cputune.widgets.file_forms import CommandForm, OnnxForm, ServiceForm
 from cputune.widgets.layer_form import LayerForm
 from cputune.widgets.notebook_form import NotebookForm, shell
 from cputune.widgets.source import Given, Source
@@ -17,7 +17,7 @@ class Picker:
         self._changed = changed
         self.sources: list[Source] = [Given(given)] if given else []
         if not given:
-            forms = (NotebookForm, OnnxForm, CommandForm, LayerForm)
+            forms = (NotebookForm, OnnxForm, CommandForm, ServiceForm, LayerForm)
             self.sources = [form(changed) for form in forms]
         self.tabs = parts.tabs((source.label, source) for source in self.sources)
         self.tabs.value = self.sources[-1]

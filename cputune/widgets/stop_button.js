@@ -1,22 +1,15 @@
-// A kernel reads a widget's messages only between cells. A subshell reads them during one.
+// A kernel reads a widget's messages only between cells. A subshell runs code during one.
 const SUBSHELL_AFTER_MS = 300;
 const OFFER_AFTER_MS = 2000;
 const DEAF = "The kernel is busy with a cell and cannot hear Stop. Kernel > Interrupt ends both.";
 
-async function sendThroughSubshell(kernel, comm_id, content) {
+async function runInSubshell(kernel, code) {
   const { subshell_id } = (await kernel.requestCreateSubshell({}).done).content;
-  const header = {
-    date: new Date().toISOString(),
-    msg_id: `${subshell_id}-stop`,
-    msg_type: "comm_msg",
-    session: kernel.clientId,
-    username: kernel.username,
-    version: "5.4",
-    subshell_id,
-  };
-  const data = { method: "custom", content };
-  const message = { channel: "shell", header, parent_header: {}, metadata: {}, buffers: [] };
-  await kernel.sendShellMessage({ ...message, content: { comm_id, data } }).done;
+  const usual = kernel.subshellId;
+  kernel.subshellId = subshell_id;
+  const request = kernel.requestExecute({ code, silent: true, stop_on_error: false });
+  kernel.subshellId = usual;
+  await request.done;
   await kernel.requestDeleteSubshell({ subshell_id }).done;
 }
 
@@ -40,10 +33,10 @@ function render({ model, el }) {
     stop.textContent = model.get("state") === "stopping" ? "Stopping" : "Stop";
   };
   stop.addEventListener("click", () => {
-    const content = { stop: model.get("sweep") };
-    const resend = () =>
-      kernel?.supportsSubshells && sendThroughSubshell(kernel, model.get("comm_id"), content);
-    model.send(content);
+    const sweep = model.get("sweep");
+    const module = '__import__("importlib").import_module("cputune.widgets.stop_button")';
+    const resend = () => kernel?.supportsSubshells && runInSubshell(kernel, `${module}.press(${sweep})`);
+    model.send({ stop: sweep });
     timers.forEach(clearTimeout);
     timers = [
       setTimeout(resend, SUBSHELL_AFTER_MS),

@@ -1,10 +1,20 @@
 """Stop, for a kernel that may be busy with a cell."""
 
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
 import anywidget
 import traitlets
+
+_numbers = count(1)
+_stops: dict[int, Callable[[], None]] = {}
+
+
+def press(sweep: int) -> None:
+    """The page names the sweep, as a click that waited behind a cell must not stop a later one."""
+    if stop := _stops.get(sweep):
+        stop()
 
 
 class StopButton(anywidget.AnyWidget):
@@ -12,16 +22,17 @@ class StopButton(anywidget.AnyWidget):
 
     state = traitlets.Enum(("idle", "running", "stopping"), "idle").tag(sync=True)
     sweep = traitlets.Int().tag(sync=True)
-    """Counts the sweeps. A click that waited behind a cell must not stop a later one."""
-    comm_id = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, stop: Callable[[], None]) -> None:
         super().__init__()
-        self.comm_id = self.model_id
-        self.on_msg(lambda _, sent, __: stop() if sent.get("stop") == self.sweep else None)
+        self._stop = stop
+        self.on_msg(lambda _, sent, __: press(sent["stop"]))
 
     def arm(self, running: bool) -> None:
-        self.sweep += 1
+        _stops.pop(self.sweep, None)
+        if running:
+            self.sweep = next(_numbers)
+            _stops[self.sweep] = self._stop
         self.state = "running" if running else "idle"
 
     def heard(self) -> None:

@@ -69,7 +69,7 @@ class Lab:
             code,
         )
 
-    def add_cell(self, source):
+    def add_cell(self, source, wait=True):
         """Append a cell, run it, and return its output area."""
         self.page.evaluate(
             """(source) => {
@@ -79,14 +79,19 @@ class Lab:
             }""",
             source,
         )
-        self.command("notebook:run-cell")
+        self.command("notebook:run-cell") if wait else self.run_cell(-1)
         return self.page.locator(".jp-CodeCell .jp-OutputArea").last
 
     def run_cell(self, index):
+        """Start the cell, and return at once."""
         self.page.evaluate(
-            "i => { jupyterapp.shell.currentWidget.content.activeCellIndex = i; }", index
+            """(index) => {
+              const { content } = window.jupyterapp.shell.currentWidget;
+              content.activeCellIndex = index < 0 ? content.widgets.length + index : index;
+              window.jupyterapp.commands.execute("notebook:run-cell");
+            }""",
+            index,
         )
-        self.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-cell'); }")
 
     def reload(self):
         self.command("docmanager:save")

@@ -55,12 +55,12 @@ def field(board, name):
     return board.get_by_label(name, exact=True)
 
 
-def pick_nap(lab, board, params):
+def pick_long_nap(lab, board):
     lab.python(NAP)
     button(board, "From this notebook").click()
     field(board, "function or model").select_option("nap")
-    field(board, "arguments (Python)").fill("data")
-    field(board, "params").fill(params)
+    field(board, "arguments (Python)").fill("data, seconds=0.7")
+    field(board, "params").fill("seconds=0.701,0.702")
     field(board, "Let cputune choose").uncheck()
     expect(board.locator(".ct-status")).to_contain_text("configuration")
 
@@ -240,21 +240,18 @@ def alive(processes):
 
 def racing(lab, board):
     """Start a sweep that cannot end soon, and wait until it has measured something."""
-    pick_nap(lab, board, "seconds=0.4,0.41")
+    pick_long_nap(lab, board)
     button(board, "Run").click()
     expect(board.locator(".ct-status")).to_contain_text("Round")
     return with_workers(lab)
 
 
 def start(lab, code):
-    """Keep the kernel busy, as a cell does."""
-    lab.page.evaluate(
-        "code => { jupyterapp.shell.currentWidget.sessionContext.session.kernel"
-        ".requestExecute({ code }); }",
-        f"open('busy', 'w').close(); {code}",
-    )
+    """Run a cell that keeps the kernel busy, and return its output area."""
+    output = lab.add_cell(f"open('busy', 'w').close(); {code}", wait=False)
     until((lab.folder / "busy").exists)
     (lab.folder / "busy").unlink()
+    return output
 
 
 def expect_stopped(lab, board, processes):
@@ -266,10 +263,10 @@ def expect_stopped(lab, board, processes):
 
 def test_stop_is_heard_while_a_cell_waits_for_the_sweep(lab, board):
     processes = racing(lab, board)
-    start(lab, "waited = tuner.wait()")
+    output = start(lab, "print(tuner.wait().verdict.outcome)")
     button(board, "Stop").click()
     expect_stopped(lab, board, processes)
-    assert lab.python("print(waited.verdict.outcome)") == "unconfirmed"
+    expect(output).to_contain_text("unconfirmed")
 
 
 def test_a_kernel_that_cannot_hear_stop_is_offered_the_interrupt(lab, board):

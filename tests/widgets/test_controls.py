@@ -151,3 +151,18 @@ def test_an_onnx_file_is_picked_with_its_dimensions(tmp_path):
     source = pick(made, "ONNX file")
     source.path.value, source.dims.value = str(tmp_path / "my model.onnx"), "N=3"
     assert made.sweep[0].inputs["x"].shape == (3, 4)
+
+
+def test_a_service_brings_its_own_objective_and_budget():
+    made = form()
+    source = pick(made, "Service")
+    source.command.value, source.p99.value = "echo {port} {workers}", "150 ms"
+    source.bodies.value = "{'text': 1}"
+    assert "JSON is not valid" in made.problem
+    source.bodies.value = '[{"text": 1}, {"text": 2}]'
+    workload, options = made.sweep
+    assert (workload.limit_s, len(workload.endpoint.bodies)) == (0.15, 2)
+    assert options == {"objective": "throughput"}
+    assert "300 s" in made.estimate
+    pick(made, "Built-in layer")
+    assert made.sweep[1]["objective"] == "latency"

@@ -146,11 +146,13 @@ def test_a_new_dashboard_takes_over_a_running_sweep_and_both_get_its_result():
 def test_a_stop_that_waited_behind_a_cell_spares_the_next_sweep():
     stops = []
     button = StopButton(lambda: stops.append(button.sweep))
-    for running in (True, False, True):
-        button.arm(running)
-    for sweep in (1, 3):
+    button.arm(True)
+    first = button.sweep
+    button.arm(False)
+    button.arm(True)
+    for sweep in (first, button.sweep):
         button._handle_custom_msg({"stop": sweep}, [])
-    assert stops == [3]
+    assert stops == [button.sweep] != [first]
 
 
 def test_lab_inside_its_own_folder_opens_that_copy(tmp_path, monkeypatch):
