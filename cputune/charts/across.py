@@ -33,7 +33,7 @@ def speedups(runs: Runs) -> alt.LayerChart:
     best = max((verdict.speedup or 1 for verdict in finite), default=1)
     reach = style.MAX_INTERVAL_REACH * best
     end = 1.03 * max(1, best, *(min(verdict.high or 1, reach) for verdict in finite))
-    data = []
+    data: list[style.Datum] = []
     for name, summary in zip(_names(runs), runs.values(), strict=True):
         verdict, row = summary.verdict, _challenger(summary)
         differing = style.varying([each.configuration for each in summary.rows[1:]])

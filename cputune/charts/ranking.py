@@ -26,7 +26,7 @@ def _leads(summary: Summary, row: Row) -> str:
 def _colour(row: Row) -> str:
     if row.baseline or row.status != "ok":
         return GREY
-    return BLUE if (row.speedup or 1) >= 1 else ORANGE
+    return BLUE if round(row.speedup or 1, 2) >= 1 else ORANGE
 
 
 def _shown(summary: Summary) -> list[Row]:

@@ -47,7 +47,9 @@ class ExportPanel:
         self.path = parts.entry("file", width=220)
         self.save = w.Button(description="Save")
         self.save.on_click(lambda _: self._save())
-        self.path.on_msg(lambda _, sent, __: sent.get("event") == "submit" and self._save())
+        self.path.on_msg(
+            lambda _, sent, __: self._save() if sent.get("event") == "submit" else None
+        )
         actions = parts.classed(parts.line(self.path, self.save, self.handover), "ct-right")
         children = [
             parts.line(self.format, actions),

@@ -1,16 +1,18 @@
-// A kernel reads a widget's messages only between cells. A subshell runs code during one.
-const SUBSHELL_AFTER_MS = 300;
 const OFFER_AFTER_MS = 2000;
 const DEAF = "The kernel is busy with a cell and cannot hear Stop. Kernel > Interrupt ends both.";
 
-async function runInSubshell(kernel, code) {
-  const { subshell_id } = (await kernel.requestCreateSubshell({}).done).content;
-  const usual = kernel.subshellId;
-  kernel.subshellId = subshell_id;
-  const request = kernel.requestExecute({ code, silent: true, stop_on_error: false });
-  kernel.subshellId = usual;
-  await request.done;
-  await kernel.requestDeleteSubshell({ subshell_id }).done;
+// A kernel reads a widget's messages only between cells, but its control channel at any time.
+function sendControl(kernel, content) {
+  const header = {
+    date: new Date().toISOString(),
+    msg_id: `${kernel.clientId}-${performance.now()}`,
+    msg_type: "cputune_stop",
+    session: kernel.clientId,
+    username: kernel.username,
+    version: "5.3",
+  };
+  const empty = { parent_header: {}, metadata: {}, buffers: [] };
+  kernel.sendControlMessage({ channel: "control", header, content, ...empty });
 }
 
 function element(tag, className, textContent = "") {
@@ -24,24 +26,20 @@ function render({ model, el }) {
   const offer = element("div", "ct-error ct-deaf", DEAF);
   offer.role = "alert";
   if (kernel) offer.append(interrupt);
-  let timers = [];
+  let timer;
 
   const follow = () => {
-    timers.forEach(clearTimeout);
+    clearTimeout(timer);
     offer.remove();
     stop.disabled = model.get("state") !== "running";
     stop.textContent = model.get("state") === "stopping" ? "Stopping" : "Stop";
   };
   stop.addEventListener("click", () => {
-    const sweep = model.get("sweep");
-    const module = '__import__("importlib").import_module("cputune.widgets.stop_button")';
-    const resend = () => kernel?.supportsSubshells && runInSubshell(kernel, `${module}.press(${sweep})`);
-    model.send({ stop: sweep });
-    timers.forEach(clearTimeout);
-    timers = [
-      setTimeout(resend, SUBSHELL_AFTER_MS),
-      setTimeout(() => el.append(offer), OFFER_AFTER_MS),
-    ];
+    const content = { stop: model.get("sweep") };
+    model.send(content);
+    if (kernel) sendControl(kernel, content);
+    clearTimeout(timer);
+    timer = setTimeout(() => el.append(offer), OFFER_AFTER_MS);
   });
   interrupt.addEventListener("click", () => kernel.interrupt());
   el.classList.add("ct-stop");

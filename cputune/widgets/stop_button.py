@@ -1,19 +1,21 @@
 """Stop, for a kernel that may be busy with a cell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import count
 from pathlib import Path
 
 import anywidget
 import traitlets
 
+from cputune.widgets.notebook_form import shell
+
 _numbers = count(1)
 _stops: dict[int, Callable[[], None]] = {}
 
 
-def press(sweep: int) -> None:
+def _press(sent: Mapping[str, int]) -> None:
     """The page names the sweep, as a click that waited behind a cell must not stop a later one."""
-    if stop := _stops.get(sweep):
+    if stop := _stops.get(sent["stop"]):
         stop()
 
 
@@ -26,7 +28,9 @@ class StopButton(anywidget.AnyWidget):
     def __init__(self, stop: Callable[[], None]) -> None:
         super().__init__()
         self._stop = stop
-        self.on_msg(lambda _, sent, __: press(sent["stop"]))
+        self.on_msg(lambda _, sent, __: _press(sent))
+        handlers = getattr(getattr(shell(), "kernel", None), "control_handlers", {})
+        handlers["cputune_stop"] = lambda _, __, message: _press(message["content"])
 
     def arm(self, running: bool) -> None:
         _stops.pop(self.sweep, None)

@@ -267,6 +267,8 @@ def test_stop_is_heard_while_a_cell_waits_for_the_sweep(lab, board):
     button(board, "Stop").click()
     expect_stopped(lab, board, processes)
     expect(output).to_contain_text("unconfirmed")
+    button(board, "Built-in layer").click()  # the controls still reach the kernel
+    expect(field(board, "batch")).to_be_visible()
 
 
 def test_a_kernel_that_cannot_hear_stop_is_offered_the_interrupt(lab, board):
