@@ -67,11 +67,12 @@ def verdict(summary: Summary, *, linked: bool = True) -> Markup:
         reasons = Markup('<div class="ct-why"><b>Why.</b> {} {}</div>')
         reasons = reasons.format(str(why), _lesson(why.lesson, linked))
     figure, word = _badge(summary)
+    finding, pause, rest = str(found).partition("; ")
     return Markup(
         '<div class="ct-verdict ct-{outcome}">'
         '<div class="ct-badge"><b>{figure}</b> <span>{word}</span></div><div>'
         '<div class="ct-note">{workload} on {machine}. Baseline: {program}.</div>'
-        '<div class="ct-sentence">{sentence}</div>{reasons}{remarks}</div></div>'
+        '<div class="ct-sentence">{finding}<span>{rest}</span></div>{reasons}{remarks}</div></div>'
     ).format(
         outcome="failed" if found.failed else found.outcome,
         figure=figure,
@@ -79,7 +80,8 @@ def verdict(summary: Summary, *, linked: bool = True) -> Markup:
         workload=header.workload.name,
         machine=str(header.machine),
         program=header.workload.program,
-        sentence=str(found),
+        finding=finding + pause,
+        rest=rest,
         reasons=reasons,
         remarks=joined(note(r) for r in summary.remarks if r != found.baseline_breaks),
     )

@@ -14,6 +14,7 @@ from cputune.widgets import offers, parts, typed
 from cputune.widgets.axis_row import AxisRow
 from cputune.workloads.base import Workload
 from cputune.workloads.layers.weighted import Weighted
+from cputune.workloads.models.backends import PRECISION
 
 _RARE = LAUNCH_AXES.keys() - {THREADS.name, AFFINITY.name}
 _ENV_HELP = "Any variables, each with its values."
@@ -73,7 +74,7 @@ class AxesForm:
 
     def _folded(self) -> list[str]:
         if self.automatic.value:
-            return [name for name in self.rows if name not in (BACKEND.name, "precision")]
+            return [name for name in self.rows if name not in (BACKEND.name, PRECISION.name)]
         return [name for name in self.rows if name in _RARE]
 
     def _arrange(self) -> None:

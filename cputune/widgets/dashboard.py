@@ -142,8 +142,8 @@ class Dashboard(w.VBox):  # type: ignore[misc]
     def _describe(self) -> None:
         assert self.controls
         if not self._runner:
-            problem = self.controls.problem
-            parts.say(self.status, problem.partition("\n")[0] or self.controls.estimate)
+            problem = fragments.note(" ".join(self.controls.problem.splitlines()[:2]), "problem")
+            self.status.value = str(problem or fragments.note(self.controls.estimate))
             if self._refused:
                 parts.say(self.notice, "")
             self._refused = False

@@ -53,7 +53,7 @@ class OnnxForm(Source):
 class CommandForm(Source):
     label = "Command"
     advice = "One call is one run, with no shell. A metric times it by a number that it prints."
-    takes_params = True
+    usually_takes_params = True
 
     def __init__(self, changed: Callable[[], None]) -> None:
         self.command = parts.entry("command", "python fit.py --jobs {jobs}", 460)
@@ -68,7 +68,7 @@ class CommandForm(Source):
 class ServiceForm(Source):
     label = "Service"
     advice = "It finds the highest rate of requests at which the p99 limit holds."
-    takes_params = True
+    usually_takes_params = True
 
     def __init__(self, changed: Callable[[], None]) -> None:
         example = "gunicorn app:app -b 127.0.0.1:{port} -w {workers}"

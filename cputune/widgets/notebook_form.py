@@ -88,7 +88,7 @@ def _check_call(name: str, fn: Callable[..., object], args: Any, keywords: Any) 
 
 class NotebookForm(Source):
     label = "From this notebook"
-    takes_params = True
+    usually_takes_params = True
 
     def __init__(self, changed: Callable[[], None]) -> None:
         self.name = parts.labelled(w.Dropdown(), "function or model", shown=False)
@@ -135,15 +135,22 @@ class NotebookForm(Source):
         )
         self.arguments.placeholder = _parameters(chosen.forward if is_module else chosen)
         first = [f"{setup}()"] if setup else []
-        shown = ", ".join(filter(None, [*first, "*sample" if samples else "", typed]))
+        shown = ", ".join(filter(None, [*first, typed, "*sample" if samples else ""]))
         self.advice = f"One call is {name}({shown})."
         workload: Any
         if is_module:
             if not (typed or samples):
                 raise parts.Incomplete(f"Type what {name} is called with, under arguments.")
+            if args and samples:
+                raise InputError(
+                    "samples take the place of a module's inputs; give one or the other."
+                )
             workload = torch_module(chosen, *args, **keywords)
         else:
             _check_call(name, chosen, [*first, *args], keywords)
+            if isinstance(chosen, MethodType) and not setup:
+                # Backends and precisions reach a model only if it is an argument.
+                chosen, args = chosen.__func__, (chosen.__self__, *args)
             fn = partial(chosen, **keywords) if keywords else chosen
             workload = function(fn, *args, setup=_evaluated("setup", setup) if setup else None)
         made: Workload = workload.over(_evaluated("the samples", samples)) if samples else workload

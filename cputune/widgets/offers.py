@@ -11,6 +11,7 @@ from cputune.errors import CputuneError
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import MODES
 from cputune.records.entries import Stage
+from cputune.records.load import SERVICE
 from cputune.settings.axis import Axis, Value
 from cputune.settings.launch import resolve
 from cputune.settings.runtimes import RUNTIMES
@@ -66,6 +67,8 @@ def estimate(request: Request) -> str:
     text = counted(count, "configuration")
     if request.chooses:
         return f"{text}, then cputune's own choice; {limit} at most."
+    if request.workload.kind == SERVICE:
+        return f"{text}; {limit} at most."
     searched = f"{text}: as many as fit in {limit} are tried, the most promising first."
     if count > MAX_RESOLVED:
         return searched

@@ -12,13 +12,20 @@ from cputune.workloads.base import Workload
 class Source(ABC):
     label = ""
     advice = ""
-    takes_params = False
+    usually_takes_params = False
+    """Until there is a workload to ask."""
 
     def __init__(self, inputs: Sequence[Any], changed: Callable[[], None]) -> None:
         self.inputs, self.widget, self._changed = inputs, parts.line(*inputs), changed
         self._made: Workload | CputuneError | None = None
         self.last_valid: Workload | None = None
         parts.watch(inputs, self._edited)
+
+    @property
+    def takes_params(self) -> bool:
+        if self.last_valid is None:
+            return self.usually_takes_params
+        return type(self.last_valid).param_default is not Workload.param_default
 
     @abstractmethod
     def make(self) -> Workload:
@@ -52,7 +59,6 @@ class Given(Source):
     def __init__(self, workload: Workload) -> None:
         super().__init__([], lambda: None)
         self._workload, self.label = workload, workload.name
-        self.takes_params = type(workload).param_default is not Workload.param_default
 
     def make(self) -> Workload:
         return self._workload

@@ -166,3 +166,18 @@ def test_a_service_brings_its_own_objective_and_budget():
     assert "300 s" in made.estimate
     pick(made, "Built-in layer")
     assert made.sweep[1]["objective"] == "latency"
+
+
+def test_a_module_of_the_notebook_offers_backends_and_a_floor_on_quality(notebook):
+    torch = pytest.importorskip("torch")
+    notebook.update(net=torch.nn.Linear(2, 2), xs=[(torch.ones(1, 2),), (torch.ones(3, 2),)])
+    made = form()
+    source = pick(made, "From this notebook")
+    source.name.value, source.samples.value = "net", "xs"
+    made.options.fields["quality"].value = "cosine:0.99"
+    made.axes.rows["backend"].tick(["torch"])
+    made.axes.rows["precision"].tick(["bfloat16", "int8"])
+    workload, options = made.sweep
+    assert len(workload.samples) == 2
+    assert (options["precision"], options["quality"].floor) == (["bfloat16"], 0.99)
+    assert "int8" in made.axes.rows["precision"].remark.value
