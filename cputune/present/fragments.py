@@ -23,6 +23,7 @@ from cputune.units import counted, duration, size
 CSS = files("cputune.present").joinpath("fragments.css").read_text(encoding="utf-8")
 # MathJax would take the text between two dollar signs for a formula.
 CLASSES = "cputune tex2jax_ignore mathjax_ignore"
+MAX_BOLD_CHARACTERS = 240
 
 
 def joined(parts: Iterable[Markup]) -> Markup:
@@ -67,12 +68,11 @@ def verdict(summary: Summary, *, linked: bool = True) -> Markup:
         reasons = Markup('<div class="ct-why"><b>Why.</b> {} {}</div>')
         reasons = reasons.format(str(why), _lesson(why.lesson, linked))
     figure, word = _badge(summary)
-    finding, pause, rest = str(found).partition("; ")
     return Markup(
         '<div class="ct-verdict ct-{outcome}">'
         '<div class="ct-badge"><b>{figure}</b> <span>{word}</span></div><div>'
         '<div class="ct-note">{workload} on {machine}. Baseline: {program}.</div>'
-        '<div class="ct-sentence">{finding}<span>{rest}</span></div>{reasons}{remarks}</div></div>'
+        '<div class="ct-sentence{length}">{sentence}</div>{reasons}{remarks}</div></div>'
     ).format(
         outcome="failed" if found.failed else found.outcome,
         figure=figure,
@@ -80,8 +80,8 @@ def verdict(summary: Summary, *, linked: bool = True) -> Markup:
         workload=header.workload.name,
         machine=str(header.machine),
         program=header.workload.program,
-        finding=finding + pause,
-        rest=rest,
+        sentence=str(found),
+        length=" ct-long" if len(str(found)) > MAX_BOLD_CHARACTERS else "",
         reasons=reasons,
         remarks=joined(note(r) for r in summary.remarks if r != found.baseline_breaks),
     )
