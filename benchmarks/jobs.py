@@ -149,7 +149,8 @@ def torch_by_hand():
 def onnx():
     path = minilm_onnx()
     program = ONNX + "session = ort.InferenceSession({}); call = lambda: session.run(None, inputs)"
-    plain, tuned = program.format(repr(path)), program.format(f"{path!r}, tuned.session_options()")
+    plain = program.format(repr(path))
+    tuned = f"{ONNX}session = tuned.tune({path!r}); call = lambda: session.run(None, inputs)"
     workload = ct.onnx_model(path, dims={"batch_size": 1, "sequence_length": 32})
     for objective in ("throughput", "latency"):
         sweep_and_check(workload, plain, tuned, objective=objective)

@@ -242,7 +242,7 @@ def main() -> int:
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(arguments.threads)))
     workloads = ct.shapes(arguments.source)
     backends = [name for name, backend in BACKENDS.items() if backend.installed()]
-    print(f"{ct.machine()}; {arguments.threads} thread(s)", *workloads[0].missing(), sep="\n")
+    print(f"{ct.machine()}; {arguments.threads} thread(s)", *workloads[0].missing(()), sep="\n")
     forms = [(name, False) for name in ("PyTorch", *backends)]
     forms += [(name, True) for name in backends if BACKENDS[name].packs]
     try:

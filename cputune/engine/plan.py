@@ -60,7 +60,11 @@ def _launches(
 def _items(request: Request, configuration: Configuration) -> float:
     if isinstance(request.items, str):
         return float(values_in(request.workload.params, configuration)[request.items])
-    return request.workload.items(configuration) or request.items or 1.0
+    # A batch that stays the same in every row is no reason to count items.
+    varies = any(
+        axis.changes_output and axis.name in request.grid for axis in request.workload.axes
+    )
+    return (request.workload.items(configuration) if varies else None) or request.items or 1.0
 
 
 def candidate(
@@ -132,9 +136,9 @@ def _quality(request: Request) -> QualityRecord | None:
     return None if request.quality is None else QualityRecord("")
 
 
-def remarks(request: Request) -> list[str]:
+def remarks(request: Request, loaded: Collection[str]) -> list[str]:
     """Sentences about the whole sweep, shown beside the verdict."""
-    found = request.workload.missing() if request.chooses else []
+    found = request.workload.missing(loaded) if request.chooses else []
     if left_out := request.baseline.left_out:
         found.append(f"Not used from the baseline, as they do not tune: {', '.join(left_out)}.")
     return found

@@ -105,7 +105,7 @@ class Session:
             run.add(baseline.readbacks[0])
             for text in baseline.notes:
                 run.note(None, text)
-            for text in plan.remarks(request):
+            for text in plan.remarks(request, loaded):
                 run.note(BASELINE, text)
             bench = Bench(run, crew, budget, pace, check, request.seed)
             build = partial(plan.candidate, request, loaded)

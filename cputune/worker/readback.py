@@ -57,7 +57,7 @@ def read_back(job: Job, candidate: int, seen: Collection[str]) -> tuple[Readback
         loaded.discard(runtimes.OPENBLAS.name)
     if pools.keys() & {runtimes.OPENBLAS.name, runtimes.OPENBLAS_OPENMP.name, runtimes.MKL.name}:
         loaded.discard(runtimes.ACCELERATE.name)  # macOS loads it into nearly every process
-    if inspection.unseen_processes and not seen:
+    if inspection.unseen_processes:
         loaded.add(runtimes.STANDARD_OPENMP.name)
     readback = Readback(
         candidate,

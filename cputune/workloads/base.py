@@ -163,7 +163,7 @@ class Workload(ABC):
         """The right output where it is known; else the baseline's counts."""
         return None
 
-    def missing(self) -> list[str]:
+    def missing(self, loaded: Collection[str]) -> list[str]:
         """Sentences that name what the default space lacks, with the install command."""
         return []
 

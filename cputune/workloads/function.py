@@ -172,8 +172,8 @@ class Function(HoldsModules):
             return settings
         return [*self.model_rows(loaded), *settings, *self.last_rows()]
 
-    def missing(self, loaded: Collection[str] = ()) -> list[str]:
-        return super().missing() if MODULES in {*loaded, *findings_in(self.args)} else []
+    def missing(self, loaded: Collection[str]) -> list[str]:
+        return super().missing(loaded) if MODULES in {*loaded, *findings_in(self.args)} else []
 
     def parameters(self) -> dict[str, Any]:
         return {"tunable": True} if self._may_hold_modules else {}

@@ -136,7 +136,7 @@ def test_missing_backend_leaves_the_default_space_and_is_named(monkeypatch):
     monkeypatch.setitem(BACKENDS, "mkl", replace(BACKENDS["mkl"], installed=lambda: None))
     workload = ct.fc(1, 2, 3)
     assert all(g["backend"] != ["mkl"] for g in workload.default_space([], ct.machine(), "latency"))
-    assert 'pip install ".[mkl]"' in workload.missing()[0]
+    assert 'pip install ".[mkl]"' in workload.missing(())[0]
 
 
 def test_planning_a_sweep_loads_no_numerical_library():

@@ -61,7 +61,7 @@ def sweep_service(
             header = plan.header(request, loaded, worker.surroundings(find_idle=False))
             rows = tuple(adapted(request, loaded, row) for row in header.candidates)
             run = open_run(replace(header, candidates=rows))
-            for text in plan.remarks(request):
+            for text in plan.remarks(request, ()):
                 run.note(BASELINE, text)
             if service.spare_cpus:
                 run.note(BASELINE, placement_remark(service))

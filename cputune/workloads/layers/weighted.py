@@ -240,7 +240,7 @@ class Weighted(Workload):
                 grids += [{**best, **grid} for grid in instance_grids(machine)]
         return [grid for grid in grids if all(grid.values())]
 
-    def missing(self) -> list[str]:
+    def missing(self, loaded: Collection[str]) -> list[str]:
         return [backend.absence for backend in BACKENDS.values() if not backend.installed()]
 
     def parameters(self) -> dict[str, Any]:

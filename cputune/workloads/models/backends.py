@@ -17,9 +17,14 @@ TORCH, INDUCTOR, ONNXRUNTIME, OPENVINO = "torch", "inductor", "onnxruntime", "op
 FLOAT32, BFLOAT16, INT8 = "float32", "bfloat16", "int8"
 
 BACKEND = Axis(
-    "backend", (TORCH, INDUCTOR, ONNXRUNTIME, OPENVINO), "The library that runs the model."
+    "backend",
+    (TORCH, INDUCTOR, ONNXRUNTIME, OPENVINO),
+    "The library that runs the model.",
+    lesson=8,
 )
-PRECISION = Axis("precision", (FLOAT32, BFLOAT16, INT8), "The number format of the arithmetic.")
+PRECISION = Axis(
+    "precision", (FLOAT32, BFLOAT16, INT8), "The number format of the arithmetic.", lesson=8
+)
 CHANNELS_LAST = Axis(
     "channels_last",
     FLAG,

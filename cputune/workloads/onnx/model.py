@@ -196,7 +196,7 @@ class OnnxModel(Workload):
             {FUSED.name: [False]},
         ]
 
-    def missing(self) -> list[str]:
+    def missing(self, loaded: Collection[str]) -> list[str]:
         return backends.missing(exported=False, graded=self.is_graded)
 
     def parameters(self) -> dict[str, Any]:

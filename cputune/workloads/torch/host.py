@@ -151,5 +151,5 @@ class HoldsModules(Workload):
             name += f" in {options[PRECISION.name]}"
         return Conversion(name, COMPILE_S if name == INDUCTOR else EXPORT_S)
 
-    def missing(self) -> list[str]:
+    def missing(self, loaded: Collection[str]) -> list[str]:
         return backends.missing(exported=True, graded=self.is_graded)
