@@ -1,0 +1,1 @@
+import cputune as ct  # noqa: F401
