@@ -6,7 +6,7 @@ from cputune.charts import style
 from cputune.charts.style import BLUE, GREY, INK, ORANGE, ROW_WIDTH
 from cputune.records.summary import Row, Summary
 
-MAX_MEASURED, MAX_FAILED = 20, 5
+MAX_MEASURED, MAX_FAILED, MAX_UNTRIED = 20, 5, 3
 # A play-off does not try to separate rows that are this close.
 TIED_WITHIN = 0.03
 TAGS_X = ROW_WIDTH + 130
@@ -36,12 +36,14 @@ def _shown(summary: Summary) -> list[Row]:
     failed.sort(key=lambda row: (not row.baseline, row.status == "unsupported"))
     leading = [r for n, r in enumerate(measured) if n < MAX_MEASURED or r.baseline or r.confirmed]
     waiting = [row for row in ranked if row.status == "not-run"]
-    return leading + failed[:MAX_FAILED] + waiting[: max(MAX_MEASURED - len(leading), 0)]
+    # During a sweep they hold the places of bars to come, so that the chart does not jump.
+    room = MAX_MEASURED - len(leading) if summary.verdict.outcome == "unconfirmed" else MAX_UNTRIED
+    return leading + failed[:MAX_FAILED] + waiting[: max(room, 0)]
 
 
 def _problem(row: Row) -> str:
     text = row.reason if row.status == "not-run" else f"{row.status}: {row.reason}"
-    return style.short(text, 72)
+    return style.short(text, 86)
 
 
 def ranking(summary: Summary) -> alt.LayerChart:
