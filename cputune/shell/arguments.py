@@ -1,19 +1,17 @@
 """Workloads and axis values as they are typed in a shell."""
 
-import ast
 import inspect
 import re
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import cputune as ct
 from cputune.errors import InputError
 from cputune.settings.axis import Value
-from cputune.settings.variables import split_values
+from cputune.settings.typed import param_values
 from cputune.workloads import kinds
 from cputune.workloads.base import Workload
 from cputune.workloads.source_file import SourceFunction
@@ -112,24 +110,9 @@ def one_word_workload(text: str, *, imported: bool, **extras: Any) -> Workload:
     return workload(words or [""], True, **extras)
 
 
-def _param_value(word: str, as_text: bool) -> object:
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-        value = ast.literal_eval(word.strip())
-        if not as_text or str(value) == word:  # a command gets "1.10" as it was typed
-            return value
-    return word
-
-
 def params(given: Sequence[str], is_command: bool) -> dict[str, list[object]]:
     """NAME=4,8,32. Python literals are read as such, and anything else is text."""
     found: dict[str, list[object]] = {}
     for name, text in assignments("--param", given):
-        values = [_param_value(word, is_command) for word in split_values(name, text)]
-        if not is_command and isinstance(whole := _param_value(f"[{text}]", False), list):
-            values = whole  # commas within a tuple are its own
-        found.setdefault(name, []).extend(values)
+        found.setdefault(name, []).extend(param_values(name, text, verbatim=is_command))
     return found
-
-
-def number_or_name(text: str | None) -> Any:
-    return None if text is None else _param_value(text, False)

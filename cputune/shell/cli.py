@@ -14,6 +14,7 @@ import cputune as ct
 from cputune.present.errors import error_text
 from cputune.shell import terms
 from cputune.shell.guard import check, versus
+from cputune.shell.lab import DEFAULT_FOLDER, copy_notebooks, start_jupyterlab
 from cputune.shell.options import AsJson, Overwrite
 from cputune.shell.tune import tune, with_axes
 
@@ -34,12 +35,10 @@ Saved = Annotated[Path, typer.Argument(help="A saved result.")]
 
 @app.command()
 def lab(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("cputune-notebooks"),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = DEFAULT_FOLDER,
     copy_only: Annotated[bool, typer.Option("--copy-only", help="Do not start it.")] = False,
 ) -> None:
     """Copy the tuner and the lessons to DIR, and open them in JupyterLab."""
-    from cputune.shell.lab import copy_notebooks, start_jupyterlab
-
     for line in copy_notebooks(folder):
         typer.echo(line)
     if not copy_only:

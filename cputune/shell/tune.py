@@ -11,7 +11,7 @@ import typer
 
 import cputune as ct
 from cputune.settings.axis import Axis
-from cputune.settings.variables import split_values
+from cputune.settings.typed import literal, variable_values
 from cputune.shell import options as o
 from cputune.shell import terms
 from cputune.shell.guard import INTERRUPTED
@@ -70,7 +70,7 @@ def tune(
 
     variables: dict[str, list[str]] = {}
     for name, values in arguments.assignments("--env", env or []):
-        variables.setdefault(name, []).extend(split_values(name, values))
+        variables.setdefault(name, []).extend(variable_values(name, values))
     is_command = arguments.after_dashes(workload)
     extras: dict[str, Any] = {"activation": activation, "cold": cold, "dim": dim, "inputs": inputs}
     extras |= {"setup": setup, "metric": metric}
@@ -100,7 +100,7 @@ def tune(
             objective=cast(Any, objective),  # the sweep checks it
             params=arguments.params(param or [], is_command),
             auto=auto,
-            items=arguments.number_or_name(items),
+            items=None if items is None else literal(items),
             limits=dict(arguments.assignments("--limit", limit or [])),
             quality=o.quality(quality),
             baseline=baseline,

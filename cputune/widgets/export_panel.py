@@ -17,6 +17,7 @@ from cputune.present import fragments
 from cputune.present.errors import error_text
 from cputune.records.header import BASELINE
 from cputune.records.summary import Summary
+from cputune.settings.typed import literal
 from cputune.widgets import parts, typed
 
 
@@ -71,7 +72,7 @@ class ExportPanel:
 
     def _options(self) -> dict[str, Any]:
         given = typed.assignments(self.options.value, "name=value")
-        return {name: typed.literal(value) for name, value in given.items()}
+        return {name: literal(value) for name, value in given.items()}
 
     def show(self, result: Result, row: int) -> None:
         # With no winner the baseline is selected though nobody chose it.

@@ -1,18 +1,11 @@
 """Values as they are typed into the dashboard's fields. Nothing here runs what it reads."""
 
-import ast
 import re
 import shlex
-from contextlib import suppress
 from typing import Any
 
 from cputune.errors import InputError
-from cputune.settings.syntax import expected
-from cputune.settings.variables import split_values
-
-# Looking for the longest valid run of values takes time that grows with the cube of this.
-MAX_COMMAS = 200
-_KMP_ONCE = (r"\b(?:none|compact|scatter|explicit|balanced|disabled)\b", r"\bgran")
+from cputune.settings.typed import param_values, variable_values
 
 
 def whole(name: str, text: str) -> int:
@@ -54,50 +47,9 @@ def assignments(text: str, example: str) -> dict[str, str]:
     return found
 
 
-def literal(text: str) -> Any:
-    """A number, None, True or the like, where it reads as one; else the text."""
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return ast.literal_eval(text)
-    return text
-
-
 def params(text: str, *, verbatim: bool) -> dict[str, list[Any]]:
-    """With `verbatim`, as for a command's arguments, 3.10 does not become 3.1."""
-
-    def value(word: str) -> Any:
-        found = literal(word)
-        return word if verbatim and not isinstance(found, str) and str(found) != word else found
-
-    def values(name: str, listed: str) -> list[Any]:
-        if not verbatim and isinstance(found := literal(f"[{listed}]"), list):
-            return found
-        pieces = [piece.strip() for piece in split_values(name, listed)]
-        return [value(piece) for piece in pieces if piece]
-
-    return {name: values(name, listed) for name, listed in assignments(text, "size=4,8").items()}
-
-
-def _takes(name: str, value: str) -> bool:
-    repeats = name == "KMP_AFFINITY" and any(len(re.findall(p, value)) > 1 for p in _KMP_ONCE)
-    return not (repeats or expected(name, value))
-
-
-def _values(name: str, text: str) -> list[str]:
-    """Where a variable's own values hold commas, each value is the longest that is valid."""
-    values = split_values(name, text)
-    if values == [text] and not _takes(name, text) and text.count(",") <= MAX_COMMAS:
-        pieces, values = text.split(","), []
-        while pieces:
-            ends = range(len(pieces), 0, -1)
-            end = next((end for end in ends if _takes(name, ",".join(pieces[:end]))), 1)
-            values.append(",".join(pieces[:end]))
-            del pieces[:end]
-    for value in values:
-        if not value:
-            raise InputError(f"{name} has an empty value; write {name}=a,b.")
-        if accepted := expected(name, value):
-            raise InputError(f"{name}={value} is not valid; use {accepted}.")
-    return values
+    given = assignments(text, "size=4,8")
+    return {name: param_values(name, listed, verbatim=verbatim) for name, listed in given.items()}
 
 
 def variables(text: str) -> dict[str, list[str]]:
@@ -106,5 +58,5 @@ def variables(text: str) -> dict[str, list[str]]:
         name, _, values = word.partition("=")
         if not values:
             raise InputError(f"{word!r} has no values; write NAME=a,b.")
-        found.setdefault(name, []).extend(_values(name, values))
+        found.setdefault(name, []).extend(variable_values(name, values))
     return found
