@@ -70,20 +70,26 @@ def p99(latencies_s: "Sequence[float] | np.ndarray") -> float:
 def trial_capacity(
     rate: float, due_s: Sequence[float], seen_p99_s: float, probe: Probe, limit_s: float
 ) -> float:
+    """A tail longer than the probe foretells may come from slower service, or from delays that
+    hold up no other request. Either reading alone is too low on average, so the higher counts.
+    """
     due, order = np.asarray(due_s), np.arange(len(due_s))
 
-    def excess(service_s: float) -> float:
+    def unexplained_s(service_s: float) -> float:
         backlog = order * service_s - due
-        return probe.alone_s + p99(backlog - np.minimum.accumulate(backlog)) - seen_p99_s
+        return seen_p99_s - probe.alone_s - p99(backlog - np.minimum.accumulate(backlog))
 
-    shortest_s, longest_s = 1 / (SATURATION_ERROR * probe.saturated), 1e3 / rate + seen_p99_s
-    if excess(shortest_s) >= 0:
+    probed_s, slack_s = 1 / probe.saturated, limit_s - probe.alone_s
+    shortest_s, longest_s = probed_s / SATURATION_ERROR, 1e3 / rate + seen_p99_s
+    if unexplained_s(shortest_s) <= 0:
         service_s = shortest_s
-    elif excess(longest_s) <= 0:  # too few requests for any of them to queue
+    elif unexplained_s(longest_s) >= 0:  # too few requests for any of them to queue
         return rate if seen_p99_s <= limit_s else rate / REACH
     else:
-        service_s = brentq(excess, shortest_s, longest_s)
-    found = queue_rate(service_s, limit_s - probe.alone_s)
+        service_s = brentq(unexplained_s, shortest_s, longest_s)
+    found = max(
+        queue_rate(service_s, slack_s), queue_rate(probed_s, slack_s - unexplained_s(probed_s))
+    )
     return min(max(found, rate / REACH**2), rate * REACH)
 
 

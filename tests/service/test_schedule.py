@@ -146,6 +146,10 @@ def test_a_row_that_holds_wins_over_a_baseline_that_holds_no_rate(swept):
     assert "against a rate of 0" in result.export("gunicorn")
 
 
+def test_a_gain_is_confirmed_over_a_baseline_that_holds_almost_no_rate(swept):
+    assert swept(Servers({1: 0.09, 2: 0.01})).best == {"workers": 2}
+
+
 def test_a_short_budget_claims_no_gain_and_counts_what_it_did_not_try(swept):
     verdict = swept(Servers({1: 0.02, 2: 0.01, 3: 0.01}), budget=60).verdict
     assert (verdict.outcome, verdict.tried < verdict.total) == ("inconclusive", True)

@@ -104,15 +104,16 @@ class ServiceBench:
         self._heat += 1
         self._check_count(index, server.accepting)
         self._vetting.admit(index, server.worker)
-        probe = self._record(index, stage, server.probed)
+        probe, each_s = self._record(index, stage, server.probed), seconds / len(AIMS)
         for step in range(len(AIMS)):
             if not (rate := self._aim(index, step)):
                 break
-            requests = min(round(rate * seconds / len(AIMS)), MOST_IN_TRIAL)
-            if requests >= FEWEST_IN_TRIAL:
-                self._trial(server, probe, rate, requests, f"{self._seed} {stage} {round_} {step}")
-            elif not step:  # at so low a rate, requests sent one at a time tell more
-                self._record(index, stage, self.servers.probe(server.worker, seconds / len(AIMS)))
+            if rate * each_s < FEWEST_IN_TRIAL and not step:  # requests sent alone tell more
+                self._record(index, stage, self.servers.probe(server.worker, each_s))
+                continue
+            rate = max(rate, FEWEST_IN_TRIAL / each_s)
+            requests = min(round(rate * each_s), MOST_IN_TRIAL)
+            self._trial(server, probe, rate, requests, f"{self._seed} {stage} {round_} {step}")
         if index not in levels(self.run) and stage == "race":
             self.run.note(index, self.why_no_rate(index))
 
