@@ -23,7 +23,6 @@ from pathlib import Path
 import aiohttp
 
 import cputune as ct
-from cputune.workloads.service.workload import service
 
 SERVICE_S, FIXED_LIMIT_S, MINILM_LIMIT_S = 0.02, 0.1, 0.15
 FIXED = f"""
@@ -86,7 +85,7 @@ def simulated_rate(workers):
 
 def fixed():
     with application(FIXED):
-        app = service([*GUNICORN, "-w", "{workers}"], p99=FIXED_LIMIT_S)
+        app = ct.service([*GUNICORN, "-w", "{workers}"], p99=FIXED_LIMIT_S)
         result = ct.sweep(app, params={"workers": [1, 2]}, budget=220)
     print(result, end="\n\n")
     passed = True
@@ -181,7 +180,7 @@ def minilm():
         part.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     with application(MINILM):
         argv = [*GUNICORN, *UVICORN_WORKERS, "-w", "{workers}"]
-        result = ct.sweep(service(argv, path="/embed", json=TEXTS, p99=MINILM_LIMIT_S))
+        result = ct.sweep(ct.service(argv, path="/embed", json=TEXTS, p99=MINILM_LIMIT_S))
         print(result, end="\n\n")
         row = result.summary.winner or result.summary.rows[0]
         if not row.throughput:

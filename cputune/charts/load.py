@@ -89,7 +89,7 @@ def load(summary: Summary) -> alt.LayerChart:
     ]
     heading = style.title(
         HEADING,
-        "Each point is one trial with Poisson arrivals. Memory is that of the whole server.",
+        "Points are trials, and lines join their means. Memory is that of the whole server.",
         style.more(len(rows), len(found), "configurations").strip(),
     )
     return alt.LayerChart(layer=layers, title=heading, width=style.WIDTH + 120, height=280)

@@ -9,7 +9,6 @@ import pytest
 
 import cputune as ct
 from cputune.errors import BaselineError
-from cputune.workloads.service.workload import service
 from tests.real import eventually, processes_under
 
 TINY = [sys.executable, "-S", str(Path(__file__).with_name("tiny_server.py")), "{port}"]
@@ -43,7 +42,7 @@ def raced(app, **options):
 @pytest.mark.slow
 def test_a_failing_endpoint_is_named_and_its_text_only_shown():
     with pytest.raises(BaselineError, match="gave status 500") as caught:
-        ct.sweep(service(TINY, path="/500", json={"x": "SECRET"}, p99=1))
+        ct.sweep(ct.service(TINY, path="/500", json={"x": "SECRET"}, p99=1))
     assert "SECRET" in str(caught.value)
     assert "SECRET" not in caught.value.cause
 
@@ -51,16 +50,24 @@ def test_a_failing_endpoint_is_named_and_its_text_only_shown():
 @pytest.mark.long
 def test_responses_are_checked_and_no_part_of_a_request_is_stored(tmp_path):
     secrets = {"json": ["SECRET"], "headers": {"X-Token": "SECRET"}, "path": "/?key=SECRET"}
-    app = service([*TINY, "{workers}", "SECRET"], p99=1, **secrets)
+    app = ct.service([*TINY, "{workers}", "SECRET"], p99=1, **secrets)
     result = raced(app, env={"MODE": ["wrong"]}, save=tmp_path / "run.jsonl")
     assert list(result.frame.status) == ["ok", "wrong-output"]
     assert "SECRET" not in (tmp_path / "run.jsonl").read_text() + result.to_html()
 
 
 @pytest.mark.long
+def test_a_resumed_sweep_does_not_race_its_rows_again(tmp_path):
+    options = {"params": {"workers": [1, 2]}, "save": tmp_path / "run.jsonl"}
+    first, second = (raced(ct.service(TINY, p99=1), **options) for _ in range(2))
+    assert [result.summary.rows[-1].processes for result in (first, second)] == [1, 1]
+    assert second.summary.rows[0].processes == 2
+
+
+@pytest.mark.long
 def test_a_server_that_ignores_the_worker_count_says_so(monkeypatch):
     monkeypatch.setenv("MODE", "single")
-    row = raced(service(TINY, p99=1), params={"workers": [1, 2]}).summary.rows[-1]
+    row = raced(ct.service(TINY, p99=1), params={"workers": [1, 2]}).summary.rows[-1]
     assert row.status == "unsupported"
     assert "ignores WEB_CONCURRENCY" in row.reason
 
@@ -79,7 +86,7 @@ def test_both_workers_of_a_real_server_take_load(arguments, tmp_path, monkeypatc
     (tmp_path / "app.py").write_text(APP)
     monkeypatch.chdir(tmp_path)
     argv = [sys.executable, "-m", *arguments.split()]
-    app = service(argv, path="/double", json=[{"x": 1}], p99=1)
+    app = ct.service(argv, path="/double", json=[{"x": 1}], p99=1)
     row = raced(app, params={"workers": [1, 2]}, budget=100).summary.rows[-1]
     assert (row.status, row.configuration) == ("ok", {"workers": 2})
     assert row.trials
@@ -89,10 +96,7 @@ def test_both_workers_of_a_real_server_take_load(arguments, tmp_path, monkeypatc
 @pytest.mark.long
 def test_no_server_outlives_a_killed_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    source = (
-        "import cputune as ct\nfrom cputune.workloads.service.workload import service\n"
-        f"ct.sweep(service({TINY!r}, p99=1, workers=2))"
-    )
+    source = f"import cputune as ct\nct.sweep(ct.service({TINY!r}, p99=1, workers=2))"
     with subprocess.Popen([sys.executable, "-c", source], stderr=subprocess.DEVNULL) as kernel:
         try:
             assert eventually(lambda: len(processes_under(tmp_path)) >= 3, 60)
