@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from cputune.records.header import BASELINE
+from cputune.records.load import SERVICE
 from cputune.records.summary import Effect, Row, Summary
 from cputune.settings.axes import label
 from cputune.settings.axis import OWN_MODEL_LESSON
@@ -16,6 +17,7 @@ NOTICEABLE = 1.06
 COUNTER_RATIO, LEAST_PER_CALL = 2.0, 1.0
 LEAST_THROTTLED = 0.05
 
+QUEUES_LESSON = 9
 LESSONS = {
     1: "Why timings lie",
     2: "Threads",
@@ -114,4 +116,6 @@ def explain(summary: Summary) -> Why:
         row, baseline, "the winner" if verdict.improved else "the best alternative"
     )
     lesson = summary.axis(effects[0].axis).lesson if effects else 1
+    if summary.header.workload.kind == SERVICE:
+        lesson = QUEUES_LESSON
     return Why(tuple(sentences[:MAX_SENTENCES]), lesson if lesson in LESSONS else OWN_MODEL_LESSON)

@@ -20,6 +20,8 @@ from cputune.workloads.values import checksum, sample
 
 # A first call that is quicker than this has done nothing that later ones could miss.
 SHORTEST_FIRST_S = 0.0005
+# On a busy machine even an empty call can be held up for this long.
+HELD_UP_S = 0.02
 # Cold caches alone make a first call a few times slower.
 QUICKER = 10
 # A cache saves at least this much, and this many times what it costs.
@@ -39,9 +41,9 @@ def _is_long(value: Any) -> bool:
 
 
 def _clocks() -> tuple[float, float, int]:
-    """The time, the CPU time, and how often the process has waited of its own accord."""
+    """The time, this thread's CPU time, and how often the process has waited of its own accord."""
     waits = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
-    return time.perf_counter(), time.process_time(), waits
+    return time.perf_counter(), time.thread_time(), waits
 
 
 def _reachable(root: object) -> dict[int, object]:
@@ -96,8 +98,7 @@ class Repeats:
     def saw_first(self, output: object) -> bool:
         """Whether the second call is worth watching."""
         wall_s, cpu_s, waits = map(sub, _clocks(), self._started)
-        # On a busy machine even an empty call can be held up for milliseconds.
-        self._first_s: float = wall_s if waits else min(wall_s, cpu_s)
+        self._first_s: float = wall_s if waits and wall_s > HELD_UP_S else min(wall_s, cpu_s)
         self._imported = len(sys.modules) > self._modules
         self._first, self._is_new = output, id(output) not in self._known
         self._known.clear()

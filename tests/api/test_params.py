@@ -65,7 +65,7 @@ def test_a_commands_value_stays_one_argument_and_other_braces_stay(tmp_path):
     assert "hunter2" not in result.save(tmp_path / "run.jsonl").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_auto_finds_one_winner_from_parameters_and_settings():
     from cputune.settings.allocators import installed_allocators
 

@@ -1,6 +1,7 @@
 """The doctor on the files that deploy a program."""
 
 import pickle
+import traceback
 
 import pytest
 
@@ -193,11 +194,7 @@ def test_no_secret_is_printed_or_kept(examine, name, text):
     try:
         outcome = examine(name, text)
     except ct.InputError as error:
-        outcome = [
-            error,
-            error.__cause__,
-            None if error.__suppress_context__ else error.__context__,
-        ]
+        outcome = traceback.format_exception(error)
     assert outcome
     assert b"7391" not in pickle.dumps(outcome)
 

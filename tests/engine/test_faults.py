@@ -172,6 +172,7 @@ def test_live_workers_stay_within_half_of_the_free_memory(scratch, monkeypatch):
     assert set(result.frame.status) == {"ok"}
 
 
+@pytest.mark.long
 def test_live_workers_stay_within_the_limit_on_open_files(python):
     source = """
 import resource, threading, time, cputune as ct

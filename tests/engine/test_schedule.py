@@ -40,19 +40,21 @@ def test_no_gain_on_a_quiet_machine_says_keep():
     assert result.best == {}
 
 
-@pytest.mark.parametrize(("budget", "help_"), [(10, "budget="), (600, "quieter machine")])
-def test_too_much_noise_is_inconclusive_and_says_what_would_help(budget, help_):
-    verdict = simulate(EIGHT, planted(1), Noise(bias=0.4), budget=budget, seed=1).verdict
+@pytest.mark.parametrize(
+    ("bias", "budget", "help_"), [(0.08, 10, "budget="), (0.4, 600, "quieter machine")]
+)
+def test_too_much_noise_is_inconclusive_and_says_what_would_help(bias, budget, help_):
+    verdict = simulate(EIGHT, planted(1), Noise(bias=bias), budget=budget, seed=1).verdict
     assert verdict.outcome == "inconclusive"
     assert help_ in str(verdict)
     assert "keep" not in str(verdict).lower()
 
 
-def test_only_finalists_and_the_baseline_are_confirmed_and_losers_leave_early():
+def test_only_the_survivor_and_the_baseline_are_confirmed_and_losers_leave_early():
     result = simulate(EIGHT, planted(2), Noise(jitter=0.05))
     assert list(result.frame.query("confirmed").index) == [0, 5]
     rounds = Counter(s.candidate for s in result.run.all(Slice) if s.stage == "race")
-    assert rounds[1] == 4
+    assert rounds[1] == 2
 
 
 def test_among_ties_fewer_changes_then_fewer_cpus_win():

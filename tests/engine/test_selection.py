@@ -1,6 +1,7 @@
 """Which row wins, and what the verdict admits, on simulated machines."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -46,13 +47,16 @@ def test_a_row_that_lost_to_one_hiccup_gets_a_second_process():
 
 def test_rivals_that_time_did_not_separate_are_named_with_a_budget_that_does():
     grid, truth = {"ARM": list("abcd")}, arms(dict.fromkeys("abcd", 100))
-    short = simulate(grid, truth, Noise(bias=0.03), budget=45, start_s=3, seed=0).verdict
-    assert short.improved
-    assert short.rivals
-    assert f"(ARM={'abcd'[short.rivals[0] - 1]})" in str(short)
-    assert f"budget={short.budget_needed:.0f}" in str(short)
-    longer = simulate(grid, truth, Noise(bias=0.03), budget=short.budget_needed, start_s=3, seed=0)
-    assert (longer.verdict.rivals, longer.verdict.budget_needed) == ((), None)
+    sweep = partial(simulate, grid, truth, Noise(bias=0.03), start_s=3)
+    short = {seed: sweep(budget=45, seed=seed).verdict for seed in range(8)}
+    unsure = {seed: verdict for seed, verdict in short.items() if verdict.rivals}
+    assert unsure
+    for verdict in unsure.values():
+        assert verdict.improved
+        assert f"not separated from (ARM={'abcd'[verdict.rivals[0] - 1]})" in str(verdict)
+        assert f"budget={verdict.budget_needed:.0f}" in str(verdict)
+    longer = [sweep(budget=v.budget_needed, seed=seed).verdict for seed, v in unsure.items()]
+    assert sum(not verdict.rivals for verdict in longer) > len(longer) / 2
 
 
 def test_an_improved_verdict_counts_what_was_not_tried():

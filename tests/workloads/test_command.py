@@ -121,7 +121,7 @@ def test_the_libraries_that_a_program_loads_choose_the_variables(two_cpus):
     program = [sys.executable, "-c", "import numpy, time; time.sleep(0.1)"]
     row = race_only(ct.command(program), threads=[1]).summary.rows[1]
     assert row.launches[0].variables["OPENBLAS_NUM_THREADS"] == "1"
-    assert row.reason == "thread count not read back"
+    assert (row.status, row.reason) == ("ok", "")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import Literal
 
 from cputune.export.choice import Choice, one_line
 from cputune.hardware.cpulist import format_cpus
+from cputune.records.load import SERVICE, WORKERS
 from cputune.settings import allocators
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES
@@ -30,11 +31,7 @@ class Plan:
     def server_workers(self) -> int | None:
         """A server's own worker count. Another workload's parameter may have the same name."""
         summary, row = self.choice.summary, self.choice.row
-        params = summary.params(row)
-        if summary.header.workload.kind == "service":
-            count = row.configuration.get("workers", params.get("workers"))
-        else:
-            count = None if "workers" in params else row.configuration.get("workers")
+        count = row.configuration.get(WORKERS) if summary.header.workload.kind == SERVICE else None
         return count if type(count) is int else None
 
     @property

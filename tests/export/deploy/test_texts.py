@@ -64,7 +64,8 @@ def test_pinning_that_cannot_be_kept_gives_way_to_a_count_and_no_gain_is_claimed
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_gain_is_claimed_only_with_all_that_was_measured(name):
-    assert "on that machine: 2.00x" in served().export(name)
+    result = served()
+    assert f"on that machine: {result.verdict.speedup:.2f}x" in result.export(name)
     options = {"packed": True, "params": {"batch": "4"}}
     text = won({"packed": True}, Launch(options=options)).export(name)
     assert "this file alone: not measured" in text

@@ -1,0 +1,87 @@
+"""The real sweep of a service, on simulated servers and a simulated clock."""
+
+import random
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest import mock
+
+from cputune.api.result import Result
+from cputune.engine.contract import Budget, WorkerFailure
+from cputune.engine.output_check import Output
+from cputune.engine.request import check_request
+from cputune.engine.service import sweep
+from cputune.engine.service.plan import for_service
+from cputune.engine.service.servers import Running
+from cputune.hardware.machine import Machine
+from cputune.hardware.placement import Cpu
+from cputune.records.entries import Readback
+from cputune.records.replies import Surroundings
+from cputune.records.run import Run
+from cputune.workloads.service.replies import Probed, Tried
+from cputune.workloads.service.traffic import poisson_arrivals
+from cputune.workloads.service.workload import service
+from cputune.workloads.values import sample
+
+LIMIT_S, START_S = 0.1, 8.0
+
+
+class Servers:
+    """A queue for each count of workers. `stalls` have a tail that only open-loop load shows."""
+
+    def __init__(self, service_s, stalls=(), wrong=(), failing=()):
+        self.service_s, self.stalls, self.wrong, self.failing = service_s, stalls, wrong, failing
+        self.now, self.draw, self.seeds = 0.0, random.Random(0), {}
+
+    def start_s(self, workers):
+        return START_S
+
+    def probe(self, worker, alone_s=1.0):
+        self.now += alone_s
+        return worker.probed
+
+    @contextmanager
+    def running(self, launch, workers, index=0, read_back=False):
+        self.budget.check()
+        self.now += START_S
+        if workers in self.failing:
+            raise WorkerFailure("failed", "the endpoint gave status 500")
+        service_s = self.service_s[workers] * self.draw.gauss(1, 0.02)
+
+        def trial(method, timeout_s, rate, requests, seed):
+            self.seeds.setdefault(workers, set()).add(seed)
+            due, free, took = poisson_arrivals(rate, requests, seed), 0.0, []
+            for at in due:
+                stalled = workers in self.stalls and self.draw.random() < rate / 2000
+                free = max(free, at) + service_s + (0.2 if stalled else 0)
+                took.append(free - at)
+            self.now += free
+            self.budget.check()
+            return Tried(due, took, [], True)
+
+        worker = SimpleNamespace(
+            readbacks=[Readback(index, peak_bytes=workers * 1000, children=1)] if read_back else [],
+            output=Output(sample(workers in self.wrong)),
+            probed=Probed([service_s] * 20, 0.0, 0.0, 1 / service_s, 0, []),
+            surroundings=lambda *_, **__: Surroundings({}, frozenset()),
+            ask_job=trial,
+        )
+        yield Running(worker, workers, worker.probed)
+
+
+def swept_service(servers, machine=None, **options):
+    app = service(["sh", "{port}", "{workers}"], p99=LIMIT_S)
+    machine, params = (
+        machine or Machine("test", (Cpu(0, 0),), 1),
+        {"workers": list(servers.service_s)},
+    )
+    request = for_service(check_request(app, machine, {}, params=params, **options))
+    servers.budget, runs = Budget(request.budget_s, lambda: servers.now), []
+
+    def open_run(header):
+        runs.append(Run(header))
+        return runs[0]
+
+    with mock.patch.object(sweep, "Servers", return_value=servers):
+        sweep.sweep_service(request, None, servers.budget, open_run, lambda progress: None)
+    assert servers.now <= request.budget_s
+    return Result(runs[0])
