@@ -20,7 +20,7 @@ from tests import landscapes
 from tests.simulation import HOSTILE, QUIET, Noise, Stalling, simulate, simulated_header
 
 SEEDS = 30
-SWEEPS = 400
+SWEEPS = 150
 SEARCH_NOISE = Noise(bias=0.03, jitter=0.02, drift=0.02)
 
 

@@ -89,22 +89,22 @@ class SimulatedWorker:
         self.calls += calls
         return calls, calls * call_s + (self.stalling.stall_s if stalled else 0)
 
-    def take(self, turn, timeout_s):
+    def take(self, plan, timeout_s):
         crew = self.crew
-        seconds = self.seconds(turn) if callable(self.seconds) else self.seconds
-        if turn.lead_in_s is not None:
-            crew.advance(self.run(seconds, turn.lead_in_s, 1)[1])
-        calls, elapsed_s = self.run(seconds, turn.seconds, turn.min_calls)
+        seconds = self.seconds(plan) if callable(self.seconds) else self.seconds
+        if plan.lead_in_s is not None:
+            crew.advance(self.run(seconds, plan.lead_in_s, 1)[1])
+        calls, elapsed_s = self.run(seconds, plan.seconds, plan.min_calls)
         elapsed_s *= crew.slowdown() * math.exp(crew.rng.gauss(0, crew.noise.jitter))
         crew.advance(elapsed_s)
-        p99_s = 1.5 * elapsed_s / calls if turn.min_calls > 1 else None
+        p99_s = 1.5 * elapsed_s / calls if plan.min_calls > 1 else None
         each = tuple(elapsed_s / calls * share for share in (0.9, 1.0, 1.1))
         together = calls * self.processes
         return Timing(together, elapsed_s * self.processes, elapsed_s, elapsed_s, p99_s, each)
 
 
 class SimulatedCrew:
-    """`truth` maps a configuration to seconds per call, a function of the turn, or a failure."""
+    """`truth` maps a configuration to seconds per call, a function of the slice, or a failure."""
 
     width = 2
     crashes = staticmethod(lambda order: False)

@@ -16,13 +16,13 @@ from cputune.engine.session import Session
 from cputune.errors import InputError
 from cputune.hardware.detect import machine
 from cputune.records.header import Objective
-from cputune.workloads.base import Host, Workload
+from cputune.workloads.base import WorkerHost, Workload
 from cputune.workloads.pair import VERSION, Pair, Side
 
 _IS_RECENT = "import sys; sys.exit(sys.version_info < (3, 11))"
 
 
-def _host(python: AnyPath) -> Host:
+def _host(python: AnyPath) -> WorkerHost:
     """`python` is an interpreter, or the folder of an environment."""
     given = os.path.expanduser(python)
     found = shutil.which(os.path.join(given, "bin", "python")) or shutil.which(given)
@@ -31,7 +31,7 @@ def _host(python: AnyPath) -> Host:
     if subprocess.run([found, "-c", _IS_RECENT], capture_output=True, check=False).returncode:
         raise InputError(f"{python} is not Python 3.11 or later, which a worker needs.")
     path = Path(found).absolute()  # not resolved: an environment's interpreter is a link
-    return Host(str(path), {"PATH": f"{path.parent}{os.pathsep}{os.environ.get('PATH', '')}"})
+    return WorkerHost(str(path), {"PATH": f"{path.parent}{os.pathsep}{os.environ.get('PATH', '')}"})
 
 
 def versus(

@@ -109,8 +109,8 @@ class Bench:
         """One slice. Raises WorkerFailure."""
         self.budget.check()
         candidate = self.run.candidates[index]
-        turn, started = self.pace.turn(index, candidate, stage), self.budget.now()
-        timing = worker.take(turn, self.pace.turn_timeout_s(index, turn))
+        plan, started = self.pace.slice_plan(index, candidate, stage), self.budget.now()
+        timing = worker.take(plan, self.pace.slice_timeout_s(index, plan))
         # A command's metric may be in any unit, so it cannot exceed the time that passed.
         took_s = (self.budget.now() - started) * len(candidate.launches)
         busy_s = min(timing.elapsed_s, took_s) if self.pace.warms_up else took_s
@@ -144,8 +144,8 @@ class Bench:
 
     def round_s(self, indices: Iterable[int], stage: Stage) -> float:
         """About how long one round of these candidates takes."""
-        turns = {i: self.pace.turn(i, self.run.candidates[i], stage) for i in indices}
-        return sum(self.pace.duration_s(index, turn) for index, turn in turns.items())
+        plans = {i: self.pace.slice_plan(i, self.run.candidates[i], stage) for i in indices}
+        return sum(self.pace.duration_s(index, plan) for index, plan in plans.items())
 
     def dismiss(self, workers: dict[int, Worker], indices: Iterable[int]) -> None:
         leaving = {index: workers.pop(index) for index in list(indices)}

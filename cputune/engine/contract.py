@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from cputune.engine.output_check import Output
 from cputune.records.entries import Readback, Status, Timing
 from cputune.settings.launch import Launch
-from cputune.worker.timing import Turn
+from cputune.worker.timing import SlicePlan
 
 
 class Stopped(Exception):
@@ -78,7 +78,7 @@ class Worker(Protocol):
     @property
     def printed_bytes(self) -> int: ...
 
-    def take(self, turn: Turn, timeout_s: float) -> Timing:
+    def take(self, plan: SlicePlan, timeout_s: float) -> Timing:
         """Raises WorkerFailure."""
 
 

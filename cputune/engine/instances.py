@@ -14,13 +14,13 @@ from cputune.engine.process import Process, wait
 from cputune.records.entries import Readback, Timing
 from cputune.records.replies import FirstCall, Inspected, Surroundings
 from cputune.units import duration
-from cputune.worker.timing import Turn
-from cputune.worker.together import Seat
+from cputune.worker.timing import SlicePlan
+from cputune.worker.together import StateSlot
 from cputune.workloads.values import Leaf
 
 Reply = TypeVar("Reply")
 
-WATCHED_TURN = Turn(seconds=0.03, lead_in_s=None)
+WATCHED_SLICE = SlicePlan(seconds=0.03, lead_in_s=None)
 # OpenBLAS's threads spin for about this long after it loads, and would seem to work.
 SETTLING_S = 0.12
 # No heartbeat is expected more often than this.
@@ -56,7 +56,7 @@ class ProcessWorker:
         self.refusal = ""
         self.watched: Timing | None = None
         """The calls during which its threads were watched."""
-        self._budget, self._board = budget, scratch / f"board-{id(self)}"
+        self._budget, self._states = budget, scratch / f"states-{id(self)}"
         self._suspends = suspends
         self._working: set[int] | None = None
         self._suspended_at, self._longest_pause_s = budget.now(), 0.0
@@ -94,20 +94,22 @@ class ProcessWorker:
         for process in self.processes:
             process.ask(request, *arguments)
 
-    def _turn(self, turn: Turn, timeout_s: float, watch: Callable[[], None] | None) -> list[Timing]:
+    def _take(
+        self, plan: SlicePlan, timeout_s: float, watch: Callable[[], None] | None
+    ) -> list[Timing]:
         several = len(self.processes) > 1
         if several:
-            self._board.write_bytes(bytes(len(self.processes)))
+            self._states.write_bytes(bytes(len(self.processes)))
         for index, process in enumerate(self.processes):
             process.ask(
-                "turn", turn._replace(seat=Seat(str(self._board), index) if several else None)
+                "take", plan._replace(slot=StateSlot(str(self._states), index) if several else None)
             )
         return self._answers(Timing, timeout_s, "a call", watch)
 
-    def take(self, turn: Turn, timeout_s: float) -> Timing:
+    def take(self, plan: SlicePlan, timeout_s: float) -> Timing:
         self._longest_pause_s = max(self._longest_pause_s, self._budget.now() - self._suspended_at)
         try:
-            return combine(self._turn(turn, timeout_s, None))
+            return combine(self._take(plan, timeout_s, None))
         except WorkerFailure as failure:
             if self._longest_pause_s < NOTICEABLE_PAUSE_S or not self._suspends:
                 raise
@@ -139,7 +141,7 @@ class ProcessWorker:
         for look in (1, 2) if warms_up and order.watch else ():
             activities[:] = [Activity(process.pid) for process in self.processes]
             watch()
-            self.watched = combine(self._turn(WATCHED_TURN, timeout_s, watch))
+            self.watched = combine(self._take(WATCHED_SLICE, timeout_s, watch))
             watch()
             busy = max(activity.busy_threads or 0 for activity in activities)
             settled = look == 2 or first_s > SETTLING_S

@@ -32,7 +32,7 @@ def choose(contest: Contest, confirmed: int | None) -> tuple[int, list[int]]:
     return chosen, [index for index in simpler if index in untried]
 
 
-def _entrants(contest: Contest, chosen: int, untried: list[int]) -> list[int]:
+def _fitting(contest: Contest, chosen: int, untried: list[int]) -> list[int]:
     """As many as the time and the memory allow, or none if `chosen` has nobody to meet."""
     standings, candidates = contest.standings, contest.run.candidates
     rivals = contest.rivals(chosen)
@@ -40,13 +40,13 @@ def _entrants(contest: Contest, chosen: int, untried: list[int]) -> list[int]:
     if others and policy.is_near_baseline(standings, chosen):
         others.insert(1, BASELINE)
     most = min(contest.plan().playoff_processes(contest.budget.left), MAX_ENTRANTS)
-    entrants, room = list[int](), contest.bench.crew.room()
+    indices, room = list[int](), contest.bench.crew.room()
     for index in [chosen, *others][: max(most, 0)]:
         room -= len(candidates[index].launches)
-        if room < 0 and len(entrants) > 1:
+        if room < 0 and len(indices) > 1:
             break
-        entrants.append(index)
-    return entrants if len(entrants) > 1 else []
+        indices.append(index)
+    return indices if len(indices) > 1 else []
 
 
 def play_off(contest: Contest, confirmed: int | None = None) -> int | None:
@@ -54,11 +54,11 @@ def play_off(contest: Contest, confirmed: int | None = None) -> int | None:
     heats = 0
     while contest.usable():
         chosen, untried = choose(contest, confirmed)
-        if not (entrants := _entrants(contest, chosen, untried)):
+        if not (indices := _fitting(contest, chosen, untried)):
             return chosen
         heats += 1
-        close = sum(index != BASELINE for index in entrants)
+        close = sum(index != BASELINE for index in indices)
         message = f"Playing off {close} close configurations in fresh processes, heat {heats}"
         contest.report("playoff", message, 0.45 + 0.25 * heats / (heats + 2))
-        contest.learn(contest.bench.fresh_heat(entrants, "playoff", contest.rounds(entrants)))
+        contest.learn(contest.bench.fresh_heat(indices, "playoff", contest.rounds(indices)))
     return None

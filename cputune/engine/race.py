@@ -35,8 +35,8 @@ class Race:
 
     def run(self) -> None:
         bench = self._bench
-        while entrants := self._admission.next_heat(self._affordable()):
-            self._start(entrants)
+        while indices := self._admission.next_heat(self._affordable()):
+            self._start(indices)
             self._heat()
         if not bench.run.heats("race"):  # with nobody to race, the baseline is still timed
             bench.round(self._workers, "race", bench.new_heat(), 0)
@@ -56,10 +56,10 @@ class Race:
         slice_s = self._bench.round_s([BASELINE], "race")
         return self._bench.pace.race_rounds(slice_s, fmean(self._contest.starts_s))
 
-    def _fitting(self, entrants: list[int]) -> list[int]:
+    def _fitting(self, indices: list[int]) -> list[int]:
         """The first few that can start together, within the memory."""
         batch, room = [], self._bench.crew.room()
-        for index in entrants[: self._bench.crew.width]:
+        for index in indices[: self._bench.crew.width]:
             room -= len(self._bench.run.candidates[index].launches)
             if room < 0:
                 break
@@ -78,29 +78,29 @@ class Race:
         self._admission.waiting.remove(index)
         return False
 
-    def _start(self, entrants: list[int]) -> None:
-        """Start as many of `entrants` as memory and time allow, and at least one."""
+    def _start(self, indices: list[int]) -> None:
+        """Start as many of `indices` as memory and time allow, and at least one."""
         bench, fresh = self._bench, 0
-        while entrants := [index for index in entrants if self._has_time_for(index)]:
-            batch = self._fitting(entrants)
+        while indices := [index for index in indices if self._has_time_for(index)]:
+            batch = self._fitting(indices)
             if not batch and not fresh and len(self._workers) > 1:
                 bench.dismiss(self._workers, self._leaders()[-1:])
                 continue
             rounds_s = self._fewest_rounds() * bench.round_s(self._workers, "race")
             if fresh and (not batch or self._left_s < rounds_s):
                 return
-            instances = len(bench.run.candidates[entrants[0]].launches)
+            instances = len(bench.run.candidates[indices[0]].launches)
             if not batch and instances > 1:
                 reason = f"{instances} instances do not fit in half of the free memory"
                 failure = WorkerFailure("not-run", f"{reason}, or in the limit on open files")
-                bench.fail(entrants[0], failure)
-                batch = entrants[:1]
+                bench.fail(indices[0], failure)
+                batch = indices[:1]
             else:
-                batch = batch or entrants[:1]
+                batch = batch or indices[:1]
                 fresh += self._start_together(batch)
             for index in batch:
                 self._admission.waiting.remove(index)
-            entrants = entrants[len(batch) :]
+            indices = indices[len(batch) :]
 
     def _start_together(self, batch: list[int]) -> int:
         bench = self._bench

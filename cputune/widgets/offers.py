@@ -79,7 +79,9 @@ def estimate(request: Request) -> str:
     pace = Pace(request.machine, request.budget_s, request.objective, request.gap_s)
 
     def slices_s(stage: Stage) -> list[float]:
-        return [pace.duration_s(0, pace.turn(0, each, stage)) for each in (baseline, *challengers)]
+        return [
+            pace.duration_s(0, pace.slice_plan(0, each, stage)) for each in (baseline, *challengers)
+        ]
 
     width = max(1, min(int(request.machine.capacity), MAX_WIDTH))
     starts = 1 + math.ceil(len(challengers) / width) + TYPICAL_PAIRS * math.ceil(2 / width)

@@ -25,7 +25,7 @@ from cputune.settings.axis import Watched
 from cputune.settings.mask_keeper import _MaskKeeper
 from cputune.worker import readback
 from cputune.worker.faults import fault_of
-from cputune.worker.timing import Turn, take_turn
+from cputune.worker.timing import SlicePlan, take_slice
 from cputune.worker.usage import Usage, descendants, peak_bytes
 from cputune.workloads.base import Workload
 from cputune.workloads.job import Job
@@ -125,8 +125,8 @@ class Requests:
     def ask_job(self, method: str, *arguments: object) -> object:
         return getattr(self._job, method)(*arguments)
 
-    def turn(self, turn: Turn) -> Timing:
-        return take_turn(self._job, turn, self._usage)
+    def take(self, plan: SlicePlan) -> Timing:
+        return take_slice(self._job, plan, self._usage)
 
 
 def serve(descriptor: int) -> None:

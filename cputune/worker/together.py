@@ -5,21 +5,21 @@ import os
 from typing import NamedTuple
 
 
-class Seat(NamedTuple):
-    """An instance's place on a board: a file with one byte for each, all zero as a turn starts."""
+class StateSlot(NamedTuple):
+    """An instance's place in a file with one byte for each, all zero as a slice starts."""
 
-    board: str
+    file: str
     place: int
 
 
 WARM, TIMED = 1, 2
 
 
-class Board:
-    def __init__(self, seat: Seat) -> None:
-        descriptor = os.open(seat.board, os.O_RDWR)
+class SharedStates:
+    def __init__(self, slot: StateSlot) -> None:
+        descriptor = os.open(slot.file, os.O_RDWR)
         try:
-            self._states, self._place = mmap.mmap(descriptor, 0), seat.place
+            self._states, self._place = mmap.mmap(descriptor, 0), slot.place
         finally:
             os.close(descriptor)
 

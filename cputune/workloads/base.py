@@ -21,7 +21,7 @@ from cputune.workloads.job import Job
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class WorkerHost:
     """Where a worker runs, beyond its launch. Nothing of this is stored."""
 
     python: str | None = None
@@ -156,8 +156,8 @@ class Workload(ABC):
         """The workload to compare with another, for which even printed text is worth checking."""
         return self
 
-    def host(self, options: Options) -> Host:
-        return Host()
+    def host(self, options: Options) -> WorkerHost:
+        return WorkerHost()
 
     def reference(self) -> object | None:
         """The right output where it is known; else the baseline's counts."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import Runtime
-from cputune.workloads.base import Host, Workload
+from cputune.workloads.base import WorkerHost, Workload
 from cputune.workloads.job import Job
 
 VERSION = Axis("version", ("old", "new"), "Which of the two versions runs.", lesson=1)
@@ -20,14 +20,14 @@ class Side:
 
     pickled: bytes
     digest: str
-    host: Host = field(default_factory=Host)
+    host: WorkerHost = field(default_factory=WorkerHost)
 
     @classmethod
-    def of(cls, workload: Workload, host: Host | None = None) -> "Side":
+    def of(cls, workload: Workload, host: WorkerHost | None = None) -> "Side":
         from cputune.workloads.pickling import dump
 
         dump(workload.showing_output(), file := io.BytesIO())
-        return cls(file.getvalue(), workload.digest(), host or Host())
+        return cls(file.getvalue(), workload.digest(), host or WorkerHost())
 
     def load(self) -> Workload:
         workload: Workload = pickle.loads(self.pickled)
@@ -52,7 +52,7 @@ class Pair(Workload):
     def prepare(self, options: Options) -> Job:
         return self.side(options).load().prepare({})
 
-    def host(self, options: Options) -> Host:
+    def host(self, options: Options) -> WorkerHost:
         return self.side(options).host
 
     def complete(self, configuration: Configuration) -> Configuration:

@@ -17,7 +17,7 @@ from cputune.settings.axes import AFFINITY, INSTANCES
 from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
 from cputune.settings.params import NO_DEFAULT
-from cputune.workloads.base import Host, Workload
+from cputune.workloads.base import WorkerHost, Workload
 from cputune.workloads.job import INSTANCE_VARIABLE, Job
 from cputune.workloads.pair import VERSION, Pair, Side
 
@@ -89,7 +89,7 @@ class Shipped(Pair):
     ) -> None:
         """`variables` may hold secrets. They reach the workers, and no result."""
         untuned = Side.of(workload)
-        tuned = Side(untuned.pickled, untuned.digest, Host(variables=dict(variables)))
+        tuned = Side(untuned.pickled, untuned.digest, WorkerHost(variables=dict(variables)))
         super().__init__(untuned, tuned, workload, f"{workload.name} with {file}")
         self._snippet = snippet
         self.params_change_output = bool(snippet and snippet.measured.get("output_changes"))

@@ -151,8 +151,8 @@ def test_a_resumed_sweep_retries_what_timed_out():
 
 
 def test_under_a_quota_slices_outlast_the_borrowed_time():
-    def two_threads(turn):  # 1.5x while the quota lasts, 0.7x in the long run
-        return 1e-3 / (1.5 if turn.seconds < 0.3 else 0.7)
+    def two_threads(plan):  # 1.5x while the quota lasts, 0.7x in the long run
+        return 1e-3 / (1.5 if plan.seconds < 0.3 else 0.7)
 
     machine = fake_machine(2, quota=0.5, quota_period_s=0.1)
     truth = lambda c: 1e-3 if c.get("threads") == 1 else two_threads  # noqa: E731
@@ -161,8 +161,8 @@ def test_under_a_quota_slices_outlast_the_borrowed_time():
 
 
 def test_oversubscribed_instances_run_until_they_settle():
-    def crowded(turn):
-        return 1e-3 / (0.8 if turn.seconds < 1 else 0.2)
+    def crowded(plan):
+        return 1e-3 / (0.8 if plan.seconds < 1 else 0.2)
 
     grid = {"instances": [2], "threads": [2], "affinity": ["none"]}
     options = {"machine": fake_machine(2), "objective": "throughput"}
