@@ -18,6 +18,7 @@ import cputune as ct
 from cputune.workloads.job import SCRATCH_VARIABLE
 from cputune.workloads.models.backends import has_bfloat16
 from cputune.workloads.models.cache import CACHE_VARIABLE
+from cputune.workloads.torch.dropin import _install
 from tests.real import cell, race_only
 
 torch = pytest.importorskip("torch")
@@ -241,9 +242,10 @@ class Odd(nn.Module):
         ("branches", "control flow depends on the values"),
     ],
 )
-def test_a_module_that_a_graph_would_get_wrong_is_refused(sweep_row, how, reason):
+def test_a_module_that_a_graph_would_get_wrong_is_refused(sweep_row, capfd, how, reason):
     with pytest.raises(ct.UnsupportedError, match=reason):
         sweep_row(ct.torch_module(Odd(how), torch.ones(2, 4)), ORT)
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(("seen", "other"), [(1, 3), (3, 1)])
@@ -253,6 +255,121 @@ def test_a_branch_on_a_size_of_one_is_not_baked_in(sweep_row, seen, other):
     assert_same(fast, module, torch.randn(seen, 4))
     assert_same(fast, module, torch.randn(other, 4), converted=False)
     assert_same(fast, module, torch.full((seen, 4), torch.nan), converted=False)
+
+
+class Applies(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def applying(function, example, options=ORT):
+    module = Applies(function).eval()
+    _install(fast := copy.deepcopy(module), [{"x": example}], options)
+    return fast, module
+
+
+def with_helper(x):
+    import local_helper
+    from local_helper import post
+
+    return post(x) * local_helper.GAIN * float(os.environ.get("MODEL_GAIN", "1"))
+
+
+def test_what_a_call_reads_is_in_the_key_and_is_watched(tmp_path, monkeypatch, cache):
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def restarted(limit):
+        sys.modules.pop("local_helper", None)
+        source = f"GAIN = 1.0\ndef post(x): return x.clamp(max={limit})"
+        (tmp_path / "local_helper.py").write_text(source)
+        fast, module = applying(with_helper, "float32[2,4]")
+        assert_same(fast, module, torch.randn(2, 4))
+        return fast, module
+
+    restarted(10)
+    entries, large = set(cache.iterdir()), torch.full((2, 4), 500.0)
+    restarted(10)
+    assert set(cache.iterdir()) == entries
+    fast, module = restarted(100)
+    assert_same(fast, module, large)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules["local_helper"], "GAIN", 2.0)
+        assert_same(fast, module, large, converted=False)
+    assert_same(fast, module, large)
+    monkeypatch.setenv("MODEL_GAIN", "1.0005")  # too little for a self-test to notice
+    assert_same(fast, module, large, converted=False)
+    assert_same(*restarted(100), large)
+    del sys.modules["local_helper"]
+
+
+def test_a_cached_graph_that_fails_its_test_is_converted_again(tmp_path):
+    name = str(tmp_path / "gain")
+
+    def scaled(x):
+        with open(name) as file:
+            return x * float(file.read()) * (1 if x.is_contiguous() else 2)
+
+    for gain in "23":
+        (tmp_path / "gain").write_text(gain)
+        fast, module = applying(scaled, "float32[2,4]")
+        assert_same(fast, module, torch.randn(2, 4))
+    assert_same(fast, module, torch.randn(4, 2).t(), converted=False)
+
+
+def delicate(x):
+    f, size = nn.functional, x.abs()
+    return {
+        "logsigmoid": f.logsigmoid(x),
+        "softplus": f.softplus(x),
+        "sharp softplus": f.softplus(x, beta=2, threshold=5),
+        "log1p": size.log1p(),
+        "expm1": (-size).expm1(),
+        "logaddexp": torch.logaddexp(x, x - 1),
+        "logaddexp2": torch.logaddexp2(x, x - 1),
+        "logsumexp": torch.stack([x, x - 1]).logsumexp(0),
+        "mish": f.mish(x) + 1,
+    }
+
+
+@pytest.mark.parametrize("options", [ORT, OPENVINO])
+def test_functions_that_overflow_or_cancel_keep_their_digits(options):
+    fast, module = applying(delicate, "float32[8]", options)
+    x = torch.tensor([1e-9, 1e-5, 0.09, 0.11, 1, 8, 15, 20, 50, 120, 1e4])
+    x = torch.cat([x, -x])
+    torch.testing.assert_close(fast(x), module(x), rtol=2e-5, atol=1e-36)
+    assert fast.forward.converted_calls == 1
+
+
+def attends(x):
+    rows, shown = x[:, None], (x[..., 0] > -9)[:, None, None, :]
+    added = torch.where(x[..., 1] > -9, 0.0, -torch.inf)[:, None, None, :]
+    attention = nn.functional.scaled_dot_product_attention
+    both = attention(rows, rows, rows, shown) + attention(rows, rows, rows, attn_mask=added)
+    return both.relu(), (x[..., 2] + 9).log(), x.masked_fill(x == -7, -torch.inf)
+
+
+@pytest.mark.parametrize("options", [ORT, OPENVINO])
+def test_a_hidden_row_or_an_infinite_output_runs_on_the_original(options):
+    fast, module = applying(attends, "float32[2,5,4]", options)
+    x = torch.rand(2, 5, 4)
+    x[0, 0, :2] = -10
+    assert_same(fast, module, x)
+    for column, value in enumerate((-9, -9, -9, -7)):
+        other = x.clone()
+        other[1, :, column] = value
+        assert_same(fast, module, other, converted=False)
+
+
+@pytest.mark.parametrize("options", [ORT, OPENVINO])
+def test_integers_do_not_overflow(options):
+    fast, module = applying(lambda x: (x * 100003) % 1009, "int64[4]", options)
+    assert_same(fast, module, torch.arange(-160, 160))
+    for large in (1001, 30000):
+        assert_same(fast, module, torch.full((4,), large), converted=options == ORT)
 
 
 class Wrapper(nn.Module):

@@ -10,6 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 import cputune as ct
 from cputune.workloads.models.cache import CACHE_VARIABLE
 from cputune.workloads.onnx.dropin import _int8_name, _session
+from cputune.workloads.onnx.given import COMPARED_CALLS
+from cputune.workloads.onnx.snippet import onnx_snippet
 from tests.real import race_only
 
 pytestmark = pytest.mark.slow
@@ -67,6 +69,36 @@ def test_an_int8_models_name_follows_its_external_weights(tmp_path):
         path = save(folder / "m.onnx", weight, save_as_external_data=True, location="w" * 200)
         names.append(_int8_name(path))
     assert names[0] == names[1] != names[2]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, pytest.param({"precision": "int8"}, marks=pytest.mark.long)]
+)
+def test_a_tuned_session_keeps_its_weights_when_the_file_has_changed(tmp_path, options):
+    tuned = {"AFTER_APPLY": [], "options": lambda: options}
+    exec(onnx_snippet({}, options), tuned)
+    path, feed = save(tmp_path / "m.onnx"), {"ids": ids(2, 3)}
+    given = tuned["load_onnxruntime"]().InferenceSession(path)
+
+    def error(session):
+        outputs = [session.run(None, feed)[0] for _ in range(COMPARED_CALLS + 1)]
+        return np.abs(outputs - TABLE[feed["ids"]] @ WEIGHT).max()
+
+    assert error(session := tuned["tune"](given)) < 1
+    assert session._tuned is not given
+    save(path, WEIGHT * 1.01)
+    with pytest.warns(UserWarning, match="other answers"):
+        assert error(tuned["tune"](given)) < 1e-4
+
+
+@pytest.mark.long
+def test_openvino_does_not_read_a_changed_file_later(tmp_path):
+    pytest.importorskip("openvino")
+    session = _session(save(tmp_path / "m.onnx"), {"backend": "openvino"}, {"ids": [1, 4]})
+    save(tmp_path / "m.onnx", -WEIGHT)
+    with pytest.warns(UserWarning, match="file has changed"):
+        (output,) = session.run(None, {"ids": (given := ids(2, 3))})
+    np.testing.assert_allclose(output, TABLE[given] @ WEIGHT, atol=1e-4)
 
 
 @pytest.mark.long

@@ -2,12 +2,16 @@
 
 import ast
 import os
+import re
 
+import numpy as np
 import pytest
 
 import cputune as ct
 from cputune.workloads.models import backends, cache
 from cputune.workloads.models.carry import carried
+from cputune.workloads.models.runners import _agree
+from cputune.workloads.onnx import snippet
 from cputune.workloads.torch import host
 
 
@@ -50,14 +54,20 @@ def test_the_cache_drops_what_was_unused_for_longest_and_nothing_of_the_users(fo
     assert {entry("new"), used, own} == set(folder.iterdir())
 
 
-@pytest.mark.parametrize("modules", [host._IN_PYTORCH, host._ELSEWHERE])
+@pytest.mark.parametrize("modules", [host._IN_PYTORCH, host._ELSEWHERE, snippet._ELSEWHERE])
 def test_carried_modules_do_not_hide_each_others_names(modules):
     tree = ast.parse(carried(*modules))
     names = [node.name for node in tree.body if hasattr(node, "name")]
-    names += [node.targets[0].id for node in tree.body if isinstance(node, ast.Assign)]
+    targets = (node.targets[0] for node in tree.body if isinstance(node, ast.Assign))
+    names += [name for target in targets for name in re.findall(r"\w+", ast.unparse(target))]
     assert len(names) == len(set(names))
     imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
     assert not any("cputune" in ast.unparse(node) for node in imports)
+
+
+@pytest.mark.parametrize(("gain", "agrees"), [(1.05, True), (2, False), (0.5, False), (0, False)])
+def test_a_lower_precision_must_keep_the_scale(gain, agrees):
+    assert _agree([np.ones(3)], [np.ones(3) * gain], exact=False) == agrees
 
 
 def test_a_missing_backend_is_named_with_its_install_command(monkeypatch):

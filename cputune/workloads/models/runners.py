@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from cputune.workloads.models.cache import _cached
+from cputune.workloads.models.integers import LARGEST_EXACT, _add_largest_integer
 from cputune.workloads.onnx.session import _session_options
 
 NO_TELEMETRY = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI")
 PROVIDERS = ["CPUExecutionProvider"]
 # Another order of summation stays inside this. A lower precision is only checked for nonsense.
 SAME_WITHIN = 1e-3
-LEAST_COSINE = 0.5
+LEAST_COSINE, MOST_SCALING = 0.5, 1.5
+# OpenVINO turns an infinite constant into the largest finite number.
+NEARLY_INFINITE = 3e38
 
 
 class _Uncovered(Exception):
@@ -71,8 +74,9 @@ def _agree(expected: Sequence[Any], got: Sequence[Any], exact: bool) -> bool:
             return False
         want, have = want[finite].astype(float), have[finite].astype(float)
         if not exact:
-            norms = np.sqrt(np.square(want).sum() * np.square(have).sum())
-            return bool((want * have).sum() >= LEAST_COSINE * norms)
+            small, large = sorted(np.sqrt(np.square(each).sum()) for each in (want, have))
+            is_aligned = (want * have).sum() >= LEAST_COSINE * small * large
+            return bool(is_aligned and large <= MOST_SCALING * small)
         size = np.abs(want)
         typical = np.median(size[size > 0]) if size.any() else SAME_WITHIN
         return bool((np.abs(have - want) <= SAME_WITHIN * (size + typical)).all())
@@ -80,12 +84,17 @@ def _agree(expected: Sequence[Any], got: Sequence[Any], exact: bool) -> bool:
     return len(expected) == len(got) and all(map(same, expected, got))
 
 
-def _require_finite(arrays: Sequence[Any]) -> None:
-    """Backends differ on what ReLU and max make of anything else."""
-    for array in arrays:
-        is_float = array.dtype.kind == "f" and array.size
-        if is_float and not (math.isfinite(array.min()) and math.isfinite(array.max())):
-            raise _Uncovered("it is given NaN or infinity")
+def _is_below(arrays: Sequence[Any], limit: float) -> bool:
+    floats = (array for array in arrays if array.dtype.kind == "f" and array.size)
+    return all(-limit < float(array.min()) <= float(array.max()) < limit for array in floats)
+
+
+def _require_finite(inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:
+    """Backends differ on where anything else arises, and on what ReLU and max make of it."""
+    if not _is_below(inputs, math.inf):
+        raise _Uncovered("it is given NaN or infinity")
+    if not _is_below(outputs, NEARLY_INFINITE):
+        raise _Uncovered("its output has NaN or infinity")
 
 
 def _tasks() -> set[str]:
@@ -159,6 +168,7 @@ class _OpenVino:
                 raise _Uncovered("it uses float64, which OpenVINO would compute in float32")
         if shapes:
             self.model.reshape(dict(enumerate(map(list, shapes))))
+        self._has_largest = _add_largest_integer(openvino.opset13, self.model)
         settings = {
             # Left to itself, it computes in bfloat16 wherever it can.
             "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" else "f32",
@@ -182,6 +192,8 @@ class _OpenVino:
             request = self.compiled.create_infer_request()
         outputs = list(request.infer(list(arrays), share_inputs=True).values())
         self._idle.append(request)
+        if self._has_largest and not outputs.pop() < LARGEST_EXACT:
+            raise _Uncovered("its integers grow too large for OpenVINO")
         return outputs
 
     @staticmethod

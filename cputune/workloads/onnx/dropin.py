@@ -26,16 +26,25 @@ from cputune.workloads.onnx.session import _session_options
 _RESHAPING = ("Convert", "Reshape", "Squeeze", "Unsqueeze", "Transpose")
 
 
-def _int8_name(path: Path) -> str:
-    """After the contents of the model and of its files of weights, so that it is never stale."""
-    graph = path.read_bytes()
-    total = hashlib.sha256(graph + str(_has_vnni()).encode())
+def _weight_files(path: Path, graph: bytes) -> list[Path]:
     # Each external tensor has the entry "location", then the length of a file's name.
     found = re.finditer(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])", graph)
     lengths = {m.end(): sum((b & 127) << 7 * i for i, b in enumerate(m[1])) for m in found}
     names = {graph[start : start + length] for start, length in lengths.items()}
-    for name in sorted(names):
-        with (path.parent / os.fsdecode(name)).open("rb") as file:
+    return [path.parent / os.fsdecode(name) for name in sorted(names)]
+
+
+def _stamps(files: list[Path]) -> list[tuple[int, int]]:
+    found = (file.stat() for file in files if file.exists())
+    return [(status.st_ino, status.st_ctime_ns) for status in found]
+
+
+def _int8_name(path: Path) -> str:
+    """After the contents of the model and of its files of weights, so that it is never stale."""
+    graph = path.read_bytes()
+    total = hashlib.sha256(graph + str(_has_vnni()).encode())
+    for weights in _weight_files(path, graph):
+        with weights.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
     return f"model-{total.hexdigest()[:16]}.int8.onnx"
 
@@ -72,6 +81,8 @@ class _OpenVinoSession:
     def __init__(self, path: Path, file: Path, chosen: Mapping[str, Any], usual: Any) -> None:
         self._path, self._chosen, self._process = path, chosen, os.getpid()
         self._lock = threading.Lock()
+        self._files = [path, *_weight_files(path, path.read_bytes())]
+        self._stamps = _stamps(self._files)
         self._session: Any = None
         self._trusted: dict[Any, bool] = {}
         self.converted_calls, self.uncovered = 0, ""
@@ -96,6 +107,8 @@ class _OpenVinoSession:
 
     def _original(self) -> Any:
         with self._lock:
+            if self._session is None and _stamps(self._files) != self._stamps:
+                self._session = self._signature  # which has the weights that tune() was given
             if self._session is None:
                 settings = _session_options(self._chosen)
                 make = _library("onnxruntime").InferenceSession
@@ -130,7 +143,7 @@ class _OpenVinoSession:
             raise _Uncovered("its inputs are not arrays of the model's names and types")
         if self._process != os.getpid():
             raise _Uncovered("the process has forked; call tune() after the fork")
-        _require_finite(arrays)
+        _require_finite(inputs=arrays)
         for index, rows in self._limits.items():
             if (
                 arrays[index].size
@@ -138,12 +151,16 @@ class _OpenVinoSession:
             ):
                 raise _Uncovered("an index is out of range")
         shapes = tuple(array.shape for array in arrays)
+        is_open = (shapes if shapes == self.model.usual else None) in self.model.opened
+        if not is_open and _stamps(self._files) != self._stamps:
+            raise _Uncovered("its file has changed; call tune() again")
         try:
             outputs = self.model.open(shapes)([numpy.asarray(a, order="C") for a in arrays])
         except _Uncovered:
             raise
         except Exception as error:
             raise _Uncovered("OpenVINO fails on its inputs") from error
+        _require_finite(outputs=outputs)
         # The first call of each kind is compared: sizes of 0 and 1 are where backends go wrong.
         kind = (shapes == self.model.usual, *(min(size, 2) for shape in shapes for size in shape))
         if kind not in self._trusted:

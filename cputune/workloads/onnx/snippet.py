@@ -11,6 +11,10 @@ from cputune.workloads.models.cache import _cache_folder, _is_complete
 from cputune.workloads.models.carry import carried
 from cputune.workloads.onnx.job import INT8_FACT
 
+_ELSEWHERE = (
+    *("models.cache", "onnx.session", "models.integers", "models.runners", "onnx.given"),
+    "onnx.dropin",
+)
 _AS_IT_IS = '''\
 AFTER_APPLY.append(("onnxruntime", load_onnxruntime))
 
@@ -22,8 +26,8 @@ def session_options():
 
 def tune(model):
     """A session with the measured options, for an ONNX file's path or a session made from one."""
-    path = os.fspath(getattr(model, "_model_path", model))
-    return load_onnxruntime().InferenceSession(path, session_options(), ["CPUExecutionProvider"])
+    make, providers = load_onnxruntime().InferenceSession, ["CPUExecutionProvider"]
+    return _from_file(model, lambda path: make(path, session_options(), providers))
 '''
 _CONVERTED = '''\
 AFTER_APPLY.append(("onnxruntime", load_onnxruntime))
@@ -39,13 +43,19 @@ def session_options():
 
 def tune(model):
     """A session on the measured backend, for an ONNX file's path or a session made from one."""
-    path = Path(getattr(model, "_model_path", model)).absolute()
     beside = Path(__file__).parent if "__file__" in globals() else None
-    try:
-        return _session(path, options(), SHAPES, beside)
-    except _Uncovered as error:
-        _warn(f"{{path.name}} is not converted, as {{error}}")
-    return load_onnxruntime().InferenceSession(str(path), _session_options(options()), PROVIDERS)
+
+    def plain(path):
+        return load_onnxruntime().InferenceSession(path, _session_options(options()), PROVIDERS)
+
+    def converted(path):
+        try:
+            return _session(Path(path).absolute(), options(), SHAPES, beside)
+        except _Uncovered as error:
+            _warn(f"{{Path(path).name}} is not converted, as {{error}}")
+        return plain(path)
+
+    return _from_file(model, converted, plain)
 '''
 
 
@@ -61,8 +71,8 @@ def usual_shapes(parameters: Mapping[str, Any], options: Options) -> dict[str, l
 
 def onnx_snippet(parameters: Mapping[str, Any], options: Options) -> str:
     if not options.keys() & {BACKEND.name, PRECISION.name}:
-        return f"{carried('onnx.session')}\n\n{_AS_IT_IS}"
-    source = carried("models.cache", "onnx.session", "models.runners", "onnx.dropin")
+        return f"{carried('onnx.session', 'onnx.given')}\n\n{_AS_IT_IS}"
+    source = carried(*_ELSEWHERE)
     return f"{source}\n\n{_CONVERTED.format(shapes=usual_shapes(parameters, options))}"
 
 

@@ -1,5 +1,7 @@
 """Converting a module's call, and testing the result. The exported snippet carries this module."""
 
+import hashlib
+import inspect
 import itertools
 import json
 import platform
@@ -34,6 +36,7 @@ from cputune.workloads.torch.graph import (
     _write_compiled,
     _write_onnx,
 )
+from cputune.workloads.torch.reads import _Reads
 from cputune.workloads.torch.state import _State
 from cputune.workloads.torch.team import _keep_full_team
 
@@ -80,14 +83,7 @@ def _require_pure(module: Any, outline: Any) -> None:
     import torch
 
     shapes = _recorded_shapes(outline)
-    try:
-        _original_output(module, outline, _generated(outline, shapes))  # it may fill a cache
-    except _Uncovered:
-        raise
-    except Exception as error:
-        raise _Uncovered(
-            "it fails on generated inputs, so a conversion cannot be tested"
-        ) from error
+    _original_output(module, outline, _generated(outline, shapes))  # it may fill a cache
     state, random = _State(module), torch.get_rng_state()
     _original_output(module, outline, _generated(outline, shapes, seed=1))
     if not random.equal(torch.get_rng_state()):
@@ -138,6 +134,27 @@ def _plain_copy(module: Any) -> Any:
     twin = _copied(module)
     vars(twin).pop("forward", None)
     return twin
+
+
+def _probed(module: Any, outline: Any) -> tuple[_Reads, str]:
+    """What a call on generated inputs reads, and a digest of its output."""
+    import torch
+
+    twin, reads, outputs = _plain_copy(module), _Reads(), list[Any]()
+    with _EXPORTING, torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
+        arguments = _filled(outline, iter(_generated(outline, _recorded_shapes(outline))))
+        bound = inspect.BoundArguments(inspect.signature(twin.forward), arguments)
+        try:
+            output = reads.during(twin.forward, *bound.args, **bound.kwargs)
+        except Exception as error:
+            raise _Uncovered(
+                "it fails on generated inputs, so a conversion cannot be tested"
+            ) from error
+    _take_apart(output, outputs)
+    total = hashlib.sha256()
+    for tensor in outputs:
+        total.update(tensor.detach().double().contiguous().numpy().tobytes())
+    return reads, total.hexdigest()
 
 
 def _widenings(outline: Any) -> Iterator[bool]:

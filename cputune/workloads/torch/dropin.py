@@ -10,7 +10,7 @@ from typing import Any
 
 from cputune.workloads.models.runners import _agree, _require_finite, _Uncovered
 from cputune.workloads.torch.calls import _named, _outline, _take_apart, _unsized
-from cputune.workloads.torch.convert import _arrays, _converted
+from cputune.workloads.torch.convert import _arrays, _converted, _probed
 from cputune.workloads.torch.copying import _search
 from cputune.workloads.torch.graph import _holds
 from cputune.workloads.torch.state import _State
@@ -25,7 +25,7 @@ class _Route:
         self.model, self._condition = model, condition
         self._covered: dict[Any, bool] = {}
         self.builders: dict[Any, Any] = {}
-        """By which sizes are 1: what builds the output, or None if a real call went wrong."""
+        """By sizes of 1 and layouts: what builds the output, or None if a real call went wrong."""
 
     def covers(self, shapes: Any) -> bool:
         if (covered := self._covered.get(shapes)) is None:
@@ -45,6 +45,7 @@ class _Forward:
         # Some layers, such as LSTM, ask to write to their weights. That ends the mark by which
         # writes are noticed, which two threads must not do at once.
         self._may_unmark = True
+        self._doubts_cache = False
         self.converted_calls = 0
         self.uncovered: _Uncovered | None = None
         """Why a call first ran on the original."""
@@ -58,19 +59,23 @@ class _Forward:
 
     def convert(self) -> None:
         """For the module as it is in eval mode. Raises _Uncovered."""
-        module, self._process, routes = self._tuned_for, os.getpid(), {}
+        module, self._process, routes = self._tuned_for, os.getpid(), dict[str, _Route]()
         self._signature = inspect.signature(self.__wrapped__)
         training = [layer for layer in module.modules() if layer.training]
         try:
             for layer in training:
                 layer.training = False
-            self._state = _State(module)
-            self._state.require_usable()
-            self._digest = self._state.digest
-            routes = {
-                _unsized(outline): _Route(*_converted(module, self._digest, outline, self._chosen))
-                for outline in self._outlines
-            }
+            state = _State(module)
+            state.require_usable()
+            probes = [_probed(module, outline) for outline in self._outlines]
+            made = {}
+            for outline, (reads, output) in zip(self._outlines, probes, strict=True):
+                state = _State(module, state, [reads])
+                # An output's last bits vary with the threads, so it is not in the usual key.
+                key = state.digest + output if self._doubts_cache else state.digest
+                made[_unsized(outline)] = _Route(*_converted(module, key, outline, self._chosen))
+            self._state = _State(module, state, [reads for reads, _ in probes])
+            self._digest, routes = self._state.digest, made
         finally:
             for layer in training:
                 layer.training = True
@@ -118,7 +123,7 @@ class _Forward:
                 self._state = _State(self._tuned_for, self._state)
         self._state.require_usable()
         if self._state.digest != self._digest:
-            raise _Uncovered("its weights or attributes have changed; call tune() again")
+            raise _Uncovered("its weights, attributes or code have changed; call tune() again")
         if torch.is_grad_enabled():
             weights = (tensor for tensor, _, _ in self._state.tensors.values())
             if any(tensor.requires_grad for tensor in (*tensors, *weights)):
@@ -134,7 +139,7 @@ class _Forward:
         shapes = tuple(array.shape for array in arrays)
         if not route.covers(shapes):
             raise _Uncovered("it is given shapes for which its graph does not hold")
-        _require_finite(arrays)
+        _require_finite(inputs=arrays)
         try:
             *outputs, strays = route.model.open(shapes)(arrays)
         except _Uncovered:
@@ -142,14 +147,28 @@ class _Forward:
         except Exception as error:
             raise _Uncovered("the backend fails on its inputs") from error
         if strays:
-            raise _Uncovered("an index is out of range")
+            raise _Uncovered("an index is out of range, or an attention mask hides a whole row")
+        _require_finite(outputs=outputs)
         ones = tuple(size == 1 for shape in shapes for size in shape)
-        if ones not in route.builders:
-            route.builders[ones] = self._checked(args, keywords, outputs)
-        if (build := route.builders[ones]) is None:
+        kind = ones, tuple(tensor.is_contiguous() for tensor in tensors)
+        if kind not in route.builders:
+            build = self._checked(args, keywords, outputs)
+            if build is None and not route.builders and self._convert_again():
+                return self._run(args, keywords)
+            route.builders[kind] = build
+        if (build := route.builders[kind]) is None:
             raise _Uncovered("the converted model computes other numbers")
         self.converted_calls += 1
         return build(map(torch.from_numpy, outputs))
+
+    def _convert_again(self) -> bool:
+        """Once, as the cached graph may hold an old value of something that no key can see."""
+        with self._lock:
+            if self._doubts_cache:
+                return False
+            self._doubts_cache = True
+            self.convert()
+        return True
 
     def _checked(self, args: Any, keywords: Any, outputs: list[Any]) -> Any:
         """The first real call of each kind also runs on the original, to compare."""

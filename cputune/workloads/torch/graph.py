@@ -1,5 +1,7 @@
 """Exporting a module's call as a graph. The exported snippet carries this module."""
 
+import contextlib
+import io
 import itertools
 import json
 import math
@@ -17,6 +19,7 @@ from cputune.workloads.torch.calls import (
     _recorded_shapes,
     _take_apart,
 )
+from cputune.workloads.torch.exact import _count_hidden_rows, _stable_translations
 
 
 def _generated(outline: Any, shapes: Any, seed: int = 0) -> list[Any]:
@@ -104,12 +107,15 @@ def _program(module: Any, outline: Any, widen: bool) -> Any:
             strays, outputs = [torch.zeros((), dtype=torch.int64)], list[Any]()
             with _noting_indices(strays):
                 _take_apart(_call_with(self.module, _filled(outline, iter(tensors))), outputs)
-            return *outputs, sum(strays[1:], strays[0])
+            return *outputs, sum(strays[1:], strays[0]).clone()
 
     example = tuple(_generated(outline, _traced_shapes(outline, widen)))
     free = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in _free_axes(outline))
     try:
-        program = torch.export.export(Flat().eval(), example, dynamic_shapes=(free,), strict=False)
+        with contextlib.redirect_stderr(io.StringIO()):  # where it fails, it prints its graph
+            program = torch.export.export(
+                Flat().eval(), example, dynamic_shapes=(free,), strict=False
+            )
     except Exception as error:
         if "DataDependent" in type(error).__name__:
             raise _Uncovered("its control flow depends on the values in its tensors") from error
@@ -156,8 +162,11 @@ def _write_onnx(module: Any, outline: Any, widen: bool, folder: Path) -> None:
     import torch
 
     program = _program(module, outline, widen)
+    _count_hidden_rows(program)
     try:
-        exported = torch.onnx.export(program, dynamo=True, verbose=False)
+        exported = torch.onnx.export(
+            program, dynamo=True, verbose=False, custom_translation_table=_stable_translations()
+        )
         exported.save(folder / "model.onnx", external_data=True)
     except ImportError:
         raise

@@ -34,9 +34,9 @@ EXPORT_S, COMPILE_S = 15.0, 60.0
 
 _IN_PYTORCH = ("torch.team", "torch.watch", "torch.copying", "torch.layer", "torch.rewrite")
 _ELSEWHERE = (
-    *("models.cache", "onnx.session", "models.runners", "torch.team", "torch.watch"),
-    *("torch.copying", "torch.calls", "torch.state", "torch.graph", "torch.convert"),
-    "torch.dropin",
+    *("models.cache", "onnx.session", "models.integers", "models.runners", "torch.team"),
+    *("torch.watch", "torch.copying", "torch.calls", "torch.reads", "torch.state", "torch.exact"),
+    *("torch.graph", "torch.convert", "torch.dropin"),
 )
 _REWRITE = '''\
 def tune(model):

@@ -1,33 +1,25 @@
 """All that a module's output depends on. The exported snippet carries this module."""
 
+import contextlib
 import dis
 import functools
 import hashlib
+import importlib.util
 import operator
+import os
 import sys
-import sysconfig
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cputune.workloads.models.runners import _Uncovered
+from cputune.workloads.torch.reads import _library_of, _Reads
 from cputune.workloads.torch.watch import _watch
 
 # How far to follow the attributes of libraries' objects: a configuration, but not its logger's.
 LIBRARY_DEPTH = 3
+_MEMBER_STEPS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
-
-
-@functools.cache
-def _library_of(module: str) -> str:
-    """The installed package that has this module, with its version. Empty for the user's code."""
-    top = sys.modules.get(module.partition(".")[0])
-    if top is None or top.__name__ in ("__main__", "__mp_main__"):
-        return ""
-    file = getattr(sys.modules.get(module), "__file__", None)
-    if file and "-packages" not in file and not file.startswith(sysconfig.get_path("stdlib")):
-        return ""
-    return f"{top.__name__} {vars(top).get('__version__', '')}"
 
 
 def _is_foreign(hook: Any) -> bool:
@@ -38,10 +30,13 @@ def _is_foreign(hook: Any) -> bool:
 class _State:
     """A digest of a module's weights, attributes and code, and a quick test that they are as then.
 
-    A module is taken as the tensors, plain data and functions that can be reached from it.
+    A module is taken as the tensors, plain data and functions that can be reached from it,
+    and what its calls were seen to read. Without `reads`, those are the ones of `before`.
     """
 
-    def __init__(self, module: Any, before: "_State | None" = None) -> None:
+    def __init__(
+        self, module: Any, before: "_State | None" = None, reads: Sequence[_Reads] = ()
+    ) -> None:
         self._root, self._total = module, hashlib.sha256()
         self._known = before.tensors if before else {}
         self.tensors: dict[int, tuple[Any, Any, bytes]] = {}
@@ -52,6 +47,12 @@ class _State:
         self._empty: list[Any] = []
         self._checks: list[Callable[[], object]] = []
         self._add(module, LIBRARY_DEPTH)
+        self._reads: Sequence[_Reads] = reads or (before._reads if before else ())
+        for read in self._reads:
+            for (code, _), space in read.functions.items():
+                self._body(code, space, imports=True)
+            for name in sorted(read.variables):
+                self._variable(name)
         self.digest = self._total.hexdigest()
         self._known, self._seen = {}, {}
 
@@ -151,7 +152,8 @@ class _State:
     def _module(self, module: Any) -> None:
         self._add(type(module), LIBRARY_DEPTH)
         if module.training:
-            self.problem = "it is in training mode"
+            layer = "a layer is new or in training mode; call .eval(), then tune() again"
+            self.problem = "it is in training mode" if self._root.training else layer
         if module is not self._root:  # whose hooks run around the converted call
             for hooks in (module._forward_hooks, module._forward_pre_hooks):
                 self._hold(hooks)
@@ -168,6 +170,11 @@ class _State:
         self._checks.append(lambda: read() is value)
         self._add(value, LIBRARY_DEPTH)
 
+    def _variable(self, name: str) -> None:
+        value = os.environ.get(name)
+        self._checks.append(lambda: os.environ.get(name) == value)
+        self._note(name, value)
+
     def _code(self, code: Any) -> None:
         if library := _library_of(code.__module__ or "builtins"):
             self._note(library, code.__qualname__)
@@ -179,20 +186,35 @@ class _State:
                     self._note(name)
                     self._named(functools.partial(vars(code).get, name))
         elif isinstance(code, types.FunctionType):
-            self._add((code.__code__, code.__defaults__, code.__kwdefaults__), LIBRARY_DEPTH)
+            self._add((code.__defaults__, code.__kwdefaults__), LIBRARY_DEPTH)
             for cell in code.__closure__ or ():
                 self._named(functools.partial(getattr, cell, "cell_contents"))
-            steps = list(_instructions(code.__code__))
-            names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-            members = {s.argval for s in steps if s.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-            spaces = [code.__globals__]
-            for space in spaces:  # which grows by the user's modules, as in `helpers.scale`
-                for name in sorted((names if space is spaces[0] else members) & space.keys()):
-                    self._named(functools.partial(space.get, name))
-                    if isinstance(found := space[name], types.ModuleType) and not (
-                        _library_of(found.__name__) or any(vars(found) is s for s in spaces)
-                    ):
-                        spaces.append(vars(found))
+            self._body(code.__code__, code.__globals__, imports=False)
+
+    def _body(self, code: types.CodeType, own: dict[str, Any], imports: bool) -> None:
+        """Code and the globals that it names. Only code that ran has loaded its `imports`."""
+        self._add(code, LIBRARY_DEPTH)
+        steps = [step for step in _instructions(code) if step.opname != "EXTENDED_ARG"]
+        names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        members = {step.argval for step in steps if step.opname in _MEMBER_STEPS}
+        spaces = [(own, names)]
+
+        def follow(found: Any) -> None:
+            is_users = isinstance(found, types.ModuleType) and not _library_of(found.__name__)
+            if is_users and not any(vars(found) is space for space, _ in spaces[1:]):
+                spaces.append((vars(found), members))
+
+        for level, step in zip(steps, steps[2:], strict=False):
+            if imports and step.opname == "IMPORT_NAME":
+                with contextlib.suppress(ImportError):
+                    relative = "." * level.argval + step.argval
+                    name = importlib.util.resolve_name(relative, own.get("__package__"))
+                    follow(sys.modules.get(name))
+                    follow(sys.modules.get(name.partition(".")[0]))
+        for space, wanted in spaces:  # which grows by the user's modules, as in `helpers.scale`
+            for name in sorted(wanted & space.keys()):
+                self._named(functools.partial(space.get, name))
+                follow(space[name])
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
