@@ -1,5 +1,6 @@
 """A sweep from its first baseline worker to its verdict: race, play off, confirm."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,13 +9,14 @@ from cputune.engine.applied import check_consumed
 from cputune.engine.conclusion import conclude, without_confirmation
 from cputune.engine.confirm import Confirmation
 from cputune.engine.contest import Contest
-from cputune.engine.contract import OutOfTime, Stopped, Worker
+from cputune.engine.contract import Budget, OutOfTime, Stopped, Worker
 from cputune.engine.duel import duel
 from cputune.engine.playoff import choose, play_off
 from cputune.engine.race import Race
 from cputune.engine.variables_alone import with_variables_alone
 from cputune.errors import BaselineError
 from cputune.records.entries import HeatEnded
+from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS, Verdict
 
 STOPPED = "it was stopped before confirmation ended"
@@ -53,11 +55,14 @@ def _decide(contest: Contest) -> Verdict:
     return conclude(contest, (gains or measured)[-1]) if measured else without_confirmation(contest)
 
 
-def _note_load(contest: Contest) -> None:
-    """Beside other work, few threads win by far more than they would on an idle machine."""
-    if contest.budget.left > 0 and (busy := contest.bench.crew.outside_load()):
-        cpus = len(contest.run.header.machine.cpus)
-        contest.run.note(None, f"measured while other programs kept {busy:.1f} of {cpus} CPUs busy")
+def note_load(run: Run, budget: Budget, outside_load: Callable[[], float]) -> None:
+    """Beside other work, few threads win by far more than they would on an idle machine.
+
+    Call it while nothing of the sweep's own is running.
+    """
+    if budget.left > 0 and (busy := outside_load()):
+        cpus = len(run.header.machine.cpus)
+        run.note(None, f"measured while other programs kept {busy:.1f} of {cpus} CPUs busy")
 
 
 def schedule(contest: Contest, baseline: Worker) -> Verdict:
@@ -69,7 +74,7 @@ def schedule(contest: Contest, baseline: Worker) -> Verdict:
         except OutOfTime:
             contest.refit()
         check_consumed(run)
-        _note_load(contest)
+        note_load(run, contest.budget, contest.bench.crew.outside_load)
         verdict = _decide(contest) if run.header.question == "sweep" else duel(contest)
     except (Stopped, KeyboardInterrupt):
         verdict = unconfirmed_verdict(run, "unconfirmed", STOPPED)

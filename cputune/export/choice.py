@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus
 from cputune.records.header import BASELINE
+from cputune.records.load import SERVICE, WORKERS
 from cputune.records.summary import Row, Summary
 from cputune.records.verdict import ZERO_RATE
 from cputune.settings.launch import Launch
+from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.variables import acts_only_at_launch
 
@@ -48,6 +50,33 @@ class Choice:
     def launches(self) -> tuple[Launch, ...]:
         return self.row.launches or (Launch(),)
 
+    @property
+    def server_workers(self) -> int | None:
+        """A server's own worker count. Another workload's parameter may have the same name."""
+        params = self.summary.params(self.row)
+        if self.summary.header.workload.kind == SERVICE:
+            count = self.row.configuration.get(WORKERS, params.get(WORKERS))
+        else:
+            count = None if WORKERS in params else self.row.configuration.get(WORKERS)
+        return count if type(count) is int else None
+
+    @property
+    def own_params(self) -> str:
+        """Those that differ from the baseline's and that only the user can pass, as name=value."""
+        params = dict(self.launches[0].options.get(PARAMS, {}))
+        if self.server_workers:
+            params.pop(WORKERS, None)
+        return ", ".join(f"{name}={literal}" for name, literal in params.items())
+
+    def params_advice(self) -> list[str]:
+        if not self.own_params:
+            return []
+        workload = self.summary.header.workload
+        taker = (
+            f"{workload.program} or its setup" if "setup=" in workload.code else workload.program
+        )
+        return [f"Pass {self.own_params} to {taker} yourself; no export does that."]
+
     def _measured(self, launch: Launch) -> dict[str, str]:
         """The launch's variables on top of the baseline's, since the two were measured together."""
         return dict(sorted({**self.summary.header.baseline_variables, **launch.variables}.items()))
@@ -70,9 +99,9 @@ class Choice:
     def notes(self) -> list[str]:
         """The verdict's notes, and what holds for this row alone."""
         notes = list(self.summary.verdict.notes)
-        said = {*notes, *self.summary.remarks}
-        if self.row.reason and self.row.reason not in said:
-            notes.append(self.row.reason)
+        said, reason = {*notes, *self.summary.remarks}, self.row.reason
+        if reason and said.isdisjoint([reason, f"with {self.row.label}, {reason}"]):
+            notes.append(reason)
         header = self.summary.header
         if header.quality and header.candidates[self.row.index].lossy and not self.is_winner:
             notes.append(

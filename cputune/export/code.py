@@ -6,6 +6,7 @@ from contextlib import suppress
 from cputune.export.choice import Choice
 from cputune.export.format import Format
 from cputune.records.header import Header
+from cputune.settings.params import Param
 
 _DUEL_OPTIONS = ("objective", "at_least", "budget", "timeout", "gap", "tolerance", "seed")
 
@@ -17,13 +18,23 @@ def _free_names(code: str) -> list[str]:
     return []
 
 
+def _named_params(header: Header) -> list[Param]:
+    """A workload may bring its own, as a service does. No named row varies those."""
+    rows = [each.configuration for each in header.candidates[1:] if each.origin == "named"]
+    return [
+        param
+        for param in header.params
+        if rows and {param.literal(row) for row in rows} >= set(param.literals)
+    ]
+
+
 def sweep_call(header: Header) -> str:
     arguments = [f"{name}={value!r}" for name, value in header.arguments.items()]
     code, call = header.workload.code, f"ct.{header.question}"
     if header.question != "sweep":  # they choose their own rows and baseline
         arguments = [part for part in arguments if part.partition("=")[0] in _DUEL_OPTIONS]
-    elif header.params:
-        listed = ", ".join(f"{p.name!r}: [{', '.join(p.literals)}]" for p in header.params)
+    elif params := _named_params(header):
+        listed = ", ".join(f"{p.name!r}: [{', '.join(p.literals)}]" for p in params)
         arguments.insert(0, f"params={{{listed}}}")
     # A result keeps none of the user's code or data, so the call can only name them.
     names = _free_names(code)

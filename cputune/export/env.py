@@ -1,5 +1,6 @@
 """The env file, in the subset that bash, Docker, Compose, systemd and python-dotenv share."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from cputune import disk
@@ -7,7 +8,9 @@ from cputune.envfile import parse as envfile
 from cputune.envfile.merge import BEGIN, COMMENT, end_line, merge, mergeable_statements
 from cputune.errors import InputError
 from cputune.export.choice import Choice, one_line
+from cputune.export.deploy.plan import WORKERS_VARIABLE, workers_note
 from cputune.hardware.cpulist import format_cpus
+from cputune.records.load import SERVICE
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.variables import is_portable
@@ -15,7 +18,8 @@ from cputune.settings.variables import is_portable
 
 def _variables(choice: Choice, instance: int | None) -> dict[str, str]:
     """One instance's variables, or those that all instances share."""
-    each = [choice.variables(launch) for launch in choice.launches]
+    count = {WORKERS_VARIABLE: str(choice.server_workers)} if choice.server_workers else {}
+    each = [choice.variables(launch) | count for launch in choice.launches]
     if instance is None:
         return {name: v for name, v in each[0].items() if all(o.get(name) == v for o in each)}
     if instance not in range(len(each)):
@@ -48,19 +52,19 @@ def _left_out(choice: Choice, unportable: list[str]) -> list[str]:
     carried = {"cpus", PARAMS, "threads"} if _carries_threads(choice) else {"cpus", PARAMS}
     options = [f"{name}={v}" for name, v in launch.options.items() if name not in carried]
     parts = [f"library options ({', '.join(options)})"] if options else []
-    if own := ", ".join(f"{n}={v}" for n, v in launch.options.get(PARAMS, {}).items()):
-        parts.append(f"your own parameters ({own})")
     if launch.cpus:
         parts.append("the process mask")
     if len(choice.launches) > 1:
         parts.append("the number of processes")
     parts += [f"{name}, whose value not every reader takes alike" for name in unportable]
-    if not parts:
-        return []
-    return [
-        f"Variables cannot carry {'; '.join(parts)}.",
-        "The Python snippet (to_python) applies the whole configuration to a process.",
-    ]
+    advice = choice.params_advice()
+    if parts and choice.summary.header.workload.kind == SERVICE:
+        advice.append('The "gunicorn" export gives a server the rest.')
+    elif parts:
+        advice.append("The Python snippet (to_python) applies the rest to a process.")
+    if choice.own_params:
+        parts.insert(0, f"your own parameters ({choice.own_params})")
+    return [f"Variables cannot carry {'; '.join(parts)}.", *advice] if parts else []
 
 
 def _instances(choice: Choice, instance: int | None, shared: dict[str, str]) -> list[str]:
@@ -85,9 +89,14 @@ def env_text(choice: Choice, instance: int | None = None) -> str:
     variables = env_variables(choice, instance)
     unportable = [name for name in _variables(choice, instance) if name not in variables]
     launch = choice.launches[0]
-    whole = choice.launches == (launch.variables_alone(),)
+    carried = launch.variables_alone()
+    if choice.server_workers and not choice.own_params and launch.options.keys() == {PARAMS}:
+        carried = replace(carried, options=launch.options)
+    whole = choice.launches == (carried,)
     comments = [*choice.provenance(), _gain(choice, whole), *_left_out(choice, unportable)]
     comments += choice.layout() + _instances(choice, instance, variables)
+    if choice.server_workers:
+        comments.append(workers_note(choice.server_workers))
     if early := sorted(choice.at_launch().keys() & variables.keys()):
         comments.append(
             f"{', '.join(early)}: read only at launch, which is too early for python-dotenv. "

@@ -156,3 +156,11 @@ def test_the_header_says_that_the_variables_failed_by_themselves():
     text = ct.Result(result.run).to_env()
     assert "Do not use this file alone: a simulation failed with only its variables (crash" in text
     assert "Gain of this file alone" not in text
+
+
+def test_a_parameter_is_left_to_the_user_and_not_to_the_snippet():
+    summary = simulate({"threads": [1]}, faster).summary
+    launch = Launch(options={"params": {"chunk": "4"}})
+    text = env_text(Choice(summary, replace(summary.rows[1], launches=(launch,))))
+    assert "Pass chunk=4 to a simulation yourself" in text
+    assert "snippet" not in text

@@ -1,6 +1,7 @@
 """The real sweep of a service, on simulated servers and a simulated clock."""
 
 import random
+from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
@@ -26,11 +27,18 @@ LIMIT_S, START_S = 0.1, 8.0
 
 
 class Servers:
-    """A queue for each count of workers. `stalls` have a tail that only open-loop load shows."""
+    """A queue for each count of workers. `stalls` have a tail that only open-loop load shows.
 
-    def __init__(self, service_s, stalls=(), wrong=(), failing=()):
+    `late` gives, for a count, the numbers of the trials in which the generator falls behind.
+    """
+
+    def __init__(self, service_s, stalls=(), wrong=(), failing=(), late=None, busy=0.0):
         self.service_s, self.stalls, self.wrong, self.failing = service_s, stalls, wrong, failing
         self.now, self.draw, self.seeds = 0.0, random.Random(0), {}
+        self.late, self.busy, self.trials = late or {}, busy, Counter()
+
+    def outside_load(self):
+        return self.busy
 
     def start_s(self, workers):
         return START_S
@@ -56,6 +64,9 @@ class Servers:
                 took.append(free - at)
             self.now += free
             self.budget.check()
+            self.trials[workers] += 1
+            if self.trials[workers] in self.late.get(workers, ()):
+                return Tried(due, [seconds + LIMIT_S for seconds in took], [], False)
             return Tried(due, took, [], True)
 
         worker = SimpleNamespace(

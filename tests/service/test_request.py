@@ -4,10 +4,12 @@ import sys
 
 import pytest
 
+import cputune as ct
 from cputune.engine import plan
 from cputune.engine.request import check_request
 from cputune.engine.service.plan import adapted, for_service
 from cputune.errors import InputError
+from cputune.export.code import sweep_call
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
 from cputune.workloads.service.workload import service
@@ -101,3 +103,21 @@ def test_bad_arguments_are_refused_without_quoting_a_secret(arguments, message):
 def test_what_does_not_apply_to_a_service_is_refused(options):
     with pytest.raises(InputError):
         planned(service(PLAIN, p99=1), **options)
+
+
+@pytest.mark.parametrize("objective", ["latency", "throughput"])
+def test_versus_and_check_refuse_a_service(objective, tmp_path):
+    app = service(PLAIN, p99=1)
+    (path := tmp_path / "tuned.env").write_text("OMP_NUM_THREADS=1\n")
+    for call, other in ((ct.versus, app), (ct.versus, ct.command(["true"])), (ct.check, path)):
+        with pytest.raises(InputError, match=r"neither ct\.versus, ct\.check.*use ct\.sweep"):
+            call(other, app, objective=objective)
+
+
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [({}, False), ({"axes": {"threads": [1]}}, False), ({"params": {"workers": [1, 2]}}, True)],
+)
+def test_the_call_that_repeats_a_sweep_has_workers_only_if_they_were_named(options, shown):
+    request, _ = planned(service(COUNTED, p99=1), **options)
+    assert ("params={'workers'" in sweep_call(plan.header(request))) == shown

@@ -45,6 +45,7 @@ def test_a_failing_endpoint_is_named_and_its_text_only_shown():
         ct.sweep(ct.service(TINY, path="/500", json={"x": "SECRET"}, p99=1))
     assert "SECRET" in str(caught.value)
     assert "SECRET" not in caught.value.cause
+    assert "The response began" not in str(caught.value).partition("output ended")[2]
 
 
 @pytest.mark.long

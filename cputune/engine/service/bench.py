@@ -26,7 +26,7 @@ from cputune.workloads.service.workload import WORKERS_VARIABLE
 AIMS, LOWER_AIMS = (0.85, 1.05), (0.6, 0.85)
 RECENT_TRIALS = 4
 FEWEST_IN_TRIAL, MOST_IN_TRIAL = 5, 10_000
-FELL_BEHIND = "the load generator could not keep up, so the server may hold a higher rate"
+FELL_BEHIND = "the load generator could not keep up, so that rate may be too low and {}"
 
 
 class ServiceBench:
@@ -38,9 +38,18 @@ class ServiceBench:
         self._vetting = Vetting(run, check, self._default_output)
         self._heat = max((probe.heat for probe in run.all(Probe)), default=-1)
         self._baseline_accepting = 0
+        self._late: set[tuple[int, int]] = set()
+        """Each row and aim at whose latest trial the generator fell behind."""
 
     def workers(self, index: int) -> int:
         return int(self.run.candidates[index].configuration[WORKERS])
+
+    def _note(self, index: int, text: str) -> None:
+        """What befalls the baseline bears on every speedup, so the verdict carries it."""
+        if index == BASELINE:
+            self.run.note(None, f"with your current settings, {text}")
+        else:
+            self.run.note(index, text)
 
     def _default_output(self, candidate: Candidate) -> Output | None:
         launch = candidate.at_defaults or Launch()
@@ -68,7 +77,7 @@ class ServiceBench:
                 f"{NOT_APPLIED}: {seen}; the server ignores {WORKERS_VARIABLE}, so put "
                 "{workers} in its command",
             )
-        self.run.note(index, seen)
+        self._note(index, seen)
 
     def _record(self, index: int, stage: Stage, probed: Probed) -> Probe:
         alone_s = probed.alone_s
@@ -76,7 +85,7 @@ class ServiceBench:
         figures = len(alone_s), misses, median(alone_s), probed.cpu_s, probed.saturated
         self.run.add(probe := Probe(index, stage, self._heat, *figures))
         for remark in probed.remarks:
-            self.run.note(index, remark)
+            self._note(index, remark)
         return probe
 
     def _aim(self, index: int, step: int) -> float:
@@ -90,14 +99,23 @@ class ServiceBench:
         is_unshown = len(trials) > 1 and missing and capacity.highest_held(trials) is None
         return estimate * (LOWER_AIMS if is_unshown else AIMS)[step]
 
-    def _trial(self, server: Running, probe: Probe, rate: float, requests: int, seed: str) -> None:
-        tried: Tried = server.worker.ask_job("trial", self.budget.seconds, rate, requests, seed)
+    def _counts(self, index: int, step: int, kept_up: bool) -> bool:
+        """One late trial is not held against the server. Two in a row are no accident."""
+        if kept_up:
+            self._late.discard((index, step))
+        elif (index, step) in self._late:
+            effect = "speedups too high" if index == BASELINE else "its speedup too"
+            self._note(index, FELL_BEHIND.format(effect))
+        else:
+            self._late.add((index, step))
+            return False
+        return True
+
+    def _add_trial(self, probe: Probe, rate: float, tried: Tried) -> None:
         took_s, index, limit_s = tried.latencies_s, probe.candidate, self._limit_s
         misses, p99_s = sum(seconds > limit_s for seconds in took_s), capacity.p99(took_s)
         found = capacity.trial_capacity(rate, tried.due_s, p99_s, probe, limit_s)
         self.run.add(Trial(index, probe.stage, probe.heat, rate, len(took_s), misses, p99_s, found))
-        for remark in tried.remarks if tried.kept_up else [*tried.remarks, FELL_BEHIND]:
-            self.run.note(index, remark)
 
     def load(self, index: int, server: Running, stage: Stage, round_: int, seconds: float) -> None:
         """In one round of a stage, every row gets the same pattern of arrivals."""
@@ -105,15 +123,23 @@ class ServiceBench:
         self._check_count(index, server.accepting)
         self._vetting.admit(index, server.worker)
         probe, each_s = self._record(index, stage, server.probed), seconds / len(AIMS)
-        for step in range(len(AIMS)):
+        step = 0
+        for _ in AIMS:  # a trial that is redone takes the next one's time
             if not (rate := self._aim(index, step)):
                 break
             if rate * each_s < FEWEST_IN_TRIAL and not step:  # requests sent alone tell more
                 self._record(index, stage, self.servers.probe(server.worker, each_s))
+                step += 1
                 continue
             rate = max(rate, FEWEST_IN_TRIAL / each_s)
             requests = min(round(rate * each_s), MOST_IN_TRIAL)
-            self._trial(server, probe, rate, requests, f"{self._seed} {stage} {round_} {step}")
+            seed = f"{self._seed} {stage} {round_} {step}"
+            tried: Tried = server.worker.ask_job("trial", self.budget.seconds, rate, requests, seed)
+            for remark in tried.remarks:
+                self._note(index, remark)
+            if self._counts(index, step, tried.kept_up):
+                self._add_trial(probe, rate, tried)
+                step += 1
         if index not in levels(self.run) and stage == "race":
             self.run.note(index, self.why_no_rate(index))
 

@@ -132,6 +132,7 @@ def conclude(bench: ServiceBench, pairs: Pairs) -> Verdict:
     if needed_s := _budget_needed(bench, verdict):
         clauses.append(f"budget={needed_s:.0f} would tell more")
     own = [n.text for n in run.all(Note) if n.candidate == verdict.candidate is not None]
-    notes = (*verdict.notes, *(f"in that row, {text}" for text in own), *_put_out(run))
+    row = label(run.candidates[verdict.candidate or BASELINE].configuration)
+    notes = (*verdict.notes, *(f"with {row}, {text}" for text in own), *_put_out(run))
     advice = "; ".join(filter(None, clauses))
     return replace(verdict, advice=advice, notes=notes, budget_needed=needed_s)

@@ -8,7 +8,7 @@ from cputune.analysis.layouts import levels
 from cputune.analysis.summarise import unconfirmed_verdict
 from cputune.engine.contest import launch_key
 from cputune.engine.contract import OutOfTime, Stopped
-from cputune.engine.schedule import STOPPED
+from cputune.engine.schedule import STOPPED, note_load
 from cputune.engine.service import choice
 from cputune.engine.service.bench import ServiceBench
 from cputune.engine.service.conclusion import Pairs, conclude
@@ -18,6 +18,7 @@ from cputune.records.header import BASELINE, Candidate
 from cputune.records.progress import Progress, Step
 from cputune.records.verdict import MIN_PAIRS, Verdict
 from cputune.settings.axes import label
+from cputune.units import counted
 
 Propose = Callable[[Candidate], list[Candidate]]
 """Rows to try on top of the best one so far."""
@@ -67,6 +68,7 @@ class Schedule:
 
     def _race(self) -> None:
         run = self._run
+        self._report("racing", "Trying each configuration in a server of its own")
         self._race_untried()
         for propose in self._proposals:
             best = choice.leader(run, choice.usable(run)) or BASELINE
@@ -96,6 +98,7 @@ class Schedule:
         rows = [BASELINE] if chosen is None else [BASELINE, chosen]
         affordable = int(STARTING_SHARE * self._budget.left / self._starts_s(rows))
         count, self._pairs = min(max(affordable, MIN_PAIRS), MAX_PAIRS), Pairs(chosen)
+        self._report("confirming", f"Confirming in {counted(count, 'pair')} of fresh servers")
         for number in range(count):
             loaded = levels(self._run).keys() & rows
             if not loaded or self._starts_s(rows) > self._budget.left:
@@ -103,7 +106,7 @@ class Schedule:
             spare_s = self._budget.left / (count - number + 0.1) - self._starts_s(rows)
             load_s, trials = max(spare_s / len(loaded), LEAST_LOAD_S), {}
             for index in rows[::-1] if number % 2 else rows:
-                self._report("confirming", f"Confirming in fresh servers, pair {number + 1}")
+                self._report("confirming", f"Confirming, pair {number + 1} of {count}")
                 own_s = load_s if index in loaded else LEAST_LOAD_S
                 trials[index] = self._bench.measure(index, "confirm", number, own_s)
             if chosen is not None and chosen not in choice.usable(self._run):
@@ -118,6 +121,7 @@ class Schedule:
         try:
             with suppress(OutOfTime):
                 self._race()
+                note_load(run, self._budget, self._bench.servers.outside_load)
                 self._play_off()
                 while not self._confirm(choice.best_challenger(run)):
                     self._pairs = Pairs(None)

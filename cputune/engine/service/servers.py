@@ -42,6 +42,10 @@ class Servers:
         capacity, seen = self._request.machine.capacity, self._starts_s[known]
         return sum(seen) / len(seen) * max(workers / max(known, capacity), 1)
 
+    def outside_load(self) -> float:
+        """Between starts there is neither a server nor a load generator to count."""
+        return self._crew.outside_load()
+
     def _patience_s(self, workers: int) -> float:
         if expected_s := self.start_s(workers):
             return self._request.timeout_s or max(START_FACTOR * expected_s, LEAST_PATIENCE_S)

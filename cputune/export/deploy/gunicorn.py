@@ -48,7 +48,7 @@ def _text(choice: Choice) -> str:
     )
     early = sorted(filter(acts_only_at_launch, shared))
     starts = bool(early or plan.mask)
-    lines = ["import os", *(["import sys"] if starts else []), ""]
+    lines = ["import os", "import sys", ""] if starts else ["import os", ""] if shared else []
     if plan.sets_workers:
         lines.append(f"workers = {plan.workers}")
     # Not raw_env, which any --env on the command line would replace whole.

@@ -6,10 +6,9 @@ from typing import Literal
 
 from cputune.export.choice import Choice, one_line
 from cputune.hardware.cpulist import format_cpus
-from cputune.records.load import SERVICE, WORKERS
 from cputune.settings import allocators
 from cputune.settings.params import PARAMS
-from cputune.settings.runtimes import RUNTIMES
+from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP
 from cputune.settings.variables import BINDING_VARIABLES, is_name
 
 TITLE = "Exported by cputune"
@@ -17,6 +16,13 @@ MEASURED_CPUS = "CPUs measured: "
 WORKERS_VARIABLE = "WEB_CONCURRENCY"
 # What each allocator's Debian package installs. The loader finds these on any architecture.
 _SONAMES = {"tcmalloc": "libtcmalloc_minimal.so.4", "jemalloc": "libjemalloc.so.2"}
+
+
+def workers_note(count: int) -> str:
+    return (
+        f"gunicorn and uvicorn take their worker count from {WORKERS_VARIABLE}, unless "
+        f"they are given one. Start {count} of any other program yourself."
+    )
 
 
 @dataclass(frozen=True)
@@ -27,22 +33,15 @@ class Plan:
     image: bool = False
     """Whether it runs in a container, where this machine's paths mean nothing."""
 
-    @cached_property
-    def server_workers(self) -> int | None:
-        """A server's own worker count. Another workload's parameter may have the same name."""
-        summary, row = self.choice.summary, self.choice.row
-        count = row.configuration.get(WORKERS) if summary.header.workload.kind == SERVICE else None
-        return count if type(count) is int else None
-
     @property
     def workers(self) -> int:
-        return self.server_workers or len(self.choice.launches)
+        return self.choice.server_workers or len(self.choice.launches)
 
     @property
     def sets_workers(self) -> bool:
         """One bare process says nothing about how many workers a server should have."""
         asked = "instances" in self.choice.row.configuration
-        return bool(self.server_workers) or self.workers > 1 or asked
+        return bool(self.choice.server_workers) or self.workers > 1 or asked
 
     @property
     def mask(self) -> list[int]:
@@ -91,6 +90,9 @@ class Plan:
         usual = launch.options.get("threads") or len(set(launch.cpus) or header.machine.cpus)
         sizes: dict[str, str] = {}
         for name in header.candidates[row.index].runtimes:
+            # It stands in where no pool was seen. Only a command can end before one shows.
+            if name == STANDARD_OPENMP.name and header.workload.kind != "command":
+                continue
             variables = RUNTIMES[name].thread_variables if name in RUNTIMES else ()
             if variables and self._measured[0].keys().isdisjoint(variables):
                 sizes.setdefault(variables[0], str(int(seen.get(name) or usual)))
@@ -125,7 +127,7 @@ class Plan:
     def _options(self) -> dict[str, object]:
         """What the library was told, less what the mask or a variable tells it as well."""
         options = dict(self.choice.launches[0].options)
-        carried = {"cpus", PARAMS, "workers"} if self.server_workers else {"cpus", PARAMS}
+        carried = {"cpus", PARAMS, "workers"} if self.choice.server_workers else {"cpus", PARAMS}
         used = self.choice.summary.header.candidates[self.choice.row.index].runtimes
         names = [name for r in used if r in RUNTIMES for name in RUNTIMES[r].thread_variables]
         if str(options.get("threads")) in map(self.variables_of(0).get, names):
@@ -134,12 +136,10 @@ class Plan:
 
     def _left_out(self) -> list[str]:
         launch, parts = self.choice.launches[0], []
-        params = dict(launch.options.get(PARAMS, {}))
-        if self.server_workers:
-            params.pop("workers", None)
-        for what, values in (("library options", self._options), ("your own parameters", params)):
-            if values:
-                parts.append(f"{what} ({', '.join(f'{n}={v}' for n, v in values.items())})")
+        if options := ", ".join(f"{name}={value}" for name, value in self._options.items()):
+            parts.append(f"library options ({options})")
+        if self.choice.own_params:
+            parts.append(f"your own parameters ({self.choice.own_params})")
         if self.mask and not self.keeps_pinning:
             masks = " | ".join(format_cpus(each.cpus) for each in self.choice.launches)
             parts.append(f"the pinning of each process (CPUs {masks})")
@@ -154,11 +154,11 @@ class Plan:
             return f"Do not use this file alone: {program} failed without its options ({cause})."
         start = f"Gain of these settings, for {program} on that machine"
         # A server has no options but its arguments; any other library was told by a call.
-        if not self._left_out() and (self.server_workers or not launch.options):
+        if not self._left_out() and (self.choice.server_workers or not launch.options):
             return f"{start}: {choice.gain()}."
         as_env_file = (
             len(choice.launches) == 1
-            and not (self._dropped or self._pool_sizes or self.server_workers)
+            and not (self._dropped or self._pool_sizes or self.choice.server_workers)
             and launch.variables == launch.variables_alone().variables
             and (not self.mask or self.masks == "none")
         )
@@ -182,12 +182,7 @@ class Plan:
         return remarks
 
     def workers_note(self) -> list[str]:
-        if not self.sets_workers:
-            return []
-        return [
-            f"gunicorn and uvicorn take their worker count from {WORKERS_VARIABLE}, unless "
-            f"they are given one. Start {self.workers} of any other program yourself."
-        ]
+        return [workers_note(self.workers)] if self.sets_workers else []
 
     def header(self, usage: str, *notes: str, left_out: tuple[str, ...] = ()) -> str:
         """Comment lines. The first two, where readers look for directives, hold no user's text."""
@@ -199,6 +194,7 @@ class Plan:
             *self.choice.provenance(),
             self._gain(),
             f"Leaves out: {missing}.",
+            *self.choice.params_advice(),
             *self._remarks(),
             *notes,
         ]

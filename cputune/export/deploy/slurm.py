@@ -15,9 +15,9 @@ def _text(choice: Choice) -> str:
     header = plan.header(
         "Submit with: sbatch THIS_FILE PROGRAM ARGUMENTS, or start your own job script with it.",
         "Slurm chooses the CPUs, and srun binds each task to its own.",
-        *(plan.workers_note() if plan.server_workers else []),
+        *(plan.workers_note() if choice.server_workers else []),
     )
-    variables = plan.variables if plan.server_workers else plan.variables_of(0)
+    variables = plan.variables if choice.server_workers else plan.variables_of(0)
     lines = [
         "#SBATCH --nodes=1",
         f"#SBATCH --ntasks={tasks}",

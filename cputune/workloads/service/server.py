@@ -95,10 +95,10 @@ class Server:
     def failure(self, problem: str, *details: str) -> CputuneError:
         """The server's own text may hold secrets, so it goes in notes, which are never stored."""
         error = CputuneError(problem)
-        if output := self._output():
-            error.add_note(f"The server's output ended:\n{output}")
         for detail in filter(None, details):
             error.add_note(detail)
+        if output := self._output():  # last, or what follows would look like part of it
+            error.add_note(f"The server's output ended:\n{output}")
         return error
 
     def check(self) -> None:

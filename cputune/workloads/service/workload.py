@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
@@ -28,6 +28,10 @@ WORKERS_VARIABLE = "WEB_CONCURRENCY"
 WORKER_COUNT = Axis(WORKERS, kind="count")
 # Beyond this a request's own timeout would outlast any budget.
 MAX_LIMIT_S = 60.0
+_ONLY_SWEPT = (
+    "a service's figure is the highest rate at which its p99 limit holds, which neither "
+    "ct.versus, ct.check nor another objective measures; use ct.sweep"
+)
 
 
 def _mentions(argv: Sequence[str], name: str) -> bool:
@@ -77,11 +81,12 @@ class Service(Workload):
         if not (shutil.which(self.argv[0]) or "{" in self.argv[0]):
             raise InputError(f"{self.argv[0]} is not a program on PATH; give its path.")
         if objective != self.default_objective:
-            raise InputError(
-                f'objective "{objective}" does not apply to a service, whose figure is the highest '
-                "rate at which its p99 limit holds; use ct.sweep, and leave objective out."
-            )
+            raise InputError(f"{_ONLY_SWEPT}, and leave objective out.")
         return self
+
+    def showing_output(self) -> NoReturn:
+        """Only ct.versus and ct.check ask for this, before they start anything."""
+        raise InputError(f"{_ONLY_SWEPT}, with baseline= for the settings to compare against.")
 
     def param_default(self, name: str) -> object:
         if name == PORT:
@@ -155,7 +160,7 @@ def service(
     if not _mentions(words, PORT):
         raise InputError(
             "the command has no {port}; put it where the server takes its port, as in "
-            '"--bind", "127.0.0.1:{port}". cputune chooses one for each start.'
+            "--bind 127.0.0.1:{port}. cputune chooses one for each start."
         )
     if (limit_s := amount(LIMIT, p99)) > MAX_LIMIT_S:
         raise InputError(
