@@ -22,7 +22,14 @@ def literal(text: str) -> Any:
 
 
 def param_values(name: str, text: str, *, verbatim: bool) -> list[Any]:
-    """With `verbatim`, as for a command's arguments, 3.10 does not become 3.1."""
+    """With `verbatim`, as for a command's arguments, 3.10 does not become 3.1.
+
+    One list is the values, as in Python. A value that is itself a list is written [[1, 2]].
+    """
+    if (whole := literal(text := text.strip())) and isinstance(whole, list):
+        if not verbatim:
+            return whole
+        text = text[1:-1]
 
     def value(word: str) -> Any:
         found = literal(word)

@@ -84,7 +84,8 @@ class AxesForm:
         self.fold.body.children = [*(self.rows[name].widget for name in folded), self._env]
         advice = "Tick values to sweep; an axis with none is left alone."
         if self.automatic.value:
-            advice = "It tries what suits the workload, and anything that you tick."
+            where = "here or under" if shown else "under"
+            advice = f"It tries what suits the workload, and what you tick {where} More axes."
         parts.say(self._advice, advice)
 
     def _variables(self, problems: list[str]) -> dict[str, list[str]]:

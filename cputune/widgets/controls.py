@@ -79,6 +79,8 @@ class Controls:
             self.options.follow(shown)
         is_program = hasattr(shown, "argv")
         options = self.options.read(problems, params=source.takes_params, verbatim=is_program)
+        if workload and not problems:
+            self.picker.check_call(workload, options.get("params", ()), problems)
         if shown and "quality" in options:
             try:
                 shown = shown.with_quality()

@@ -93,6 +93,7 @@ class Dashboard(w.VBox):  # type: ignore[misc]
             parts.say(self.notice, f"{problem} Give ct.dashboard another folder=.", error=True)
         runner = Runner(workload, {**options, "save": path}, self)
         self._watch(runner, "Starting")
+        self.panel.exports.typed_code = self.controls.picker.source.code
         runner.start()
 
     def stop(self) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import ipywidgets as w
 import traitlets
 from markupsafe import Markup
 
+from cputune import disk
 from cputune.api.result import Result
 from cputune.errors import CputuneError
 from cputune.export import formats
@@ -19,6 +21,13 @@ from cputune.records.header import BASELINE
 from cputune.records.summary import Summary
 from cputune.settings.typed import literal
 from cputune.widgets import parts, typed
+
+_OPTIONS = {
+    "instance": "instance=0 gives the first process's own file",
+    "service": "service=web names it as your Compose file does",
+    "deployment": "deployment=web names your Deployment",
+    "container": "container=api names its container",
+}
 
 
 class Handover(anywidget.AnyWidget):
@@ -39,6 +48,10 @@ def _label(name: str) -> str:
 class ExportPanel:
     def __init__(self) -> None:
         self._chosen: tuple[Summary, int | None] | None = None
+        self._is_suggested = False
+        """Whether the row on show is neither a winner nor the user's choice."""
+        self.typed_code = ""
+        """The workload as it was typed for the sweep on show. It is only for "Show as code"."""
         self._paths: dict[str, str] = {}
         """The file name typed for each format."""
         labels = [(_label(name), name) for name in formats.names()]
@@ -74,16 +87,29 @@ class ExportPanel:
         given = typed.assignments(self.options.value, "name=value")
         return {name: literal(value) for name, value in given.items()}
 
-    def show(self, result: Result, row: int) -> None:
+    def show(self, result: Result, row: int, *, picked: bool) -> None:
         # With no winner the baseline is selected though nobody chose it.
         unchosen = row == BASELINE and not result.summary.winner
+        self._is_suggested = not (picked or result.summary.winner)
         self._chosen = result.stored_summary, None if unchosen else row
         self._fill()
 
     def _arguments(self) -> tuple[str, Summary, int | None]:
         assert self._chosen
         name, (summary, row) = self.format.value, self._chosen
+        if name == "code" and self.typed_code:
+            workload = replace(summary.header.workload, code=self.typed_code)
+            summary = replace(summary, header=replace(summary.header, workload=workload))
         return name, summary, row if formats.find(name).of_row else None
+
+    def _offer_options(self, own: list[str]) -> str:
+        """Show the field if any of a format's options applies, and say what they do."""
+        _, summary, row = self._arguments()
+        if len(summary.rows[row or BASELINE].launches) < 2:
+            own = [name for name in own if name != "instance"]
+        self.options.placeholder = "optional: name=value"
+        parts.reveal(self.options, own or self.options.value)
+        return f" Options: {'; '.join(_OPTIONS.get(n, f'{n}=') for n in own)}." if own else ""
 
     def _fill(self) -> None:
         text = self.preview.value = ""
@@ -92,14 +118,12 @@ class ExportPanel:
             self.path.placeholder = found.file_name
             self.path.value = self._paths.get(self.format.value, found.file_name)
             self._renamed()
-            own = list(inspect.signature(found.text).parameters)[1:]
-            self.options.placeholder = " ".join(f"{name}=" for name in own)
-            parts.reveal(self.options, own)
+            advice = self._offer_options(list(inspect.signature(found.text).parameters)[1:])
             text = formats.text(*self._arguments(), **self._options())
         except Exception as error:  # another package's format may raise anything
             parts.say(self.remark, error_text(error), error=True)
         else:
-            parts.say(self.remark, found.help)
+            parts.say(self.remark, found.help + advice)
             if found.previewed:
                 self.preview.value = str(Markup('<pre class="ct-code">{}</pre>').format(text))
         self.handover.text = text
@@ -109,6 +133,8 @@ class ExportPanel:
         path = self.path.value.strip() or self.path.placeholder
         try:
             name, summary, row = self._arguments()
+            if self._is_suggested and disk.has_content(disk.writable(path)):
+                row = None  # only a winner, or a row that the user chose, replaces settings
             written = formats.write(name, summary, path, row, False, **self._options())
         except Exception as error:
             problem = error_text(error).replace(", or pass overwrite=True", "")

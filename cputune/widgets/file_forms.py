@@ -77,9 +77,32 @@ class ServiceForm(Source):
         self.p99 = parts.entry("p99 limit", "150ms", 150)
         self.workers = parts.entry("workers today", "1", 158)
         self.bodies = parts.entry("JSON", 'optional: [{"text": "a"}, {"text": "b"}]', 500)
-        super().__init__([self.command, self.path, self.p99, self.workers, self.bodies], changed)
+        self.data = parts.entry("or raw body", "optional text", 300)
+        self.method = parts.entry("method", "automatic", 150)
+        self.ready = parts.entry("ready path", "optional: /health", 220)
+        headers = w.Textarea(placeholder="optional, one on each line: Name: value", rows=2)
+        self.headers = parts.labelled(headers, "headers")
+        headers.layout.width = "500px"
+        usual = [self.command, self.path, self.p99, self.workers, self.bodies]
+        self._rare = {
+            "body": self.data,
+            "method": self.method,
+            "ready": self.ready,
+            "headers": self.headers,
+        }
+        super().__init__([*usual, *self._rare.values()], changed)
+        self.fold = parts.Fold("More of the request")
+        self.fold.body.children = [parts.line(*self._rare.values())]
+        self.widget = parts.line(*usual, self.fold.toggle, self.fold.body)
+
+    def _headers(self) -> dict[str, str]:
+        lines = [line.partition(":") for line in self.headers.value.splitlines() if line.strip()]
+        if not all(colon for _, colon, _ in lines):
+            raise InputError("a header has no colon; write Name: value, one on each line.")
+        return {name.strip(): value.strip() for name, _, value in lines}
 
     def make(self) -> Workload:
+        self.fold.holds((name for name, field in self._rare.items() if field.value), wrong=False)
         argv = _argv(self.command.value, "Type the command that starts the server.")
         if not self.p99.value.strip():
             raise parts.Incomplete("Type the time that 99 requests in 100 must stay under.")
@@ -93,5 +116,9 @@ class ServiceForm(Source):
             p99=self.p99.value,
             path=self.path.value.strip() or "/",
             json=bodies,
+            data=self.data.value or None,
+            headers=self._headers(),
+            method=self.method.value.strip() or None,
+            ready=self.ready.value.strip() or None,
             workers=typed.whole("workers", workers) if workers else None,
         )

@@ -2,8 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -12,10 +11,10 @@ import ipywidgets as w
 from IPython.core.getipython import get_ipython
 
 from cputune.errors import CputuneError, InputError
-from cputune.widgets import parts
+from cputune.widgets import calls, parts
 from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
-from cputune.workloads.function import function
+from cputune.workloads.function import Function, function
 from cputune.workloads.torch.module import torch_module
 from cputune.workloads.values import is_a
 
@@ -68,22 +67,18 @@ def _evaluated(field: str, code: str, **extra: object) -> Any:
         raise InputError(f"Python cannot work out {field}:") from error
 
 
-def _parameters(fn: Callable[..., object]) -> str:
-    with suppress(ValueError):  # some built-in functions have no signature
-        return ", ".join(list(inspect.signature(fn).parameters)[:3])
-    return ""
-
-
-def _check_call(name: str, fn: Callable[..., object], args: Any, keywords: Any) -> None:
-    """What is missing may still come from params or samples."""
+def _required(fn: Callable[..., object]) -> str:
+    """A hint for the empty field, worded so that it cannot be taken for its contents."""
     try:
-        signature = inspect.signature(fn)
-    except ValueError:  # some built-in functions have none
-        return
-    try:
-        signature.bind_partial(*args, **keywords)
-    except TypeError as error:
-        raise InputError(f"{name}{signature} cannot be called so: {error}.") from None
+        parameters = inspect.signature(fn).parameters.values()
+    except ValueError:  # some built-in functions have no signature
+        return ""
+    names = [
+        each.name
+        for each in parameters
+        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    return f"type a value for {', '.join(names)}" if names else "optional"
 
 
 class NotebookForm(Source):
@@ -92,7 +87,7 @@ class NotebookForm(Source):
 
     def __init__(self, changed: Callable[[], None]) -> None:
         self.name = parts.labelled(w.Dropdown(), "function or model", shown=False)
-        self.arguments = parts.entry("arguments (Python)", "x, scale=2", 330)
+        self.arguments = parts.entry("arguments (Python)", "such as x, scale=2", 330)
         self.samples = parts.entry("or samples (Python)", "[(x1,), (x2,)]", 260)
         self.setup = parts.entry("setup (Python)", "optional", 200)
         expressions = [self.arguments, self.samples, self.setup]
@@ -118,6 +113,7 @@ class NotebookForm(Source):
         parts.reveal(self.samples, not is_workload)
         parts.reveal(self.setup, not (is_workload or is_module))
         if isinstance(chosen, Workload):
+            self.code = name
             self.advice = f"The workload {chosen.name}."
             return chosen
         try:
@@ -127,13 +123,17 @@ class NotebookForm(Source):
         except Exception as error:  # the user's objects may raise anything
             raise InputError(f"{name} cannot be timed with these values:") from error
 
+    def check_call(self, workload: Workload, params: Collection[str]) -> None:
+        if isinstance(workload, Function):
+            calls.check_complete(workload, params)
+
     def _called(self, name: str, chosen: Any, is_module: bool) -> Workload:
         typed, samples = self.arguments.value.strip(), self.samples.value.strip()
         setup = "" if is_module else self.setup.value.strip()
         args, keywords = _evaluated(
             "the arguments", f"__call__({typed}\n)", __call__=lambda *a, **k: (a, k)
         )
-        self.arguments.placeholder = _parameters(chosen.forward if is_module else chosen)
+        self.arguments.placeholder = _required(chosen.forward if is_module else chosen)
         first = [f"{setup}()"] if setup else []
         shown = ", ".join(filter(None, [*first, typed, "*sample" if samples else ""]))
         self.advice = f"One call is {name}({shown})."
@@ -146,9 +146,12 @@ class NotebookForm(Source):
                     "samples take the place of a module's inputs; give one or the other."
                 )
             workload = torch_module(chosen, *args, **keywords)
+            self.code = calls.module_code(name, typed, samples)
         else:
-            _check_call(name, chosen, [*first, *args], keywords)
-            if isinstance(chosen, MethodType) and not setup:
+            calls.check_given(name, chosen, [*first, *args], keywords)
+            unbound = isinstance(chosen, MethodType) and not setup
+            self.code = calls.function_code(name, typed, setup, samples, unbound=unbound)
+            if unbound:
                 # Backends and precisions reach a model only if it is an argument.
                 chosen, args = chosen.__func__, (chosen.__self__, *args)
             fn = partial(chosen, **keywords) if keywords else chosen

@@ -1,6 +1,6 @@
 """What to tune: the user's own work, or a built-in layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from markupsafe import Markup
 
@@ -60,3 +60,7 @@ class Picker:
             return None
         parts.say(self.remark, self.source.advice)
         return workload
+
+    def check_call(self, workload: Workload, params: Collection[str], problems: list[str]) -> None:
+        with parts.remarked(self.remark, self.source.advice, problems):
+            self.source.check_call(workload, params)

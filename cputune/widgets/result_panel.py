@@ -8,6 +8,7 @@ import ipywidgets as w
 from cputune.api.result import Result
 from cputune.charts.style import short
 from cputune.charts.views import VIEWS, placement
+from cputune.export.choice import Choice
 from cputune.present import fragments
 from cputune.records.summary import Row, Summary
 from cputune.widgets import parts
@@ -29,6 +30,14 @@ def _listed(summary: Summary, selected: Row) -> list[tuple[str, int]]:
         return f"{title} ({state})" if state else title
 
     return list({row.index: (name(row), row.index) for row in rows}.values())
+
+
+def _named(summary: Summary) -> Row:
+    """The winner; else the row that led when the sweep was stopped; else the baseline."""
+    verdict = summary.verdict
+    if verdict.outcome == "unconfirmed" and verdict.candidate is not None:
+        return summary.rows[verdict.candidate]
+    return summary.winner or summary.rows[0]
 
 
 class ResultPanel:
@@ -57,7 +66,7 @@ class ResultPanel:
     def clear(self) -> None:
         with self._lock:
             self.result = self._picked = self._drawn = None
-            self.canvas.picture = self.verdict.value = ""
+            self.canvas.picture = self.verdict.value = self.exports.typed_code = ""
             for section in self.widget.children:
                 parts.reveal(section, section is self.canvas)
 
@@ -74,7 +83,7 @@ class ResultPanel:
 
     def _fill(self, result: Result) -> None:
         summary = result.summary
-        row = summary.winner or summary.rows[0]
+        row = _named(summary)
         if self._picked in range(len(summary.rows)):
             row = summary.rows[self._picked or 0]
         selecting = not self._live or self._picked is not None
@@ -91,7 +100,8 @@ class ResultPanel:
         finally:
             self._filling = False
         if not self._live:
-            self.verdict.value = str(fragments.verdict(summary))
+            advice = Choice(summary, summary.winner).params_advice() if summary.winner else []
+            self.verdict.value = str(fragments.verdict(summary) + fragments.note(" ".join(advice)))
         for section, shown in (
             (self.verdict, not self._live),
             (self.view, True),
@@ -106,4 +116,4 @@ class ResultPanel:
             chart = placement(summary, row) if view == "machine" else VIEWS[view].draw(summary)
             self.canvas.draw(chart)
         if not self._live:
-            self.exports.show(result, row.index)
+            self.exports.show(result, row.index, picked=self._picked is not None)

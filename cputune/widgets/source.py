@@ -1,7 +1,7 @@
 """A form from which a workload is made."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from cputune.errors import CputuneError
@@ -12,6 +12,8 @@ from cputune.workloads.base import Workload
 class Source(ABC):
     label = ""
     advice = ""
+    code = ""
+    """The workload as it was typed, if it was. It may hold data, so no result keeps it."""
     usually_takes_params = False
     """Until there is a workload to ask."""
 
@@ -33,6 +35,9 @@ class Source(ABC):
 
     def look_around(self) -> None:  # noqa: B027
         """Bring what it offers up to date."""
+
+    def check_call(self, workload: Workload, params: Collection[str]) -> None:  # noqa: B027
+        """Raises CputuneError if what is filled in does not go with these params."""
 
     def forget(self) -> None:
         self._made = None

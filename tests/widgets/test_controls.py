@@ -1,5 +1,6 @@
 """The form, driven from Python."""
 
+import functools
 from types import SimpleNamespace
 
 import pytest
@@ -120,6 +121,22 @@ def test_a_function_of_the_notebook_is_called_as_typed_and_as_last_defined(noteb
     assert made.sweep[0].args == ([5],)
 
 
+def test_a_call_is_checked_against_the_signature_with_its_params(notebook):
+    made = form()
+    source = pick(made, "From this notebook")
+    assert source.arguments.placeholder == "type a value for x"
+    assert made.problem == "scaled needs x; fill in the arguments."
+    made.options.params.value = "x=[[1], [2]]"
+    assert made.sweep[1]["params"] == {"x": [[1], [2]]}
+    source.arguments.value, made.options.params.value = "data, 1", "by=1,2"
+    assert "remove it from the arguments" in made.problem
+    source.arguments.value, source.samples.value = "", "[data]"
+    assert made.sweep
+    source.arguments.value, source.samples.value = "[10], by=3  # note", ""
+    again = eval(source.code, notebook | {"ct": ct, "functools": functools})
+    assert again.fn(*again.args) == [30]
+
+
 def test_a_command_takes_params_limits_items_and_a_baseline_file(tmp_path):
     (tmp_path / "today.env").write_text("OMP_NUM_THREADS=3\n")
     made = form()
@@ -164,6 +181,12 @@ def test_a_service_brings_its_own_objective_and_budget():
     assert (workload.limit_s, len(workload.endpoint.bodies)) == (0.15, 2)
     assert options == {"objective": "throughput"}
     assert "300 s" in made.estimate
+    source.bodies.value, source.data.value, source.headers.value = "", "raw", "X-Key"
+    assert "no colon" in made.problem
+    source.method.value, source.ready.value, source.headers.value = "PUT", "/up", "X-Key: a: b\n"
+    sent = made.sweep[0].endpoint
+    assert (sent.method, sent.ready, list(sent.bodies)) == ("PUT", "/up", [b"raw"])
+    assert dict(sent.headers)["X-Key"] == "a: b"
     pick(made, "Built-in layer")
     assert made.sweep[1]["objective"] == "latency"
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
@@ -35,6 +36,26 @@ def test_a_selected_row_is_exported_and_a_failed_one_says_why():
     assert "failed: &lt;img" in panel.details.value
     assert panel.exports.save.disabled
     assert not panel.exports.handover.text
+
+
+def test_a_stopped_sweep_selects_the_verdicts_row_which_replaces_no_settings(tmp_path):
+    run = known().run.snapshot()
+    run.add(verdict := replace(known().verdict, outcome="unconfirmed"))
+    panel = ct.dashboard(ct.Result(run)).panel
+    assert panel.row.value == verdict.candidate != 0
+    (tmp_path / "cputune.env").write_text("OMP_NUM_THREADS=7\n")
+    panel.exports.save.click()
+    assert (tmp_path / "cputune.env").read_text() == "OMP_NUM_THREADS=7\n"
+
+
+def test_options_are_explained_where_they_apply_and_typed_code_is_only_shown_as_code():
+    exports = ct.dashboard(known()).panel.exports
+    assert exports.options.layout.display == "none"
+    exports.format.value, exports.typed_code = "compose", "ct.function(fetch, 10)"
+    assert "service=web names" in exports.remark.value
+    for name in ("code", "html"):
+        exports.format.value = name
+        assert ("fetch, 10" in exports.handover.text) == (name == "code")
 
 
 def test_save_keeps_the_users_files(tmp_path):

@@ -40,3 +40,17 @@ def test_params_are_plain_data_and_never_code():
         "run": ["print(1)"],
     }
     assert typed.params("v=3.10,3.9,007", verbatim=True) == {"v": ["3.10", 3.9, "007"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "verbatim", "values"),
+    [
+        ("[1, 2,4]", False, [1, 2, 4]),
+        ("[[1, 2]]", False, [[1, 2]]),
+        ("[1],[2]", False, [[1], [2]]),
+        ("[3.10, 2, 'a']", True, ["3.10", 2, "a"]),
+        ("[0-9]", True, ["[0-9]"]),
+    ],
+)
+def test_one_list_is_the_values(text, verbatim, values):
+    assert typed.params(f"n={text}", verbatim=verbatim) == {"n": values}
