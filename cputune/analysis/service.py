@@ -51,6 +51,8 @@ def measured(row: Row, run: Run) -> Row:
     if (rate := reported_rate(run, row.index)) is None:
         requests = counted(sum(trial.requests for trial in trials), "request")
         reason = f"no rate was shown to hold in {requests}, so its speedup is an estimate"
+        if row.baseline:  # its reason is printed under the verdict, away from its row
+            reason = f"with your current settings, no rate was shown to hold in {requests}"
         return replace(row, reason="; ".join(filter(None, [row.reason, reason])))
     nearest = min((t for t in trials if t.held and t.rate >= rate), key=lambda t: t.rate)
     return replace(row, throughput=rate, p99_seconds=nearest.p99_s)

@@ -92,6 +92,7 @@ class ServiceForm(Source):
         }
         super().__init__([*usual, *self._rare.values()], changed)
         self.fold = parts.Fold("More of the request")
+        self.fold.body.layout.width = "100%"
         self.fold.body.children = [parts.line(*self._rare.values())]
         self.widget = parts.line(*usual, self.fold.toggle, self.fold.body)
 

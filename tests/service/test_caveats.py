@@ -43,3 +43,8 @@ def test_other_programs_are_noted_and_exports_set_only_the_worker_count():
     for name in ("dockerfile", "compose", "kubernetes", "slurm"):
         assert "OMP_NUM_THREADS" not in result.export(name)
     assert "import" not in result.export("gunicorn")
+
+
+def test_a_remark_on_the_baseline_says_whose_it_is():
+    (remark,) = swept_service(Servers({1: 0.09, 2: 0.01})).summary.remarks
+    assert remark.startswith("with your current settings, no rate was shown")
