@@ -199,7 +199,7 @@ class Function(HoldsModules):
             nor = f", and neither does {_name(self.setup)}" if self.setup else ""
             raise InputError(
                 f"{self.name} takes no keyword {name} beside the arguments given{nor}; "
-                "add it to the function, or correct the name in params=."
+                "remove it from the arguments, add it to the function, or correct it in params=."
             )
         return next((each for each in takers.values() if each is not NO_DEFAULT), NO_DEFAULT)
 
