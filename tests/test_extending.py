@@ -82,8 +82,8 @@ import cputune as ct
 from cputune_chunks import Chunks
 
 board = ct.dashboard(Chunks())
-board.controls.automatic.value = False
-for name, row in board.controls.rows.items():
+board.controls.axes.automatic.value = False
+for name, row in board.controls.axes.rows.items():
     row.tick([65536] if name == "chunk" else [])
 board.run()
 assert board.wait().best == {"chunk": 65536}
