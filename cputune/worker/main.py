@@ -93,8 +93,8 @@ class Requests:
         started = time.perf_counter()
         output = self._job.first()
         seconds = time.perf_counter() - started
+        output = self._job.settle(output)  # at once: it reads the clocks for the first call too
         self._peak_bytes = peak_bytes()  # before the timing loop adds its own records
-        output = self._job.settle(output)
         found = sample(output)
         return FirstCall(seconds, found, self._job.graded(output) if grade else None)
 
