@@ -20,7 +20,8 @@ from tests import landscapes
 from tests.simulation import HOSTILE, QUIET, Noise, Stalling, simulate, simulated_header
 
 SEEDS = 30
-SWEEPS = 150
+SWEEPS = 100
+SELECTIONS = 150
 SEARCH_NOISE = Noise(bias=0.03, jitter=0.02, drift=0.02)
 
 
@@ -56,7 +57,7 @@ def selection():
     twelve = simulated_header({"ARM": list("abcdefghijkl")})
     for name, noise in [("quiet", QUIET), ("hostile", HOSTILE)]:
         close, admitted, seconds = 0, 0, []
-        for seed in range(SWEEPS):
+        for seed in range(SELECTIONS):
             rows = _rows(random.Random(seed))
             result = simulate(twelve, lambda c, r=rows: r.get(c.get("ARM"), 4e-4), noise, seed=seed)
             costs = {arm: getattr(row, "mean_s", row) for arm, row in rows.items()}
@@ -65,7 +66,7 @@ def selection():
             admitted += not within and bool(result.verdict.rivals)
             seconds.append(result.crew.now)
         print(
-            f"{name}: within 3% of the best in {close} of {SWEEPS}, and {admitted} of the others "
+            f"{name}: within 3% of the best in {close} of {SELECTIONS}, and {admitted} others "
             f"named a rival; median {median(seconds):.0f} simulated seconds"
         )
 
