@@ -199,6 +199,7 @@ def simulate(
     stop_at=math.inf,
     run=None,
     crashes=SimulatedCrew.crashes,
+    later=(),
     **header_options,
 ):
     """Sweep `grid` (or a Header, or resume `run`); returns the Result, with its `.crew`."""
@@ -214,7 +215,7 @@ def simulate(
         pace.fit_p99()
     run.add(baseline.readbacks[0])
     bench = Bench(run, crew, clock, pace, OutputCheck(None), seed)
-    schedule(Contest(bench, partial(simulated_candidate, header.machine)), baseline)
+    schedule(Contest(bench, partial(simulated_candidate, header.machine), later=later), baseline)
     result = Result(run)
     result.crew = crew
     return result

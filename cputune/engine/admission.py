@@ -53,6 +53,9 @@ class Admission:
         if len(self.waiting) <= affordable * (1 - COMBINING_SHARE if self._chooses else 1):
             if not self.waiting:
                 self._combine(proposals.HARMLESS, min(affordable, FIRST_HEAT))
+            if not self.waiting and self._chooses:
+                again = proposals.named_again(self._gains(), self._candidates, self._start)
+                self._add(contest.include(again, "combined", min(affordable, FIRST_HEAT)))
             # The simplest first, so that one which only spells another out is the repeat.
             return sorted(self.waiting[:MAX_HEAT], key=lambda i: complexity(self._candidates[i]))
         count = heat_size(len(contest.usable()), affordable)
@@ -66,11 +69,14 @@ class Admission:
     def _add_own_choice(self) -> None:
         """On top of the best named row, once those have run or have had half of the time."""
         contest = self._contest
-        gains = {BASELINE: 0.0} | {i: contest.standings[i].gain for i in contest.usable()}
+        gains = {BASELINE: 0.0} | self._gains()
         best = max(gains, key=gains.__getitem__)
         named = self._candidates[best].configuration if best != BASELINE else {}
         self._add(contest.include([{**named, **own} for own in self._later], "default"))
         self._later, self._start = (), gains[best]
+
+    def _gains(self) -> dict[int, float]:
+        return {index: self._contest.standings[index].gain for index in self._contest.usable()}
 
     def _add(self, rows: list[int]) -> None:
         untried = set(self._contest.untried()) - set(self.waiting)
@@ -78,10 +84,8 @@ class Admission:
 
     def _combine(self, least_gain: float, most: int) -> None:
         if self._chooses:
-            contest = self._contest
-            gains = {index: contest.standings[index].gain for index in contest.usable()}
-            found = proposals.combinations(gains, self._candidates, self._start, least_gain)
-            self._add(contest.include(found, "combined", most))
+            found = proposals.combinations(self._gains(), self._candidates, self._start, least_gain)
+            self._add(self._contest.include(found, "combined", most))
 
     def _searched(self, count: int, affordable: int) -> list[int]:
         contest, standings = self._contest, self._contest.standings

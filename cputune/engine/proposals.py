@@ -37,6 +37,20 @@ def combinations(
     return [best | change | kept for change in changes[1:]]
 
 
+def named_again(
+    gains: Mapping[int, float], candidates: Sequence[Candidate], start: float
+) -> list[Configuration]:
+    """Each named row under the leader's other settings, best first.
+
+    Those can change the order: a large batch that loses to page faults wins with another allocator.
+    """
+    ranked = sorted(gains, key=lambda index: -gains[index])
+    if not ranked or gains[ranked[0]] < start + WITHIN:
+        return []
+    named = [candidates[i].configuration for i in ranked if candidates[i].origin == "named"]
+    return [candidates[ranked[0]].configuration | configuration for configuration in named]
+
+
 def thread_limits(
     candidates: Sequence[Candidate], readbacks: Mapping[int, Readback]
 ) -> Iterator[Configuration]:

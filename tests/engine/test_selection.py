@@ -88,6 +88,15 @@ def test_changes_that_paid_are_combined():
     assert simulate(space, truth).best == {"threads": 1, "allocator": "jemalloc"}
 
 
+def test_a_named_row_that_lost_is_tried_again_under_the_settings_that_paid():
+    def truth(c):
+        speeds = {"small": 1.1, "large": 1.9} if "allocator" in c else {"small": 1, "large": 0.5}
+        return 1e-3 / speeds[c.get("ARM", "small")]
+
+    result = simulate({"ARM": ["small", "large"]}, truth, later=[{"allocator": "jemalloc"}])
+    assert result.best == {"ARM": "large", "allocator": "jemalloc"}
+
+
 def test_named_axes_are_not_combined_into_rows_that_nobody_named():
     result = simulate({"threads": [1, 2], "wait": ["sleep"]}, lambda c: 1e-3 if c else 2e-3)
     assert len(result.frame) == 3
