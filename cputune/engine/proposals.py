@@ -40,15 +40,23 @@ def combinations(
 def named_again(
     gains: Mapping[int, float], candidates: Sequence[Candidate], start: float
 ) -> list[Configuration]:
-    """Each named row under the leader's other settings, best first.
+    """Each named row, best first, under all the other settings that did no harm.
 
-    Those can change the order: a large batch that loses to page faults wins with another allocator.
+    Those can change the order: a large batch that loses to page faults wins with another
+    allocator, which does nothing for a small one.
     """
     ranked = sorted(gains, key=lambda index: -gains[index])
-    if not ranked or gains[ranked[0]] < start + WITHIN:
-        return []
+    harmless = [
+        candidates[index].configuration
+        for index in ranked
+        if gains[index] >= start - WITHIN and RULE.name not in candidates[index].configuration
+    ]
+    settings: dict[str, Value] = {}
+    for configuration in reversed(harmless):
+        if configuration.get(BACKEND) == harmless[0].get(BACKEND):
+            settings |= configuration
     named = [candidates[i].configuration for i in ranked if candidates[i].origin == "named"]
-    return [candidates[ranked[0]].configuration | configuration for configuration in named]
+    return [settings | configuration for configuration in named]
 
 
 def thread_limits(

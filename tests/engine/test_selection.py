@@ -88,10 +88,11 @@ def test_changes_that_paid_are_combined():
     assert simulate(space, truth).best == {"threads": 1, "allocator": "jemalloc"}
 
 
-def test_a_named_row_that_lost_is_tried_again_under_the_settings_that_paid():
+@pytest.mark.parametrize("small", [1, 1.1])
+def test_a_named_row_that_lost_is_tried_again_under_the_settings_that_did_no_harm(small):
     def truth(c):
-        speeds = {"small": 1.1, "large": 1.9} if "allocator" in c else {"small": 1, "large": 0.5}
-        return 1e-3 / speeds[c.get("ARM", "small")]
+        speeds = (small, 1.9) if "allocator" in c else (1, 0.5)
+        return 1e-3 / speeds[c.get("ARM") == "large"]
 
     result = simulate({"ARM": ["small", "large"]}, truth, later=[{"allocator": "jemalloc"}])
     assert result.best == {"ARM": "large", "allocator": "jemalloc"}
