@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -75,6 +76,19 @@ def minilm_onnx():
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
+@contextmanager
+def exported(result, source):
+    """A program for each of the winner's instances, which applies the snippet and runs `source`."""
+    with tempfile.TemporaryDirectory() as folder:
+        result.to_python(Path(folder, "tuned.py"))
+        # An allocator can only be given at launch, as the export says.
+        variables = dotenv_values(stream=io.StringIO(result.to_env()))
+        launch = {name: value for name, value in variables.items() if name == "LD_PRELOAD"}
+        head = f"import sys; sys.path.insert(0, {folder!r}); import tuned; tuned.apply"
+        instances = range(result.best.get("instances", 1))
+        yield [Program(f"{head}(instance={i})\n{source}", launch) for i in instances]
+
+
 def sweep_and_check(workload, plain, tuned, **options):
     began = time.monotonic()
     result = ct.sweep(workload, **options)
@@ -82,22 +96,11 @@ def sweep_and_check(workload, plain, tuned, **options):
     if not result.best:
         print("the export changes nothing")
         return result
-    with tempfile.TemporaryDirectory() as folder:
-        result.to_python(Path(folder, "tuned.py"))
-        # An allocator can only be given at launch, as the export says.
-        exported = dotenv_values(stream=io.StringIO(result.to_env()))
-        launch = {name: value for name, value in exported.items() if name == "LD_PRELOAD"}
-        head = f"import sys; sys.path.insert(0, {folder!r}); import tuned; tuned.apply"
-        instances = range(result.best.get("instances", 1))
-        measured = rates(
-            {
-                "plain": [Program(plain)],
-                "tuned": [Program(f"{head}(instance={i})\n{tuned}", launch) for i in instances],
-            }
-        )
+    with exported(result, tuned) as programs:
+        measured = rates({"plain": [Program(plain)], "tuned": programs})
     gain = measured["tuned"] / measured["plain"]
     print(f"export in new processes: {gain:.2f}x ({gain / result.verdict.speedup - 1:+.0%})")
-    print(f"one call: {len(instances) / measured['tuned']:.3g} s", flush=True)
+    print(f"one call: {len(programs) / measured['tuned']:.3g} s", flush=True)
     return result
 
 

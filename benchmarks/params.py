@@ -6,17 +6,12 @@ Needs torch, transformers and sentence-transformers. Both parts stay on PyTorch 
 other backends are measured by benchmarks.models.
 """
 
-import io
 import sys
-import tempfile
 import time
 from itertools import product
-from pathlib import Path
-
-from dotenv import dotenv_values
 
 import cputune as ct
-from benchmarks.jobs import PACK_BY_HAND, defined
+from benchmarks.jobs import PACK_BY_HAND, defined, exported
 from benchmarks.steady import Program, rates
 
 ENCODE = """
@@ -44,13 +39,7 @@ TCMALLOC = {"LD_PRELOAD": "libtcmalloc_minimal.so.4"}
 def compare(result, began, tuned_source, by_hand, items):
     """`items` gives each arm's items in one call."""
     print(f"\n{result}\nsweep: {time.monotonic() - began:.0f} s", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        result.to_python(Path(folder, "tuned.py"))
-        exported = dotenv_values(stream=io.StringIO(result.to_env()))
-        launch = {name: value for name, value in exported.items() if name == "LD_PRELOAD"}
-        head = f"import sys; sys.path.insert(0, {folder!r}); import tuned; tuned.apply"
-        instances = range(result.best.get("instances", 1))
-        export = [Program(f"{head}(instance={i})\n{tuned_source}", launch) for i in instances]
+    with exported(result, tuned_source) as export:
         calls = rates({**by_hand, "export": export}, launches=2, rounds=4, seconds=0.3)
     speed = {name: rate * items(name) for name, rate in calls.items()}
     plain = next(iter(speed.values()))
