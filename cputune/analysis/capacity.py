@@ -24,11 +24,13 @@ REACH = 1.6
 # The saturated rate is itself measured, and may be this much too low.
 SATURATION_ERROR = 1.05
 # A reported rate is one that a fresh server would hold this often...
-HOLDS_SHARE = 0.9
-# ...and is at most this share of the estimate, at which a run holds only half the time.
-HEADROOM = 0.93
+HOLDS_SHARE = 0.95
+# ...times this, since at its very limit a run holds only half the time.
+HEADROOM = 0.98
 # Assumed for the logarithm of one server's estimate until several have been measured.
 USUAL_SPREAD = 0.15
+# The variance of the logarithm of a trial's estimate, times its requests.
+TRIAL_VARIANCE = 4.0
 UNLIKELY = 0.001
 # Erlang's series loses its digits beyond this many service times, where its tail is exact enough.
 SERIES_TERMS = 8
@@ -93,9 +95,16 @@ def trial_capacity(
     return min(max(found, rate / REACH**2), rate * REACH)
 
 
+def was_too_slow(trial: Trial) -> bool:
+    """Then its estimate is only a lower bound."""
+    return trial.capacity >= trial.rate * REACH
+
+
 def log_capacity(trials: Sequence[Trial]) -> float:
     """From one server's trials, each weighted by its requests."""
-    return fmean([math.log(t.capacity) for t in trials], [t.requests for t in trials])
+    fastest = max(trials, key=lambda trial: trial.rate)
+    telling = [trial for trial in trials if trial is fastest or not was_too_slow(trial)]
+    return fmean([math.log(t.capacity) for t in telling], [t.requests for t in telling])
 
 
 def by_server(trials: Sequence[Trial]) -> list[list[Trial]]:
@@ -105,12 +114,21 @@ def by_server(trials: Sequence[Trial]) -> list[list[Trial]]:
     return list(servers.values())
 
 
+def hold_together(trials: Sequence[Trial]) -> bool:
+    return sum(t.misses for t in trials) <= MISS_SHARE * sum(t.requests for t in trials)
+
+
 def highest_held(trials: Sequence[Trial]) -> float | None:
-    """The rate of the fastest trial that held, once enough of the slowest have held together."""
-    requests = misses = 0
+    """The rate of the fastest trial that held, once enough requests show that some rate does.
+
+    Those are the slowest trials together or, since one bad spell of the machine can spoil these,
+    any trials of neighbouring rates without a single miss.
+    """
+    requests = misses = unbroken = 0
     for trial in sorted(trials, key=lambda trial: trial.rate):
         requests, misses = requests + trial.requests, misses + trial.misses
-        if requests >= FEWEST_REQUESTS and misses <= MISS_SHARE * requests:
+        unbroken = 0 if trial.misses else unbroken + trial.requests
+        if (requests if misses <= MISS_SHARE * requests else unbroken) >= FEWEST_REQUESTS:
             return max(trial.rate for trial in trials if trial.held)
     return None
 
@@ -126,7 +144,7 @@ def supported_rate(trials: Sequence[Trial], unbiased: Sequence[Trial] = ()) -> f
     count = len(logs)
     spread, freedom = (stdev(logs), count - 1) if count > 2 else (USUAL_SPREAD, 30)
     margin = float(stdtrit(freedom, HOLDS_SHARE)) * spread * math.sqrt(1 + 1 / count)
-    return min(math.exp(fmean(logs)) * min(math.exp(-margin), HEADROOM), held)
+    return min(math.exp(fmean(logs)) * HEADROOM * math.exp(-margin), held)
 
 
 def misses_alone(probes: Sequence[Probe], limit_s: float) -> bool:

@@ -15,9 +15,8 @@ from cputune.records.load import LIMIT, Probe, Trial
 from cputune.records.run import Run
 from cputune.settings.axes import ALLOCATOR
 
-# All in the logarithm of a rate: the error of one probe, of the forecast made from it, and the
-# variance of a trial's estimate times its requests.
-PROBE_ERROR, FORECAST_ERROR, TRIAL_VARIANCE = 0.05, 0.12, 4.0
+# In the logarithm of a rate: the error of one probe, and of the forecast made from it.
+PROBE_ERROR, FORECAST_ERROR = 0.05, 0.12
 
 Measure = TypeVar("Measure", Probe, Trial)
 Family = frozenset[tuple[str, object]]
@@ -77,7 +76,8 @@ def levels(run: Run) -> dict[int, Level]:
         settings = run.candidates[index].configuration.items()
         family[index] = frozenset(item for item in settings if item[0] != ALLOCATOR.name)
         for server in capacity.by_server(trials.get(index, [])):
-            variance = PROBE_ERROR**2 + TRIAL_VARIANCE / sum(trial.requests for trial in server)
+            requests = sum(trial.requests for trial in server)
+            variance = PROBE_ERROR**2 + capacity.TRIAL_VARIANCE / requests
             gap = capacity.log_capacity(server) - forecast
             gaps.setdefault(family[index], []).append((gap, 1 / variance))
     seen = {

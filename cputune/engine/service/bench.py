@@ -1,6 +1,5 @@
 """Vets servers and puts them under load. Whatever happens goes into the run."""
 
-import math
 from statistics import median
 
 from cputune.analysis import capacity
@@ -8,23 +7,20 @@ from cputune.analysis.layouts import by_candidate, levels, limit_of
 from cputune.engine.applied import NOT_APPLIED
 from cputune.engine.contract import Budget, WorkerFailure
 from cputune.engine.output_check import Output, OutputCheck
+from cputune.engine.service.aims import AIMS, aim
 from cputune.engine.service.servers import Running, Servers
 from cputune.engine.vetting import Vetting
 from cputune.errors import BaselineError
 from cputune.hardware.detect import free_memory
 from cputune.records.entries import Failure, Stage
 from cputune.records.header import BASELINE, Candidate
-from cputune.records.load import MISS_SHARE, WORKERS, Probe, Trial
+from cputune.records.load import WORKERS, Probe, Trial
 from cputune.records.run import Run
 from cputune.settings.launch import Launch
 from cputune.units import counted, duration, size
 from cputune.workloads.service.replies import Probed, Tried
 from cputune.workloads.service.workload import WORKERS_VARIABLE
 
-# A server gets a trial at each of these shares of its estimated rate. The first shows that the
-# limit holds, and the second where it stops holding. A row that keeps missing gets lower ones.
-AIMS, LOWER_AIMS = (0.85, 1.05), (0.6, 0.85)
-RECENT_TRIALS = 4
 FEWEST_IN_TRIAL, MOST_IN_TRIAL = 5, 10_000
 FELL_BEHIND = "the load generator could not keep up, so that rate may be too low and {}"
 
@@ -88,17 +84,6 @@ class ServiceBench:
             self._note(index, remark)
         return probe
 
-    def _aim(self, index: int, step: int) -> float:
-        """The rate for a row's next trial; 0 if no rate can hold."""
-        if (level := levels(self.run).get(index)) is None:
-            return 0.0
-        trials = by_candidate(self.run, Trial).get(index, [])
-        recent = trials[-RECENT_TRIALS:]
-        estimate = math.exp(capacity.log_capacity(recent) if recent else level.log_rate)
-        missing = sum(t.misses for t in trials) > MISS_SHARE * sum(t.requests for t in trials)
-        is_unshown = len(trials) > 1 and missing and capacity.highest_held(trials) is None
-        return estimate * (LOWER_AIMS if is_unshown else AIMS)[step]
-
     def _counts(self, index: int, step: int, kept_up: bool) -> bool:
         """One late trial is not held against the server. Two in a row are no accident."""
         if kept_up:
@@ -125,7 +110,7 @@ class ServiceBench:
         probe, each_s = self._record(index, stage, server.probed), seconds / len(AIMS)
         step = 0
         for _ in AIMS:  # a trial that is redone takes the next one's time
-            if not (rate := self._aim(index, step)):
+            if not (rate := aim(self.run, probe, step)):
                 break
             if rate * each_s < FEWEST_IN_TRIAL and not step:  # requests sent alone tell more
                 self._record(index, stage, self.servers.probe(server.worker, each_s))

@@ -10,6 +10,7 @@ from cputune.engine.contest import launch_key
 from cputune.engine.contract import OutOfTime, Stopped
 from cputune.engine.schedule import STOPPED, note_load
 from cputune.engine.service import choice
+from cputune.engine.service.aims import pair_count
 from cputune.engine.service.bench import ServiceBench
 from cputune.engine.service.conclusion import Pairs, conclude
 from cputune.errors import BaselineError
@@ -26,8 +27,6 @@ Propose = Callable[[Candidate], list[Candidate]]
 # Shares of the budget: the load on one server in the race, and what confirmation keeps.
 RACE_LOAD_SHARE, CONFIRM_SHARE = 1 / 75, 0.55
 PLAYOFF_ROUNDS, PLAYOFF_ROWS, PLAYOFF_FACTOR = 2, 3, 2
-# Pairs beyond the fewest are taken while starting them costs no more than this share of the time.
-MAX_PAIRS, STARTING_SHARE = 8, 0.35
 # Starts vary, and a pair that the deadline cuts short is lost.
 START_SLACK, LEAST_LOAD_S = 1.15, 0.3
 
@@ -91,13 +90,13 @@ class Schedule:
                 self._bench.measure(index, "playoff", number, load_s)
 
     def _confirm(self, chosen: int | None) -> bool:
-        """False if `chosen` turned out unusable. The clock alone fixes the number of pairs.
+        """False if `chosen` turned out unusable. The number of pairs is fixed in advance.
 
         With no challenger, the baseline runs by itself, since its rate is still wanted.
         """
         rows = [BASELINE] if chosen is None else [BASELINE, chosen]
-        affordable = int(STARTING_SHARE * self._budget.left / self._starts_s(rows))
-        count, self._pairs = min(max(affordable, MIN_PAIRS), MAX_PAIRS), Pairs(chosen)
+        count = pair_count(self._run, rows, self._budget.left, self._starts_s(rows))
+        self._pairs = Pairs(chosen)
         self._report("confirming", f"Confirming in {counted(count, 'pair')} of fresh servers")
         for number in range(count):
             loaded = levels(self._run).keys() & rows
