@@ -1,6 +1,7 @@
 """The estimator, against queues that are simulated here one request at a time."""
 
 import heapq
+import math
 import random
 
 import pytest
@@ -64,6 +65,16 @@ def test_the_reported_rate_holds_and_is_near_the_highest_that_does(workers, vari
 def test_no_rate_is_reported_from_too_few_requests_or_from_trials_that_missed():
     assert capacity.supported_rate([trial(10, 100, 0), trial(12, 100, 0)]) is None
     assert capacity.supported_rate([trial(10, 100, 1), trial(12, 900, 20)]) is None
+
+
+def test_one_bad_spell_at_the_lowest_rate_does_not_hide_the_trials_that_held():
+    trials = [trial(10, 100, 20), trial(12, 200, 0), trial(14, 200, 0), trial(16, 200, 9)]
+    assert capacity.highest_held(trials) == 14
+
+
+def test_a_trial_that_was_far_too_slow_does_not_lower_a_servers_estimate():
+    trials = [trial(10, 400, 0, estimate=10 * capacity.REACH), trial(30, 400, 0, estimate=32)]
+    assert math.exp(capacity.log_capacity(trials)) == pytest.approx(32)
 
 
 def test_no_rate_is_reported_above_the_highest_that_held():

@@ -6,6 +6,7 @@ import importlib
 import inspect
 import os
 import pickle
+import re
 import sys
 import threading
 import types
@@ -216,6 +217,27 @@ def test_a_lower_precision_is_really_lower(sweep_row, backend, precision):
         assert 2e-4 < (fast(*given).states[0] - module(*given).states[0]).abs().max() < 0.2
 
 
+@pytest.mark.parametrize(("mean", "deviation"), [(0, 0.01), (120, 60)])
+def test_convolutions_are_calibrated_for_the_scale_of_their_inputs(sweep_row, mean, deviation):
+    def pictures(batch):
+        coarse = torch.randn(batch, 3, 8, 8)
+        return mean + deviation * nn.functional.interpolate(coarse, 32, mode="bilinear")
+
+    def network(seed):
+        torch.manual_seed(seed)
+        return nn.Sequential(
+            nn.Conv2d(3, 32, 3, bias=False), nn.ReLU(), nn.Conv2d(32, 8, 3, bias=False)
+        )
+
+    work = ct.torch_module(network(0)).over([pictures(1), pictures(1)])
+    found, tuned = sweep_row(work, OPENVINO | {"precision": "int8"})
+    assert re.search(r"Convolution \(\w+_[iIuU]8\)", found.facts["implementation"])
+    for module in (network(0), network(1)):  # other weights are calibrated anew
+        with torch.inference_mode():
+            got, expected = tuned.tune(module)(given := pictures(3)), module(given)
+        assert 1e-4 < (got - expected).norm() / expected.norm() < 0.05
+
+
 class Odd(nn.Module):
     def __init__(self, how):
         super().__init__()
@@ -362,6 +384,16 @@ def test_a_hidden_row_or_an_infinite_output_runs_on_the_original(options):
         other = x.clone()
         other[1, :, column] = value
         assert_same(fast, module, other, converted=False)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"scale": 0.3}, {"is_causal": True}], ids=str)
+def test_attention_is_right_in_each_backend(keywords):
+    def attention(x):
+        query, key, value = x.unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4)
+        return nn.functional.scaled_dot_product_attention(query, key, value, **keywords)
+
+    for options in (ORT, OPENVINO):
+        assert_same(*applying(attention, "float32[2,~5,~24]", options), torch.randn(3, 7, 24))
 
 
 @pytest.mark.parametrize("options", [ORT, OPENVINO])

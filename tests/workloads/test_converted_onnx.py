@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import cputune as ct
+from cputune.settings.allocators import find_allocator
 from cputune.workloads.models.cache import CACHE_VARIABLE
 from cputune.workloads.onnx.dropin import _int8_name, _session
 from cputune.workloads.onnx.given import COMPARED_CALLS
@@ -132,3 +133,43 @@ def test_an_int8_model_is_written_beside_the_snippet_and_is_never_stale(tmp_path
     for weight in (WEIGHT, -WEIGHT):
         (output,) = tuned["tune"](save(path, weight)).run(None, {"ids": given})
         assert 1e-3 < np.abs(output - TABLE[given] @ weight).max() < 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("allocator", ["tcmalloc", "jemalloc"])
+def test_openvino_runs_with_another_allocator(tmp_path, allocator):
+    pytest.importorskip("openvino")
+    if not find_allocator(allocator):
+        pytest.skip(f"needs {allocator}")
+    work = ct.onnx_model(save(tmp_path / "m.onnx"), {"ids": ids(1, 4)})
+    axes = {"backend": ["openvino"], "precision": ["float32", "int8"], "allocator": [allocator]}
+    result = race_only(work, quality=ct.cosine(0.99), **axes)
+    assert [row.status for row in result.summary.rows] == ["ok"] * 3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_an_export_calibrates_convolutions_without_the_samples(tmp_path, monkeypatch, dtype):
+    pytest.importorskip("openvino")
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    graph = helper.make_graph(
+        [
+            helper.make_node("Cast", ["x"], ["real"], to=TensorProto.FLOAT),
+            helper.make_node("Conv", ["real", "kernel"], ["y"]),
+        ],
+        "filter",
+        [helper.make_tensor_value_info("x", kind, ["batch", 4, 16, 16])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["batch", 64, 13, 13])],
+        [numpy_helper.from_array(WEIGHT.reshape(64, 4, 4, 4), "kernel")],
+    )
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, path := tmp_path / "m.onnx")
+    *samples, unseen = RANDOM.integers(0, 256, (3, 1, 4, 16, 16)).astype(dtype)
+    work = ct.onnx_model(path).over(samples)
+    result = race_only(work, quality=ct.cosine(0.999), backend=["openvino"], precision=["int8"])
+    assert result.summary.rows[1].status == "ok"
+    saved = ct.load(result.save(tmp_path / "run.jsonl"))
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "elsewhere"))
+    session = runpy.run_path(str(saved.to_python(tmp_path / "t.py", row=1)))["tune"](path)
+    (got,), (expected,) = (s.run(None, {"x": unseen}) for s in (session, _session(path, {}, None)))
+    assert 1e-4 < np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.05

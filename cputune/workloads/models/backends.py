@@ -10,8 +10,10 @@ from typing import Any
 from cputune.errors import UnsupportedError
 from cputune.settings.axes import FLAG, FUSED, PACKED, THREADS, WAIT
 from cputune.settings.axis import Axis, Configuration
+from cputune.settings.launch import Options
 from cputune.settings.runtimes import ONNX_RUNTIME, OPENVINO_RUNTIME, Runtime
 from cputune.settings.space import Grid
+from cputune.workloads.models.runners import _has_vnni
 
 TORCH, INDUCTOR, ONNXRUNTIME, OPENVINO = "torch", "inductor", "onnxruntime", "openvino"
 FLOAT32, BFLOAT16, INT8 = "float32", "bfloat16", "int8"
@@ -73,8 +75,6 @@ def lacking(backend: str, precision: str = FLOAT32, *, exported: bool) -> str:
 
 def missing(*, exported: bool, graded: bool) -> list[str]:
     """Sentences on the backends and precisions that a default sweep leaves out."""
-    from cputune.workloads.models.runners import _has_vnni
-
     backends = (ONNXRUNTIME, OPENVINO, INDUCTOR) if exported else (OPENVINO,)
     found = [f"Not tried: {why}" for b in backends if (why := lacking(b, exported=exported))]
     lower = [name for name, has in ((BFLOAT16, has_bfloat16()), (INT8, _has_vnni())) if has]
@@ -88,12 +88,11 @@ def missing(*, exported: bool, graded: bool) -> list[str]:
 
 def usual(*, exported: bool, graded: bool) -> list[tuple[str, str]]:
     """The installed backends with their precisions, in the order that they most often win."""
-    rows = [(OPENVINO, BFLOAT16)] if graded and has_bfloat16() else []
+    rows = [(OPENVINO, FLOAT32), (ONNXRUNTIME, FLOAT32)] if exported else [(OPENVINO, FLOAT32)]
     if graded:
-        rows.append((ONNXRUNTIME, INT8))
-    rows += [(OPENVINO, FLOAT32), (ONNXRUNTIME, FLOAT32)] if exported else [(OPENVINO, FLOAT32)]
-    if graded and not has_bfloat16():  # where there is bfloat16, that is the quicker
-        rows.append((OPENVINO, INT8))
+        first, last = (OPENVINO, ONNXRUNTIME) if _has_vnni() else (ONNXRUNTIME, OPENVINO)
+        halved = [(OPENVINO, BFLOAT16)] if has_bfloat16() else []
+        rows = [(first, INT8), *halved, *rows, (last, INT8)]
     return [row for row in rows if not lacking(*row, exported=exported)]
 
 
@@ -102,6 +101,11 @@ def default_rows(*, exported: bool, graded: bool) -> list[Grid]:
         {BACKEND.name: [backend]} | ({PRECISION.name: [precision]} if graded else {})
         for backend, precision in usual(exported=exported, graded=graded)
     ]
+
+
+def is_calibrated(options: Options) -> bool:
+    """Whether it may need the scale of the inputs."""
+    return (options.get(BACKEND.name), options.get(PRECISION.name)) == (OPENVINO, INT8)
 
 
 def completed(configuration: Configuration, own: str) -> Configuration:

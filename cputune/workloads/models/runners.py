@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import io
 import logging
 import math
 import os
@@ -12,11 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cputune.workloads.models.cache import _cached
 from cputune.workloads.models.integers import LARGEST_EXACT, _add_largest_integer
 from cputune.workloads.onnx.session import _session_options
 
 NO_TELEMETRY = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI")
+# Without it, OpenVINO's thread pool binds its own helpers to the system's allocator, and the
+# process crashes if tcmalloc or jemalloc is preloaded.
+ONE_ALLOCATOR = "TBB_ENABLE_SANITIZERS"
 PROVIDERS = ["CPUExecutionProvider"]
 # Another order of summation stays inside this. A lower precision is only checked for nonsense.
 SAME_WITHIN = 1e-3
@@ -41,9 +42,13 @@ def _variables(**values: str) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
+def _loading() -> contextlib.AbstractContextManager[None]:
+    """For anything that may start one of the libraries."""
+    return _variables(**dict.fromkeys((*NO_TELEMETRY, ONE_ALLOCATOR), "1"))
+
+
 def _library(name: str) -> Any:
-    """Imports it with telemetry off."""
-    with _variables(**dict.fromkeys(NO_TELEMETRY, "1")):
+    with _loading():
         return __import__(name)
 
 
@@ -53,7 +58,7 @@ def _quietly() -> Iterator[None]:
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(), _variables(**dict.fromkeys(NO_TELEMETRY, "1")):
+        with warnings.catch_warnings(), _loading():
             warnings.simplefilter("ignore")
             yield
     finally:
@@ -103,7 +108,6 @@ def _tasks() -> set[str]:
 
 class _OnnxRuntime:
     packages = ("onnxruntime",)
-    suffix = "onnx"
 
     def __init__(self, path: Path, chosen: Mapping[str, Any], shapes: Any = None) -> None:
         """With `shapes`, it is made for inputs of those shapes alone."""
@@ -122,27 +126,6 @@ class _OnnxRuntime:
     def __call__(self, arrays: Sequence[Any]) -> Any:
         return self.session.run(None, dict(zip(self.names, arrays, strict=True)))
 
-    @staticmethod
-    def quantise(source: Path, target: Path) -> None:
-        import onnx
-        from onnxruntime.quantization import quantize_dynamic
-
-        model = onnx.load(source)
-        del model.graph.value_info[:]  # the quantiser transposes weights, then checks old shapes
-        quantize_dynamic(
-            model,
-            target,
-            # Its integer convolution is slower than the float one.
-            op_types_to_quantize=["MatMul", "Attention", "LSTM"],
-            per_channel=True,
-            # Without VNNI, sums of full-range products overflow 16 bits.
-            reduce_range=not _has_vnni(),
-            use_external_data_format=sum(len(t.raw_data) for t in model.graph.initializer) > 2e9,
-        )
-        nodes = onnx.load(target, load_external_data=False).graph.node
-        if not any(node.op_type.startswith("DynamicQuantize") for node in nodes):
-            raise _Uncovered("it has no matrix product with float32 weights to quantise")
-
 
 @functools.cache
 def _has_vnni() -> bool:
@@ -154,10 +137,12 @@ def _has_vnni() -> bool:
 
 class _OpenVino:
     packages = ("openvino", "nncf")
-    suffix = "xml"
 
     def __init__(self, path: Path, chosen: Mapping[str, Any], shapes: Any = None) -> None:
-        openvino = _library("openvino")
+        with _loading():
+            self._compile(_library("openvino"), path, chosen, shapes)
+
+    def _compile(self, openvino: Any, path: Path, chosen: Mapping[str, Any], shapes: Any) -> None:
         core, precision = openvino.Core(), chosen.get("precision", "float32")
         has_bfloat16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if precision == "bfloat16" and not has_bfloat16:
@@ -178,7 +163,7 @@ class _OpenVino:
         if "threads" in chosen:
             settings |= {"INFERENCE_NUM_THREADS": chosen["threads"], "ENABLE_HYPER_THREADING": True}
         self.compiled = core.compile_model(self.model, "CPU", settings)
-        self._idle = [self.compiled.create_infer_request()]
+        self._idle, self._tensor = [self.compiled.create_infer_request()], openvino.Tensor
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
         for array in arrays:
@@ -190,38 +175,18 @@ class _OpenVino:
             request = self._idle.pop()  # one serves a single call at a time
         except IndexError:
             request = self.compiled.create_infer_request()
-        outputs = list(request.infer(list(arrays), share_inputs=True).values())
+        # Handing the arrays to infer() would cost a small model a twentieth of its time.
+        given = [self._tensor(array, shared_memory=array.flags.writeable) for array in arrays]
+        for index, tensor in enumerate(given):
+            request.set_input_tensor(index, tensor)
+        outputs = list(request.infer().to_tuple())
         self._idle.append(request)
         if self._has_largest and not outputs.pop() < LARGEST_EXACT:
             raise _Uncovered("its integers grow too large for OpenVINO")
         return outputs
 
-    @staticmethod
-    def quantise(source: Path, target: Path) -> None:
-        nncf, openvino = _library("nncf"), _library("openvino")
-        with contextlib.redirect_stdout(io.StringIO()):  # it draws a progress bar
-            model = nncf.compress_weights(openvino.Core().read_model(source))
-        openvino.save_model(model, target, compress_to_fp16=False)
-
 
 _RUNNERS: dict[str, Any] = {"onnxruntime": _OnnxRuntime, "openvino": _OpenVino}
-
-
-def _quantised(source: Path, key: object, backend: str) -> Path:
-    """The model with 8-bit weights. Activations are scaled in each call, so no data is needed."""
-    runner = _RUNNERS[backend]
-    name = f"int8.{runner.suffix}"
-
-    def make(folder: Path) -> None:
-        with _quietly():
-            try:
-                runner.quantise(source, folder / name)
-            except (_Uncovered, ImportError):
-                raise
-            except Exception as error:
-                raise _Uncovered("the backend's quantiser fails on it") from error
-
-    return _cached((key, name, _has_vnni()), ("onnx", *runner.packages), make) / name
 
 
 class _Shaped:

@@ -1,8 +1,10 @@
 """Real inputs for `.over(samples)`, and their outputs as a floor on quality takes them."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
+from statistics import fmean, pvariance
 from typing import Any, NamedTuple
 
 from cputune.errors import InputError
@@ -10,6 +12,7 @@ from cputune.workloads.values import fields_of, is_a
 from cputune.workloads.watched import CHANGES_ARGUMENTS, WatchedJob
 
 MAX_SAMPLES = 10_000
+FEWEST_FOR_SCALE = 64
 
 
 class Sample(NamedTuple):
@@ -34,6 +37,41 @@ def checked_samples(samples: Iterable[Any]) -> list[Sample]:
         else Sample(each if isinstance(each, tuple) else (each,), {})
         for each in given
     ]
+
+
+class Scale:
+    """The mean and standard deviation of one input over all calls, for calibrating int8.
+
+    Exports hold them, so they have two digits, and only pictures, sounds and their like count.
+    """
+
+    def __init__(self) -> None:
+        self._moments: list[tuple[float, float]] = []
+
+    def add(self, array: Any) -> None:
+        if array.dtype.kind in "fu" and array.size >= FEWEST_FOR_SCALE:
+            moments = float(array.mean(dtype=float)), float(array.var(dtype=float))
+            self._moments += [moments] if all(map(math.isfinite, moments)) else []
+
+    def rounded(self) -> tuple[float, ...]:
+        """Empty if no such input was seen."""
+        if not self._moments:
+            return ()
+        means, variances = zip(*self._moments, strict=True)
+        found = fmean(means), math.sqrt(fmean(variances) + pvariance(means))
+        return tuple(float(f"{figure:.2g}") for figure in found)
+
+
+def calibration(feeds: list[dict[str, Any]]) -> list[list[Any]]:
+    """The type, shape, mean and standard deviation of each of an ONNX model's tensors."""
+    found = []
+    for name, first in feeds[0].items():
+        if hasattr(first, "dtype"):
+            scale = Scale()
+            for feed in feeds:
+                scale.add(feed[name])
+            found.append([str(first.dtype), list(first.shape), *(scale.rounded() or (0.0, 1.0))])
+    return found
 
 
 class Fields(dict[str, Any]):
@@ -79,7 +117,7 @@ class SampledJob(WatchedJob):
             super().__init__(each, (args, samples), {})
 
     def graded(self, output: Any) -> list[object]:
-        """No precision here is calibrated, so every sample counts."""
+        """Calibration runs on generated inputs, so every sample counts."""
         result = output["result"] if self.changes_arguments else output
         return list(as_arrays(result)) if self._is_sampled else [as_arrays(result)]
 

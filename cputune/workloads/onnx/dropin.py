@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cputune.workloads.models.quantising import _quantised
 from cputune.workloads.models.runners import (
     PROVIDERS,
     _agree,
     _has_vnni,
     _library,
     _OpenVino,
-    _quantised,
     _require_finite,
     _Shaped,
     _Uncovered,
@@ -56,7 +56,7 @@ def _model_file(path: Path, chosen: Mapping[str, Any], beside: Path | None = Non
     name, backend = _int8_name(path), chosen.get("backend", "onnxruntime")
     if beside and backend == "onnxruntime" and (beside / name).is_file():
         return beside / name
-    return _quantised(path, name, backend)
+    return _quantised(path, name, backend, chosen.get("calibration", ()))
 
 
 def _index_limits(model: Any) -> dict[int, int]:

@@ -33,10 +33,10 @@ from cputune.workloads.models.backends import (
     PRECISION,
 )
 from cputune.workloads.models.runners import PROVIDERS
-from cputune.workloads.models.samples import checked_samples
+from cputune.workloads.models.samples import calibration, checked_samples
 from cputune.workloads.onnx.dropin import _model_file, _session
 from cputune.workloads.onnx.job import SessionJob, converting
-from cputune.workloads.onnx.snippet import onnx_snippet, usual_shapes
+from cputune.workloads.onnx.snippet import calibrating, onnx_snippet, usual_shapes
 
 QUANTISE_S = 8.0
 
@@ -109,8 +109,9 @@ class OnnxModel(Workload):
         ]
 
     def prepare(self, options: Options) -> Job:
-        usual = usual_shapes(self.parameters(), options)
-        return SessionJob(self, options, partial(_session, Path(self.path), options, usual))
+        usual = usual_shapes(parameters := self.parameters(), options)
+        chosen = {**options, **calibrating(parameters, options)}
+        return SessionJob(self, options, partial(_session, Path(self.path), chosen, usual))
 
     def prepare_shipped(self, module: ModuleType) -> Job:
         def session() -> Any:
@@ -129,7 +130,8 @@ class OnnxModel(Workload):
         return Conversion(f"{options.get(BACKEND.name, ONNXRUNTIME)} in {INT8}", QUANTISE_S)
 
     def convert(self, options: Options) -> None:
-        converting(partial(_model_file, Path(self.path), options))
+        chosen = {**options, **calibrating(self.parameters(), options)}
+        converting(partial(_model_file, Path(self.path), chosen))
 
     def with_quality(self) -> Self:
         if self.generated:
@@ -200,13 +202,14 @@ class OnnxModel(Workload):
         return backends.missing(exported=False, graded=self.is_graded)
 
     def parameters(self) -> dict[str, Any]:
-        """The inputs' shapes, unless they vary."""
+        """The inputs' shapes, unless they vary, and their scale if int8 may be tried."""
         shapes = [
             {name: list(getattr(value, "shape", ())) for name, value in feed.items()}
             for feed in self.feeds()
         ]
         is_steady = all(each == shapes[0] for each in shapes)
-        return {"shapes": shapes[0], "batched": self._batched} if is_steady else {}
+        steady = {"shapes": shapes[0], "batched": self._batched} if is_steady else {}
+        return steady | ({"calibration": calibration(self.feeds())} if self.is_graded else {})
 
     @staticmethod
     def snippet(parameters: dict[str, Any], options: Options) -> str:

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from cputune.settings.launch import Options
-from cputune.workloads.models.backends import BACKEND, BATCH, PRECISION
+from cputune.workloads.models.backends import BACKEND, BATCH, PRECISION, is_calibrated
 from cputune.workloads.models.cache import _cache_folder, _is_complete
 from cputune.workloads.models.carry import carried
 from cputune.workloads.onnx.job import INT8_FACT
 
 _ELSEWHERE = (
-    *("models.cache", "onnx.session", "models.integers", "models.runners", "onnx.given"),
-    "onnx.dropin",
+    *("models.cache", "onnx.session", "models.integers", "models.runners", "models.quantising"),
+    *("onnx.given", "onnx.dropin"),
 )
 _AS_IT_IS = '''\
 AFTER_APPLY.append(("onnxruntime", load_onnxruntime))
@@ -33,6 +33,8 @@ _CONVERTED = '''\
 AFTER_APPLY.append(("onnxruntime", load_onnxruntime))
 # The shapes that were measured, for which OpenVINO gets a model of its own.
 SHAPES = {shapes!r}
+# For OpenVINO's int8: each input's type, shape, mean and standard deviation.
+SCALES = {scales!r}
 
 
 def session_options():
@@ -50,7 +52,7 @@ def tune(model):
 
     def converted(path):
         try:
-            return _session(Path(path).absolute(), options(), SHAPES, beside)
+            return _session(Path(path).absolute(), options() | SCALES, SHAPES, beside)
         except _Uncovered as error:
             _warn(f"{{Path(path).name}} is not converted, as {{error}}")
         return plain(path)
@@ -69,11 +71,15 @@ def usual_shapes(parameters: Mapping[str, Any], options: Options) -> dict[str, l
     }
 
 
+def calibrating(parameters: Mapping[str, Any], options: Options) -> Options:
+    return {"calibration": parameters.get("calibration", [])} if is_calibrated(options) else {}
+
+
 def onnx_snippet(parameters: Mapping[str, Any], options: Options) -> str:
     if not options.keys() & {BACKEND.name, PRECISION.name}:
         return f"{carried('onnx.session', 'onnx.given')}\n\n{_AS_IT_IS}"
-    source = carried(*_ELSEWHERE)
-    return f"{source}\n\n{_CONVERTED.format(shapes=usual_shapes(parameters, options))}"
+    shapes, scales = usual_shapes(parameters, options), calibrating(parameters, options)
+    return f"{carried(*_ELSEWHERE)}\n\n{_CONVERTED.format(shapes=shapes, scales=scales)}"
 
 
 def models_beside(facts: Mapping[str, str]) -> dict[str, Path]:

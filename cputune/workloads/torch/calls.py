@@ -1,7 +1,8 @@
 """The outline of a module's call, and of its output. The exported snippet carries this module.
 
 An outline is the arguments by name, with text such as "int64[4,32]" for each tensor. A size
-that varied between the recorded calls has a "~" before it.
+that varied between the recorded calls has a "~" before it. For int8, a mean and a standard
+deviation may follow, as in "float32[1,3,64,64] 0.45 0.2".
 """
 
 import copy
@@ -18,6 +19,7 @@ from cputune.workloads.models.runners import _Uncovered
 TENSOR_TYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
 # Outlines are saved. More numbers than this in a list are data, not settings.
 MOST_NUMBERS = 8
+_TENSOR = re.compile(r"'(\w+)\[([~\d,]*)\]([^']*)'")
 
 
 def _outline(value: Any, tensors: list[Any], sized: bool) -> Any:
@@ -76,13 +78,25 @@ def _call_with(module: Any, arguments: Any) -> Any:
 
 def _described_tensors(outline: Any) -> list[tuple[str, list[str]]]:
     """The type and the sizes of each tensor."""
-    found = re.findall(r"'(\w+)\[([~\d,]*)\]'", repr(outline))
-    return [(dtype, sizes.split(",") if sizes else []) for dtype, sizes in found]
+    found = _TENSOR.findall(repr(outline))
+    return [(dtype, sizes.split(",") if sizes else []) for dtype, sizes, _ in found]
 
 
 def _recorded_shapes(outline: Any) -> tuple[tuple[int, ...], ...]:
     described = _described_tensors(outline)
     return tuple(tuple(int(size.lstrip("~")) for size in sizes) for _, sizes in described)
+
+
+def _calibration(outline: Any) -> list[tuple[Any, ...]]:
+    """The type, shape, mean and standard deviation of each tensor."""
+    found = zip(_TENSOR.findall(repr(outline)), _recorded_shapes(outline), strict=True)
+    return [
+        (dtype, shape, *map(float, scale.split() or (0, 1))) for (dtype, _, scale), shape in found
+    ]
+
+
+def _unscaled(outline: Any) -> str:
+    return _TENSOR.sub(r"'\1[\2]'", repr(outline))
 
 
 def _unsized(outline: Any) -> str:

@@ -12,20 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from cputune.workloads.models.cache import _cached
+from cputune.workloads.models.quantising import _quantised
 from cputune.workloads.models.runners import (
     _RUNNERS,
     _agree,
-    _quantised,
     _quietly,
     _Shaped,
     _Uncovered,
 )
 from cputune.workloads.torch.calls import (
+    _calibration,
     _call_with,
     _filled,
     _outline,
     _recorded_shapes,
     _take_apart,
+    _unscaled,
 )
 from cputune.workloads.torch.copying import _copied
 from cputune.workloads.torch.graph import (
@@ -172,7 +174,7 @@ def _converted(
     backend = chosen["backend"]
     compiles = backend == "inductor"
     runner = _Inductor if compiles else _RUNNERS[backend]
-    key = (digest, repr(outline), _processor() if compiles else "onnx")
+    key = (digest, _unscaled(outline), _processor() if compiles else "onnx")
 
     def graph(widen: bool) -> tuple[Path, dict[str, Any]]:
         def make(folder: Path) -> None:
@@ -211,7 +213,7 @@ def _converted(
         widen, condition = json.loads((folder / "tested.json").read_text())
         path, about = graph(widen)
         if chosen.get("precision") == "int8":
-            path = _quantised(path, path.parent.name, backend)
+            path = _quantised(path, path.parent.name, backend, _calibration(outline))
     shapes = _recorded_shapes(outline)
     if "batch" in chosen:
         shapes = tuple((chosen["batch"], *shape[1:]) if shape else () for shape in shapes)

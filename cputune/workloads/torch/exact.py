@@ -48,32 +48,3 @@ def _stable_translations() -> dict[Any, Any]:
     stable = (log1p, expm1, logaddexp, logaddexp2, log_sigmoid, softplus)
     table = {getattr(torch.ops.aten, each.__name__).default: each for each in stable}
     return table | {torch.ops.aten.special_expm1.default: expm1}
-
-
-def _count_hidden_rows(program: Any) -> None:
-    """Adds to the last output the rows of attention masks that hide everything.
-
-    PyTorch gives zeros for them, and backends do not. To correct that would undo their fusion.
-    """
-    import torch
-
-    aten, graph, masks = torch.ops.aten, program.graph, set()
-    last = graph.output_node().args[0][-1]
-    for node in list(graph.nodes):
-        if node.target is not aten.scaled_dot_product_attention.default:
-            continue
-        mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
-        if mask is None or mask in masks:
-            continue
-        masks.add(mask)
-        with graph.inserting_before(node):
-            if (dtype := mask.meta["val"].dtype) is torch.bool:
-                shown = graph.call_function(aten.any.dim, (mask, -1))
-                hidden = graph.call_function(aten.logical_not.default, (shown,))
-            else:  # OpenVINO stores minus infinity as the least finite number
-                most = graph.call_function(aten.amax.default, (mask, [-1]))
-                hidden = graph.call_function(aten.le.Scalar, (most, torch.finfo(dtype).min))
-            count = graph.call_function(aten.sum.default, (hidden,))
-        with graph.inserting_before(last):
-            last.update_arg(0, graph.call_function(aten.add.Tensor, (last.args[0], count)))
-    program.graph_module.recompile()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cputune.workloads.models.runners import _Uncovered, _variables
+from cputune.workloads.torch.attention import _count_hidden_rows, _fusable_attention
 from cputune.workloads.torch.calls import (
     _call_with,
     _described_tensors,
@@ -19,7 +20,7 @@ from cputune.workloads.torch.calls import (
     _recorded_shapes,
     _take_apart,
 )
-from cputune.workloads.torch.exact import _count_hidden_rows, _stable_translations
+from cputune.workloads.torch.exact import _stable_translations
 
 
 def _generated(outline: Any, shapes: Any, seed: int = 0) -> list[Any]:
@@ -163,9 +164,10 @@ def _write_onnx(module: Any, outline: Any, widen: bool, folder: Path) -> None:
 
     program = _program(module, outline, widen)
     _count_hidden_rows(program)
+    own = _stable_translations() | _fusable_attention(program)
     try:
         exported = torch.onnx.export(
-            program, dynamo=True, verbose=False, custom_translation_table=_stable_translations()
+            program, dynamo=True, verbose=False, custom_translation_table=own
         )
         exported.save(folder / "model.onnx", external_data=True)
     except ImportError:

@@ -20,6 +20,7 @@ from cputune.workloads.models.backends import (
     FLOAT32,
     INDUCTOR,
     INT8,
+    ONNXRUNTIME,
     OPENVINO,
     PRECISION,
     TORCH,
@@ -34,9 +35,9 @@ EXPORT_S, COMPILE_S = 15.0, 60.0
 
 _IN_PYTORCH = ("torch.team", "torch.watch", "torch.copying", "torch.layer", "torch.rewrite")
 _ELSEWHERE = (
-    *("models.cache", "onnx.session", "models.integers", "models.runners", "torch.team"),
-    *("torch.watch", "torch.copying", "torch.calls", "torch.reads", "torch.state", "torch.exact"),
-    *("torch.graph", "torch.convert", "torch.dropin"),
+    *("models.cache", "onnx.session", "models.integers", "models.runners", "models.quantising"),
+    *("torch.team", "torch.watch", "torch.copying", "torch.calls", "torch.reads", "torch.state"),
+    *("torch.exact", "torch.attention", "torch.graph", "torch.convert", "torch.dropin"),
 )
 _REWRITE = '''\
 def tune(model):
@@ -45,6 +46,7 @@ def tune(model):
 '''
 _CONVERT = '''\
 # The modules to convert, each with the calls that the sweep saw. "~" marks a size that varied.
+# Numbers after a tensor are the mean and standard deviation that int8 is calibrated for.
 CALLS = {calls}
 
 
@@ -120,8 +122,9 @@ class HoldsModules(Workload):
     def model_rows(self, found: Collection[str]) -> list[Grid]:
         """The rows that go before the process's settings."""
         rows = backends.default_rows(exported=True, graded=self.is_graded)
-        if CONVOLUTIONS in found and LINEAR not in found:  # int8 is for matrix products
-            rows = [row for row in rows if INT8 not in row.get(PRECISION.name, ())]
+        if CONVOLUTIONS in found and LINEAR not in found:  # it quantises only matrix products
+            useless = {BACKEND.name: [ONNXRUNTIME], PRECISION.name: [INT8]}
+            rows = [row for row in rows if row != useless]
         if LINEAR in found:
             lacks_openvino = backends.lacking(OPENVINO, exported=True)
             if self.is_graded and backends.has_bfloat16() and lacks_openvino:
@@ -135,10 +138,12 @@ class HoldsModules(Workload):
     def converted_with(self, options: Options) -> list[Options]:
         """The rows that one conversion serves. A worker's start costs more than another backend."""
         own = {a: options[a] for a in (BACKEND.name, PRECISION.name) if a in options}
+        rows = backends.usual(exported=True, graded=self.is_graded)
+        later = [row for row in rows if INT8 in row][1:]  # quantising is slow
         shared: list[Options] = [
             {BACKEND.name: backend} | ({} if precision == FLOAT32 else {PRECISION.name: precision})
-            for backend, precision in backends.usual(exported=True, graded=self.is_graded)
-            if (backend, precision) != (OPENVINO, INT8)  # its quantiser is slow
+            for backend, precision in rows
+            if (backend, precision) not in later
         ]
         return shared if own in shared else [own]
 

@@ -3,12 +3,15 @@
 import inspect
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from cputune.settings.launch import Options
+from cputune.workloads.models.backends import is_calibrated
 from cputune.workloads.models.runners import _Uncovered
+from cputune.workloads.models.samples import Scale
 from cputune.workloads.torch.calls import (
     _described_tensors,
     _filled,
@@ -32,6 +35,8 @@ class Seen:
     """The calls of one module."""
 
     outlines: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    scales: dict[tuple[str, int], Scale] = field(default_factory=lambda: defaultdict(Scale))
+    """By the key of the outlines, and the tensor's place in them."""
     problem: str = ""
 
 
@@ -74,8 +79,11 @@ def _noting(module: Any, seen: Seen) -> Iterator[None]:
                 raise _Uncovered("it is in training mode; call .eval()")
             if torch.is_grad_enabled() and any(p.requires_grad for p in module.parameters()):
                 raise _Uncovered("gradients are on; call it under torch.inference_mode()")
-            outline = _outline(_named(signature, args, keywords), [], sized=True)
-            seen.outlines[_unsized(outline)].append(outline)
+            tensors: list[Any] = []
+            outline = _outline(_named(signature, args, keywords), tensors, sized=True)
+            seen.outlines[kind := _unsized(outline)].append(outline)
+            for index, tensor in enumerate(tensors):  # NumPy would ask for write access
+                seen.scales[kind, index].add(tensor.clone().numpy(force=True))
         except _Uncovered as error:
             seen.problem = seen.problem or str(error)
         return original(*args, **keywords)
@@ -99,7 +107,7 @@ def record(holder: Any, run: Callable[[], object]) -> list[Seen]:
     return found
 
 
-def _merged(outlines: list[Any]) -> Any:
+def _merged(seen: Seen, kind: str, scaled: bool) -> Any:
     """The smallest of these calls that has the fewest sizes of 1, marked where sizes varied."""
 
     def bulk(outline: Any) -> tuple[bool, int, int]:
@@ -107,24 +115,27 @@ def _merged(outlines: list[Any]) -> Any:
         sizes = [size for shape in shapes for size in shape]
         return 0 in sizes, sizes.count(1), sum(map(math.prod, shapes))
 
+    outlines = seen.outlines[kind]
     example, shapes = min(outlines, key=bulk), set(map(_recorded_shapes, outlines))
     marked = []
     for index, (dtype, sizes) in enumerate(_described_tensors(example)):
         varied = [len({each[index][axis] for each in shapes}) > 1 for axis in range(len(sizes))]
         texts = (f"~{size}" if varies else size for size, varies in zip(sizes, varied, strict=True))
-        marked.append(f"{dtype}[{','.join(texts)}]")
+        scale = seen.scales[kind, index].rounded() if scaled else ()
+        marked.append(" ".join([f"{dtype}[{','.join(texts)}]", *map(str, scale)]))
     return _filled(example, iter(marked))
 
 
-def choose(holder: Any, recorded: list[Seen], chosen: Mapping[str, Any]) -> Plan:
+def choose(holder: Any, recorded: list[Seen], chosen: Options) -> Plan:
     """Converts the outermost modules that can be, into the cache. `holder` ends unchanged."""
     plan, settled, attempts = Plan(), set[int](), 0
     for (name, module), seen in zip(list(_candidates(holder)), recorded, strict=True):
         if id(module) in settled or attempts == MOST_ATTEMPTS:
             continue
-        frequent = sorted(seen.outlines.values(), key=len, reverse=True)[:MOST_OUTLINES]
+        frequent = sorted(seen.outlines, key=lambda kind: -len(seen.outlines[kind]))[:MOST_OUTLINES]
         problem, usable = seen.problem, []
-        for outline in map(_merged, frequent):
+        for kind in frequent:
+            outline = _merged(seen, kind, is_calibrated(chosen))
             try:
                 _install(module, [outline], chosen)
                 del module.forward

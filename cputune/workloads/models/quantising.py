@@ -1,0 +1,103 @@
+"""A graph in int8, by each backend's own quantiser. The exported snippet carries this module."""
+
+import contextlib
+import io
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cputune.workloads.models.cache import _cached
+from cputune.workloads.models.runners import _RUNNERS, _has_vnni, _library, _quietly, _Uncovered
+
+# A convolution uses each weight many times, so with this share of them it does most of the work.
+CONVOLVING_SHARE = 0.1
+CALIBRATION_CALLS = 8
+
+
+def _for_onnxruntime(source: Path, target: Path, inputs: Sequence[Any]) -> None:
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = onnx.load(source)
+    del model.graph.value_info[:]  # the quantiser transposes weights, then checks old shapes
+    quantize_dynamic(
+        model,
+        target,
+        # Its integer convolution is slower than the float one.
+        op_types_to_quantize=["MatMul", "Attention", "LSTM"],
+        per_channel=True,
+        # Without VNNI, sums of full-range products overflow 16 bits.
+        reduce_range=not _has_vnni(),
+        use_external_data_format=sum(len(t.raw_data) for t in model.graph.initializer) > 2e9,
+    )
+    nodes = onnx.load(target, load_external_data=False).graph.node
+    if not any(node.op_type.startswith("DynamicQuantize") for node in nodes):
+        raise _Uncovered("it has no matrix product with float32 weights to quantise")
+
+
+def _noise(random: Any, dtype: str, shape: Sequence[int], mean: float, deviation: float) -> Any:
+    """As in pictures and sounds, it has as much coarse detail as fine, and its channels agree."""
+    import numpy as np
+
+    if (kind := np.dtype(dtype).kind) not in "fu":  # indices and masks, where 1 is valid
+        return np.ones(shape, dtype)
+    noise = random.standard_normal(shape)
+    if len(shape) > 1:
+        axes = tuple(range(1, len(shape)))
+        grid = np.meshgrid(*(np.fft.fftfreq(shape[axis]) for axis in axes), indexing="ij")
+        frequency = np.maximum(np.sqrt(sum(each**2 for each in grid)), 1 / max(shape))
+        noise = np.fft.ifftn(np.fft.fftn(noise, axes=axes) / frequency, axes=axes).real
+        noise /= np.sqrt(np.square(noise).mean())
+    values = np.asarray(mean + deviation * noise)
+    return np.asarray(values.clip(0, np.iinfo(dtype).max) if kind == "u" else values, dtype)
+
+
+def _convolves(model: Any) -> bool:
+    weights = Counter[bool]()
+    for node in model.get_ops():
+        if (kind := node.get_type_name()) == "MatMul" or "Convolution" in kind:
+            source = node.input_value(1).get_node()
+            while source.get_type_name() in ("Transpose", "Reshape", "Convert"):
+                source = source.input_value(0).get_node()
+            if source.get_type_name() == "Constant":
+                weights[kind != "MatMul"] += source.get_byte_size()
+    return weights[True] > CONVOLVING_SHARE * weights.total()
+
+
+def _for_openvino(source: Path, target: Path, inputs: Sequence[Any]) -> None:
+    """A matrix product scales its input in each call. A convolution needs its range in advance."""
+    import numpy as np
+
+    nncf, openvino = _library("nncf"), _library("openvino")
+    model, random = openvino.Core().read_model(source), np.random.default_rng(0)
+    with contextlib.redirect_stdout(io.StringIO()):  # it draws a progress bar
+        if _convolves(model):
+            calls = [[_noise(random, *each) for each in inputs] for _ in range(CALIBRATION_CALLS)]
+            model = nncf.quantize(model, nncf.Dataset(calls), subset_size=len(calls))
+        else:
+            model = nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_SYM)
+    openvino.save_model(model, target, compress_to_fp16=False)
+
+
+_QUANTISERS = {
+    "onnxruntime": ("int8.onnx", _for_onnxruntime),
+    "openvino": ("int8.xml", _for_openvino),
+}
+
+
+def _quantised(source: Path, key: object, backend: str, inputs: Sequence[Any]) -> Path:
+    """`inputs` has the type, shape, mean and standard deviation of each of the graph's."""
+    name, quantise = _QUANTISERS[backend]
+
+    def make(folder: Path) -> None:
+        with _quietly():
+            try:
+                quantise(source, folder / name, inputs)
+            except (_Uncovered, ImportError):
+                raise
+            except Exception as error:
+                raise _Uncovered("the backend's quantiser fails on it") from error
+
+    packages = ("onnx", *_RUNNERS[backend].packages)
+    return _cached((key, name, _has_vnni(), inputs), packages, make) / name
