@@ -4,7 +4,8 @@
 
 The names are minilm, distilbert, resnet and vit, then detector, speech and generate, which are
 only checked for a gain or a reason, and for right outputs. It needs the extras torch and openvino,
-transformers and sentence-transformers. The models come from huggingface.co.
+transformers, sentence-transformers and Pillow. The models come from huggingface.co.
+It exits with 1 if an export is over 10% behind the best by hand.
 """
 
 import os
@@ -15,6 +16,10 @@ import time
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
+
+import numpy as np
+from sklearn.datasets import load_sample_images
+from sklearn.preprocessing import normalize
 
 import cputune as ct
 from benchmarks.steady import Program, rates
@@ -37,8 +42,8 @@ def load():
     return SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
 def run(model, texts):
     return model.encode(texts)
-usual = ["Which settings make this small model answer a question of ordinary length most quickly "
-         "on a processor with only two cores, and without changing any of its answers?"]
+samples = [["Which settings make this small model answer a question of ordinary length most "
+            "quickly on a processor with only two cores, and without changing any of its answers?"]]
 unseen = [["Yes."], ["One", "A second, longer sentence.", "and a third " * 30]]
 """
 DISTILBERT = """
@@ -49,16 +54,21 @@ def run(model, given):
 def tokens(batch, length):
     mask = torch.arange(length) < length - torch.arange(batch)[:, None]
     return {"input_ids": torch.randint(2000, 9000, (batch, length)), "attention_mask": mask.long()}
-usual, unseen = tokens(1, 32), [tokens(3, 11), tokens(1, 70)]
+samples, unseen = [tokens(1, 32)], [tokens(3, 11), tokens(1, 70)]
 """
-# Smooth colours, which a network treats more like a picture than it does noise.
+# Crops of the two photographs that come with scikit-learn.
 IMAGES = """
 def images(batch, side=224):
-    coarse = torch.randn(batch, 3, 14, 14)
-    return {"pixel_values": torch.nn.functional.interpolate(coarse, side, mode="bicubic")}
+    photos, crops = np.load("photos.npy"), []
+    for _ in range(batch):
+        which, size, top, left = (int(torch.randint(n, ())) for n in (2, 128, 100, 300))
+        crop = torch.from_numpy(photos[which, top:, left:][: 200 + size, : 200 + size])
+        crop = crop.permute(2, 0, 1)[None] / 127.5 - 1
+        crops.append(torch.nn.functional.interpolate(crop, side, mode="bilinear", antialias=True))
+    return {"pixel_values": torch.cat(crops)}
 def run(model, given):
     return model(**given).logits
-usual, unseen = images(1), [images(3)]
+samples, unseen = [images(1) for _ in range(4)], [images(3)]
 """
 CLASSIFIER = """
 def load():
@@ -78,36 +88,39 @@ def load():
     return transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
 def run(model, features):
     return model.generate(features, max_new_tokens=8, language="en")
-usual, unseen = torch.randn(1, 80, 3000), [torch.randn(2, 80, 3000)]
+samples, unseen = [torch.randn(1, 80, 3000)], [torch.randn(2, 80, 3000)]
 """
 GENERATE = """
 def load():
     return transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
 def run(model, tokens):
     return model.generate(tokens, max_new_tokens=8, do_sample=False)
-usual, unseen = torch.randint(9000, (1, 8)), [torch.randint(9000, (2, 5))]
+samples, unseen = [torch.randint(9000, (1, 8))], [torch.randint(9000, (2, 5))]
 """
 
-# By hand: PyTorch's exporter at the very shapes that are timed, then each runtime's own API.
+# By hand: each runtime's own converter and quantisers, at the very shapes that are timed.
 EXPORT = """
 import onnx, nncf, openvino
 from onnxruntime.quantization import quantize_dynamic
 model = load()
 if is_sentences := hasattr(model, "encode"):
-    usual = dict(model.tokenizer(usual, return_tensors="pt"))
+    samples = [dict(model.tokenizer(texts, return_tensors="pt")) for texts in samples]
 inner = model[0].auto_model if is_sentences else model
-torch.onnx.export(inner, (), "float32.onnx", kwargs=usual, verbose=False)
+torch.onnx.export(inner, (), "float32.onnx", kwargs=samples[0], verbose=False)
 graph = onnx.load("float32.onnx")
 del graph.graph.value_info[:]
 quantize_dynamic(graph, "int8.onnx", op_types_to_quantize=["MatMul"])
-arrays = {name: tensor.numpy() for name, tensor in usual.items()}
-np.savez("inputs.npz", **arrays)
-if "pixel_values" in usual:
+np.savez("inputs.npz", **{name: torch.stack([s[name] for s in samples]) for name in samples[0]})
+
+graph = openvino.convert_model(inner, example_input=samples[0])
+graph.reshape({name: list(tensor.shape) for name, tensor in samples[0].items()})
+graphs = {"float32": graph, "int8": nncf.compress_weights(graph.clone())}
+if "pixel_values" in samples[0]:
     pictures = nncf.Dataset([images(1)["pixel_values"].numpy() for _ in range(8)])
     kind = nncf.ModelType.TRANSFORMER if hasattr(inner, "vit") else None
-    graph = openvino.Core().read_model("float32.onnx")
-    graph = nncf.quantize(graph, pictures, subset_size=8, model_type=kind)
-    openvino.save_model(graph, "calibrated.xml", compress_to_fp16=False)
+    graphs["calibrated"] = nncf.quantize(graph, pictures, subset_size=8, model_type=kind)
+for name, graph in graphs.items():
+    openvino.save_model(graph, f"{name}.xml", compress_to_fp16=False)
 """
 ONNX_RUNTIME = """
 import numpy as np, onnxruntime
@@ -121,8 +134,9 @@ request = compiled.create_infer_request()
 infer = lambda arrays: request.infer(arrays)[0]
 """
 BARE = """
-arrays = dict(np.load("inputs.npz"))
-call = lambda: infer(arrays)
+stacks = np.load("inputs.npz")
+samples = [dict(zip(stacks, arrays)) for arrays in zip(*stacks.values())]
+answer = infer
 """
 # The same encode(), with the runtime in place of the transformer inside it.
 IN_ENCODE = """
@@ -131,9 +145,9 @@ def forward(**given):
     arrays = {name: value.numpy() for name, value in given.items() if torch.is_tensor(value)}
     return {"last_hidden_state": torch.from_numpy(infer(arrays))}
 model[0].auto_model.forward = forward
-call = lambda: run(model, usual)
+answer = lambda given: run(model, given)
 """
-CALL = "call = torch.inference_mode()(lambda: run(model, usual))\n"
+ANSWER = "answer = torch.inference_mode()(lambda given: run(model, given))\n"
 UNSEEN = """
 with torch.inference_mode():
     for given in unseen:
@@ -143,7 +157,11 @@ with torch.inference_mode():
         cosine = (want * got).sum() / np.linalg.norm(want) / np.linalg.norm(got)
         print(f"  unseen {{want.shape}}: cosine {{cosine:.5f}}", file=__import__("sys").stderr)
 """
-SAVE = "__import__('numpy').save({!r}, call())\n"
+# The first sample is timed, and a floor holds for the worst of them.
+CALL = """
+np.save({!r}, [np.ravel(answer(given)) for given in samples])
+call = lambda: answer(samples[0])
+"""
 
 
 class Case(NamedTuple):
@@ -169,21 +187,22 @@ def exported(case, module, **options):
     cell = {"__name__": "__main__"}
     exec(START + case.source, cell)
     if case.is_function:
-        workload = ct.function(cell["run"], cell["usual"], setup=cell["load"])
+        workload = ct.function(cell["run"], setup=cell["load"])
     else:
-        workload = ct.torch_module(cell["load"](), **cell["usual"])
+        workload = ct.torch_module(cell["load"]())
+    workload = workload.over(cell["samples"][: None if "quality" in options else 1])
     began = time.monotonic()
     result = ct.sweep(workload, progress=False, **options)
     print(f"{module}, after {time.monotonic() - began:.0f} s: {result.verdict}")
-    for row in result.summary.rows:
-        if row.status not in ("ok", "not-run"):
-            print(f"  {row.label}: {row.status}: {row.reason}")
+    for row in result.summary.rows[1:]:
+        if row.status != "not-run":
+            print(f"  {row.label}: {f'{row.speedup:.2f}x' if row.speedup else row.reason}")
     result.to_python(f"{module}.py", overwrite=True)
     launch = result.summary.winner.launches[0].variables if result.summary.winner else {}
     source = (
         f"import {module}; {module}.apply()\n{START}{case.source}"
         f"original = load(); model = {module}.tune(original)\n"
-        f"{UNSEEN.format(exact='quality' not in options)}{CALL}"
+        f"{UNSEEN.format(exact='quality' not in options)}{ANSWER}"
     )
     return Program(source, {n: v for n, v in launch.items() if n == "LD_PRELOAD"})
 
@@ -194,11 +213,12 @@ def by_hand(case):
     assert made.returncode == 0, made.stderr
     runtimes = {
         "onnxruntime float32": ONNX_RUNTIME.format("float32.onnx"),
-        "openvino float32": OPENVINO.format("float32.onnx", "f32"),
+        "openvino float32": OPENVINO.format("float32.xml", "f32"),
         "onnxruntime int8": ONNX_RUNTIME.format("int8.onnx"),
+        "openvino int8": OPENVINO.format("int8.xml", "f32"),
     }
     if has_bfloat16():
-        runtimes["openvino bfloat16"] = OPENVINO.format("float32.onnx", "bf16")
+        runtimes["openvino bfloat16"] = OPENVINO.format("float32.xml", "bf16")
     if Path("calibrated.xml").exists():
         runtimes["openvino calibrated int8"] = OPENVINO.format("calibrated.xml", "f32")
     return {
@@ -208,18 +228,16 @@ def by_hand(case):
 
 
 def race(case, programs):
-    """Each program's speedup over eager PyTorch, and its output's cosine to eager's."""
-    import numpy as np
-
-    programs = {"eager": Program(f"{START}{case.source}model = load()\n{CALL}"), **programs}
+    """Each program's speedup over eager PyTorch, and its worst output's cosine to eager's."""
+    programs = {"eager": Program(f"{START}{case.source}model = load()\n{ANSWER}"), **programs}
     arms = {
-        name: [program._replace(source=program.source + SAVE.format(name))]
+        name: [program._replace(source=program.source + CALL.format(name))]
         for name, program in programs.items()
     }
-    seen = rates(arms, launches=1, rounds=7, seconds=0.4)
-    outputs = {name: np.load(f"{name}.npy").astype(float).ravel() for name in arms}
-    units = {name: output / np.linalg.norm(output) for name, output in outputs.items()}
-    found = {name: (seen[name] / seen["eager"], units[name] @ units["eager"]) for name in arms}
+    seen = rates(arms, launches=1, rounds=25, seconds=0.12)
+    units = {name: normalize(np.load(f"{name}.npy").astype(float)) for name in arms}
+    cosines = {name: (units[name] * units["eager"]).sum(axis=1).min() for name in arms}
+    found = {name: (seen[name] / seen["eager"], cosines[name]) for name in arms}
     for name, (speedup, cosine) in found.items():
         print(f"  {name:26}{1e3 / seen[name]:8.2f} ms {speedup:6.2f}x  cosine {cosine:.5f}")
     return found
@@ -242,7 +260,7 @@ def compare(case):
         print(
             f"  {name}: {share:.0%} of the best by hand: {'met' if share >= WITHIN else 'MISSED'}"
         )
-    return {name: found[name][0] for name in ours}
+    return {name: (found[name][0], found[name][0] / best[name]) for name in ours}
 
 
 def main(names):
@@ -255,6 +273,7 @@ def main(names):
         with tempfile.TemporaryDirectory() as folder:
             os.environ[CACHE_VARIABLE] = folder  # so that converting counts against the budget
             os.chdir(folder)
+            np.save("photos.npy", load_sample_images().images)
             if name in MODELS:
                 speedups.append(compare(MODELS[name]))
             else:
@@ -263,8 +282,10 @@ def main(names):
                 )
             os.chdir(home)
     for kind in ("exact", "floor") if speedups else ():
-        print(f"{kind}: {geometric_mean(each[kind] for each in speedups):.2f}x in geometric mean")
+        mean = geometric_mean(each[kind][0] for each in speedups)
+        print(f"{kind}: {mean:.2f}x in geometric mean")
+    return all(share >= WITHIN for each in speedups for _, share in each.values())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(0 if main(sys.argv[1:]) else 1)
