@@ -4,7 +4,7 @@ import math
 
 from cputune.engine import proposals
 from cputune.engine.contest import Contest
-from cputune.engine.policy import WITHIN, complexity
+from cputune.engine.policy import PROCESS_NOISE, WITHIN, complexity
 from cputune.engine.search import Search
 from cputune.records.header import BASELINE
 
@@ -67,9 +67,13 @@ class Admission:
         return [*named[:MAX_HEAT], *others[: max(count - len(named), count // 2)]]
 
     def _add_own_choice(self) -> None:
-        """On top of the best named row, once those have run or have had half of the time."""
+        """On top of the best of the first rows, once those have run or had half of the time."""
         contest = self._contest
-        gains = {BASELINE: 0.0} | self._gains()
+        gains = {BASELINE: 0.0} | {
+            index: gain
+            for index, gain in self._gains().items()
+            if self._named or gain > PROCESS_NOISE  # or the winner would carry a useless change
+        }
         best = max(gains, key=gains.__getitem__)
         named = self._candidates[best].configuration if best != BASELINE else {}
         self._add(contest.include([{**named, **own} for own in self._later], "default"))

@@ -33,7 +33,7 @@ class Contest:
         report: Callable[[Progress], None] = lambda progress: None,
         later: Sequence[Configuration] = (),
     ) -> None:
-        """`later` is cputune's own choice, to be tried on top of the best named row."""
+        """`later` is cputune's own choice, to be tried on top of the best of the first rows."""
         self.later = later
         bench.announce = partial(self.report, "starting")
         self.bench, self.run, self.budget = bench, bench.run, bench.budget

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
+from itertools import takewhile
 
 import cputune
 from cputune.analysis.quality import Floor
@@ -105,20 +106,24 @@ def own_choice(request: Request, working: Collection[str]) -> list[Configuration
     return list(filter(None, configurations(others)))
 
 
+def stages(
+    request: Request, working: Collection[str]
+) -> tuple[list[Configuration], list[Configuration]]:
+    """The rows to start with, and the changes to try on top of the best of them."""
+    own = own_choice(request, working)
+    if request.grid:
+        return configurations([request.grid]), own
+    first = list(takewhile(lambda row: row.keys() & request.workload.first_axes, own))
+    return (first, own[len(first) :]) if first else (own, [])
+
+
 def candidates(
     request: Request, loaded: Collection[str], idle: Collection[str] = ()
 ) -> tuple[Candidate, ...]:
-    """The baseline, then what was named or else cputune's own choice.
-
-    With both, the own choice is added later, on top of the best of what was named.
-    """
+    """The baseline, then the rows to start with."""
     found = [candidate(request, loaded, {}, "named")]
     origin: Origin = "named" if request.grid else "default"
-    space = (
-        configurations([request.grid])
-        if request.grid
-        else own_choice(request, set(loaded) - set(idle))
-    )
+    space, _ = stages(request, set(loaded) - set(idle))
     first_with, seen = {launch_key(found[0]): 0}, set()
     for named in filter(None, space):
         new = candidate(request, loaded, named, origin)

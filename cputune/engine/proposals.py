@@ -13,10 +13,10 @@ from cputune.settings.axis import Configuration, Value
 from cputune.settings.launch import most_threads
 from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP, is_ignored
 from cputune.settings.variables import BINDING_VARIABLES, THREAD_VARIABLES
+from cputune.workloads.models.backends import BACKEND
 
 # A change that lost less than this by itself may still pay beside another.
 HARMLESS = -0.1
-BACKEND = "backend"
 
 
 def combinations(
@@ -28,7 +28,7 @@ def combinations(
     if not ranked or gains[ranked[0]] < start + WITHIN:
         return []
     best, unchanged = candidates[ranked[0]].configuration, candidates[BASELINE].configuration
-    kept = {a: v for a, v in best.items() if a == BACKEND and v != unchanged.get(a)}
+    kept = {a: v for a, v in best.items() if a == BACKEND.name and v != unchanged.get(a)}
     changes = [
         {a: v for a, v in candidates[index].configuration.items() if v != unchanged.get(a)}
         for index in ranked
@@ -53,7 +53,7 @@ def named_again(
     ]
     settings: dict[str, Value] = {}
     for configuration in reversed(harmless):
-        if configuration.get(BACKEND) == harmless[0].get(BACKEND):
+        if configuration.get(BACKEND.name) == harmless[0].get(BACKEND.name):
             settings |= configuration
     named = [candidates[i].configuration for i in ranked if candidates[i].origin == "named"]
     return [settings | configuration for configuration in named]

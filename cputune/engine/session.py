@@ -109,7 +109,7 @@ class Session:
                 run.note(BASELINE, text)
             bench = Bench(run, crew, budget, pace, check, request.seed)
             build = partial(plan.candidate, request, loaded)
-            later = plan.own_choice(request, loaded - seen.idle_runtimes) if request.grid else []
+            _, later = plan.stages(request, loaded - seen.idle_runtimes)
             schedule(Contest(bench, build, self._report, later), baseline)
 
     def _open(self, header: Header) -> Run:

@@ -39,6 +39,8 @@ class Workload(ABC):
     kind: ClassVar[str] = "workload"
     """The name that it is registered under. By default, the class's own in lower case."""
     axes: tuple[Axis, ...] = tuple(LAUNCH_AXES.values())
+    first_axes: frozenset[str] = frozenset()
+    """The rows on these that open `default_space` race first. The rest build on their best."""
     warms_up = True
     """False where each call is a new process, so that no call is worth dropping."""
     runs_users_code = False

@@ -161,6 +161,8 @@ CHANGES = {
     "attribute": lambda m: setattr(m.settings, "scale", 3.0),
     "hook": lambda m: m.mix.register_forward_hook(lambda layer, given, output: output + 1),
     "type": lambda m: m.double(),
+    "view": lambda m: setattr(m.mix.weight, "data", m.mix.weight.data.t()),
+    "method": lambda m: setattr(m.drop, "forward", torch.relu),
 }
 
 

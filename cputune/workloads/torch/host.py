@@ -36,8 +36,9 @@ EXPORT_S, COMPILE_S = 15.0, 60.0
 _IN_PYTORCH = ("torch.team", "torch.watch", "torch.copying", "torch.layer", "torch.rewrite")
 _ELSEWHERE = (
     *("models.cache", "onnx.session", "models.integers", "models.runners", "models.quantising"),
-    *("torch.team", "torch.watch", "torch.copying", "torch.calls", "torch.reads", "torch.state"),
-    *("torch.exact", "torch.attention", "torch.graph", "torch.convert", "torch.dropin"),
+    *("torch.team", "torch.watch", "torch.copying", "torch.calls", "torch.reads"),
+    *("torch.unchanged", "torch.state", "torch.exact", "torch.attention", "torch.graph"),
+    *("torch.convert", "torch.dropin"),
 )
 _REWRITE = '''\
 def tune(model):
@@ -93,6 +94,7 @@ def model_snippet(parameters: dict[str, Any], options: Options, evaluated: str) 
 
 
 class HoldsModules(Workload):
+    first_axes = frozenset(axis.name for axis in MODEL_AXES)
     is_graded = False
     """Whether a floor on quality allows lower precisions."""
 

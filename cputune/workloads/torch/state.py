@@ -5,7 +5,6 @@ import dis
 import functools
 import hashlib
 import importlib.util
-import operator
 import os
 import sys
 import types
@@ -14,7 +13,8 @@ from typing import Any
 
 from cputune.workloads.models.runners import _Uncovered
 from cputune.workloads.torch.reads import _library_of, _Reads
-from cputune.workloads.torch.watch import _watch
+from cputune.workloads.torch.unchanged import _Unchanged
+from cputune.workloads.torch.watch import _marked, _watch
 
 # How far to follow the attributes of libraries' objects: a configuration, but not its logger's.
 LIBRARY_DEPTH = 3
@@ -42,10 +42,8 @@ class _State:
         self.tensors: dict[int, tuple[Any, Any, bytes]] = {}
         self.problem = ""
         self._seen: dict[int, tuple[int, Any]] = {}
-        self._containers: list[Any] = []
-        self._copies: list[Any] = []
-        self._empty: list[Any] = []
-        self._checks: list[Callable[[], object]] = []
+        self._unchanged = _Unchanged()
+        self._hold, self._checks = self._unchanged.hold, self._unchanged.checks
         self._add(module, LIBRARY_DEPTH)
         self._reads: Sequence[_Reads] = reads or (before._reads if before else ())
         for read in self._reads:
@@ -57,11 +55,7 @@ class _State:
         self._known, self._seen = {}, {}
 
     def is_current(self) -> bool:
-        try:  # comparing a tensor with another one raises
-            same = not any(self._empty) and self._containers == self._copies
-            return same and all(map(operator.call, self._checks))
-        except Exception:
-            return False
+        return bool(self._unchanged)
 
     def require_usable(self) -> None:
         if self.problem:
@@ -69,14 +63,6 @@ class _State:
 
     def _note(self, *parts: object) -> None:
         self._total.update(repr(parts).encode())
-
-    def _hold(self, container: Any) -> Any:
-        if container:
-            self._containers.append(container)
-            self._copies.append(container.copy())
-        else:  # as most are, and this is quicker to test
-            self._empty.append(container)
-        return container
 
     def _add(self, value: Any, depth: int) -> None:
         import numpy
@@ -146,7 +132,7 @@ class _State:
                 self.problem = "it has weights in shared or mapped memory, which can change unseen"
                 return
         self.tensors[id(tensor)] = tensor, same, digest
-        self._checks.append(functools.partial(same, tensor))
+        self._unchanged.hold_tensor(tensor, *_marked(tensor))
         self._note(tensor.dtype, tuple(tensor.shape), digest)
 
     def _module(self, module: Any) -> None:

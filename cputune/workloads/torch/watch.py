@@ -3,22 +3,32 @@
 from typing import Any
 
 
-def _watch(tensor: "Any") -> "Any":
-    """A test of whether a tensor still is this one, unwritten. None where that cannot be seen.
+def _marked(tensor: "Any") -> "Any":
+    """An alias of the tensor, and a list that is emptied if its mark is ever renewed.
 
-    A version counter misses writes through `.data`. Any write ends a copy-on-write state.
+    A version counter misses writes through `.data`. Any write ends a copy-on-write state, which
+    is the mark. None where the tensor cannot be marked.
     """
     import torch
 
-    if tensor is None:
-        return lambda now: now is None
-    storage, is_marked = tensor.untyped_storage(), torch._C._is_cow_tensor
-    if not (is_marked(tensor) and hasattr(storage, "unwritten")):
+    storage = tensor.untyped_storage()
+    if not (torch._C._is_cow_tensor(tensor) and hasattr(storage, "unwritten")):
         getattr(storage, "unwritten", []).clear()  # tells the other layers that share it
         try:
             torch._lazy_clone(tensor)  # the clone goes at once, so nothing is ever copied
         except RuntimeError:
             return None
         storage.unwritten = [True]
-    unwritten, alias = storage.unwritten, tensor.detach()
+    return tensor.detach(), storage.unwritten
+
+
+def _watch(tensor: "Any") -> "Any":
+    """A test of whether a tensor still is this one, unwritten. None where that cannot be seen."""
+    import torch
+
+    if tensor is None:
+        return lambda now: now is None
+    if not (mark := _marked(tensor)):
+        return None
+    (alias, unwritten), is_marked = mark, torch._C._is_cow_tensor
     return lambda now: now is not None and is_marked(now) and unwritten and now.is_set_to(alias)
