@@ -17,7 +17,7 @@ NOTICEABLE = 1.06
 COUNTER_RATIO, LEAST_PER_CALL = 2.0, 1.0
 LEAST_THROTTLED = 0.05
 
-QUEUES_LESSON = 9
+BACKENDS_LESSON, QUEUES_LESSON = 8, 9
 LESSONS = {
     1: "Why timings lie",
     2: "Threads",
@@ -76,6 +76,22 @@ def _told(summary: Summary, effect: Effect) -> str:
     return f"{deed} gave {effect.speedup:.2f}x ({basis})."
 
 
+def _converted(summary: Summary, row: Row) -> list[str]:
+    """What another backend made of a whole model. No axis shows that, as it always does both."""
+    backend, facts = row.configuration.get("backend"), row.readback.facts if row.readback else {}
+    is_layer = summary.header.workload.flops is not None
+    if (
+        is_layer
+        or facts.get("fusions", "none") == "none"
+        or "backend" not in row.launches[0].options
+    ):
+        return []
+    return [
+        f"{backend} sees the whole model, so it packs the weights once and fuses operations: "
+        f"it ran {facts['fusions']}."
+    ]
+
+
 def _counters(row: Row, baseline: Row, who: str) -> Iterator[str]:
     if (held := baseline.throttled or 0) >= max(LEAST_THROTTLED, 2 * (row.throttled or 0)):
         yield (
@@ -100,9 +116,10 @@ def explain(summary: Summary) -> Why:
     if verdict.candidate is None:
         return Why(("No alternative was measured, so there is nothing to explain.",))
     row = summary.rows[verdict.candidate]
+    converted: list[str] = []
     if verdict.improved or (verdict.outcome != "keep" and (row.speedup or 0) >= NOTICEABLE):
-        effects = _behind(summary, row)[:2]
-        sentences = [_told(summary, effect) for effect in effects] or [
+        effects, converted = _behind(summary, row)[:2], _converted(summary, row)
+        sentences = [*converted, *(_told(summary, effect) for effect in effects)] or [
             "The rows do not single out one axis as the cause."
         ]
     else:
@@ -116,6 +133,8 @@ def explain(summary: Summary) -> Why:
         row, baseline, "the winner" if verdict.improved else "the best alternative"
     )
     lesson = summary.axis(effects[0].axis).lesson if effects else 1
-    if summary.header.workload.kind == SERVICE:
+    if converted:
+        lesson = BACKENDS_LESSON
+    elif summary.header.workload.kind == SERVICE:
         lesson = QUEUES_LESSON
     return Why(tuple(sentences[:MAX_SENTENCES]), lesson if lesson in LESSONS else OWN_MODEL_LESSON)

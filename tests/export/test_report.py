@@ -1,12 +1,14 @@
+import re
 from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
 
 import cputune as ct
-from cputune.analysis.why import explain
+from cputune.analysis.why import LESSONS, explain
 from cputune.present import fragments
 from cputune.records.run import Run
+from cputune.settings.launch import Launch
 from tests.charts.support import GRID, HOSTILE, hostile, known
 from tests.simulation import simulate, simulated_header
 
@@ -72,6 +74,18 @@ def test_why_explains_a_win_for_fewer_threads():
     seconds = {None: 2e-3, 1: 1e-3, 4: 2e-3}
     result = simulate({"threads": [1, 4], "fused": [True]}, lambda c: seconds[c.get("threads")])
     assert "threads=1 in place of 4 gave 2.00x" in result.why
+
+
+def test_why_says_what_another_backend_made_of_a_model():
+    summary = simulate({"backend": ["openvino"]}, lambda c: 1e-3 if c else 3e-3).summary
+    baseline, row = summary.rows
+    facts = {"fusions": "4 Convolution in place of 12 operations"}
+    launches = (Launch(options={"backend": "openvino"}),)
+    row = replace(row, launches=launches, readback=replace(row.readback, facts=facts))
+    header = replace(summary.header, workload=replace(summary.header.workload, flops=None))
+    why = explain(replace(summary, header=header, rows=(baseline, row)))
+    assert re.match(r"openvino .* packs .* fuses .* 4 Convolution in place of 12", str(why))
+    assert LESSONS[why.lesson] == "Precision and backends"
 
 
 def test_why_invents_no_cause_when_nothing_helped():
