@@ -31,6 +31,9 @@ HEADROOM = 0.98
 USUAL_SPREAD = 0.15
 # The variance of the logarithm of a trial's estimate, times its requests.
 TRIAL_VARIANCE = 4.0
+# With this many servers, the lowest and the highest count as the next one in. That leaves about
+# this much of the spread of estimates that have no outlier.
+ENOUGH_TO_TRIM, TRIMMED_SPREAD = 5, 0.7
 UNLIKELY = 0.001
 # Erlang's series loses its digits beyond this many service times, where its tail is exact enough.
 SERIES_TERMS = 8
@@ -140,9 +143,12 @@ def supported_rate(trials: Sequence[Trial], unbiased: Sequence[Trial] = ()) -> f
     """
     if (held := highest_held(trials)) is None:
         return None
-    logs = [log_capacity(server) for server in by_server(unbiased or trials)]
+    logs = sorted(log_capacity(server) for server in by_server(unbiased or trials))
     count = len(logs)
     spread, freedom = (stdev(logs), count - 1) if count > 2 else (USUAL_SPREAD, 30)
+    if count >= ENOUGH_TO_TRIM:  # one stall ruins a short trial, where a long run would absorb it
+        logs[0], logs[-1] = logs[1], logs[-2]
+        spread = min(spread, stdev(logs) / TRIMMED_SPREAD)
     margin = float(stdtrit(freedom, HOLDS_SHARE)) * spread * math.sqrt(1 + 1 / count)
     return min(math.exp(fmean(logs)) * HEADROOM * math.exp(-margin), held)
 

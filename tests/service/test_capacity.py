@@ -77,6 +77,12 @@ def test_a_trial_that_was_far_too_slow_does_not_lower_a_servers_estimate():
     assert math.exp(capacity.log_capacity(trials)) == pytest.approx(32)
 
 
+def test_one_server_that_met_a_stall_does_not_halve_the_reported_rate():
+    estimates = (60, 62, 25, 64, 58, 61)
+    trials = [trial(60, 400, 0, heat, estimate) for heat, estimate in enumerate(estimates)]
+    assert 50 < capacity.supported_rate(trials) < 58
+
+
 def test_no_rate_is_reported_above_the_highest_that_held():
     assert capacity.supported_rate([trial(10, 400, 0, 0, 50), trial(30, 400, 9, 1, 50)]) == 10
 
