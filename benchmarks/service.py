@@ -9,6 +9,7 @@ It needs gunicorn, uvicorn and fastapi, and for minilm torch and transformers.
 
 import asyncio
 import math
+import operator
 import os
 import random
 import signal
@@ -17,7 +18,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import chdir, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, chdir, closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import aiohttp
@@ -53,7 +56,7 @@ SENTENCE = "The quick brown fox jumps over the lazy dog by the river. "
 TEXTS = [{"text": SENTENCE * repeats} for repeats in (1, 2, 3, 2)]
 GUNICORN = [sys.executable, "-m", "gunicorn", "app:app", "-b", "127.0.0.1:{port}"]
 UVICORN_WORKERS = ["-k", "uvicorn.workers.UvicornWorker", "--timeout", "120"]
-REQUESTS, RUNS, STEPS = 1500, 5, 4
+REQUESTS, RUNS, TURNS, STEP = 1500, 5, 10, 1.2
 
 
 @contextmanager
@@ -71,31 +74,47 @@ def bisect(holds, low, high, steps):
     return low
 
 
-def simulated_rate(workers):
+def simulated_rate(workers, service_s):
     def holds(rate, requests=300_000):
         draw, free, now, late = random.Random(0), [0.0] * workers, 0.0, 0
         for number in range(requests):  # equal service times make the workers take turns
             now += draw.expovariate(rate)
-            done = free[number % workers] = max(now, free[number % workers]) + SERVICE_S
+            done = free[number % workers] = max(now, free[number % workers]) + service_s
             late += done - now > FIXED_LIMIT_S
         return late <= requests / 100
 
-    return bisect(holds, 1, workers / SERVICE_S, 12)
+    return bisect(holds, 1, workers / service_s, 12)
+
+
+def real_service_s(requests=400):
+    """The sleep and gunicorn's own work on a request, from one worker that is never idle."""
+    with listening(["-w", "1"]) as (origin, _), ThreadPoolExecutor(4) as pool:
+
+        def request(_):
+            with closing(HTTPConnection(origin.removeprefix("http://"))) as connection:
+                connection.request("GET", "/")
+                connection.getresponse().read()
+            return time.monotonic()
+
+        answered = sorted(pool.map(request, range(requests)))
+    return (answered[-1] - answered[0]) / (requests - 1)
 
 
 def fixed():
     with application(FIXED):
         app = ct.service([*GUNICORN, "-w", "{workers}"], p99=FIXED_LIMIT_S)
         result = ct.sweep(app, params={"workers": [1, 2]}, budget=220)
-    print(result, end="\n\n")
+        service_s = real_service_s()
+    print(f"{result}\n\nA request takes a worker {1e3 * service_s:.1f} ms.")
     passed = True
     for row in result.frame.drop_duplicates("workers").itertuples():
-        expected = simulated_rate(row.workers)
+        expected, ideal = (simulated_rate(row.workers, s) for s in (service_s, SERVICE_S))
         ratio = row.throughput / expected
         passed &= 0.8 <= ratio <= 1.1
         print(
             f"workers={row.workers}: reported {row.throughput:.1f}/s, simulated {expected:.1f}/s, "
-            f"ratio {ratio:.2f} (bounds 0.80-1.10)"
+            f"ratio {ratio:.2f} (bounds 0.80-1.10); for the sleep alone, {ideal:.1f}/s and "
+            f"{row.throughput / ideal:.2f}"
         )
     return passed
 
@@ -123,28 +142,34 @@ async def warm(origin, workers, server):
 
 
 @contextmanager
-def running(workers, variables, arguments=()):
+def listening(arguments, variables=None):
     with socket.socket() as listener:  # handed to gunicorn, so that nothing else can answer
         listener.bind(("127.0.0.1", 0))
         listener.listen(2048)
         origin, handed = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
         server = subprocess.Popen(
-            [*GUNICORN[:-1], f"fd://{handed}", *UVICORN_WORKERS, *arguments],
-            env=os.environ | variables,
+            [*GUNICORN[:-1], f"fd://{handed}", *arguments],
+            env=os.environ | (variables or {}),
             pass_fds=[handed],
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
         try:
-            asyncio.run(warm(origin, workers, server))
-            yield origin
+            yield origin, server
         finally:
             os.killpg(server.pid, signal.SIGKILL)
             server.wait()
 
 
-async def count_misses(origin, rate, seed):
-    """How many missed the limit, of how many were sent. It stops once the run has failed."""
+@contextmanager
+def running(workers, variables, arguments):
+    with listening([*UVICORN_WORKERS, *arguments], variables) as (origin, server):
+        asyncio.run(warm(origin, workers, server))
+        yield origin
+
+
+async def count_misses(origin, rate, seed, requests, most):
+    """How many missed the limit, of how many were sent. It stops after `most` misses."""
     draw, loop, misses, tasks = random.Random(seed), asyncio.get_running_loop(), 0, []
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
     async with aiohttp.ClientSession(connector=connector) as client:
@@ -159,7 +184,7 @@ async def count_misses(origin, rate, seed):
                 misses += 1
 
         due = loop.time()
-        while len(tasks) < REQUESTS and misses <= REQUESTS / 100:
+        while len(tasks) < requests and misses <= most:
             due += draw.expovariate(rate)
             await asyncio.sleep(due - loop.time())
             tasks.append(asyncio.create_task(request(TEXTS[len(tasks) % len(TEXTS)], due)))
@@ -167,10 +192,27 @@ async def count_misses(origin, rate, seed):
     return misses, len(tasks)
 
 
-def holds(name, origin, rate, seed=0):
-    misses, sent = asyncio.run(count_misses(origin, rate, seed))
-    print(f"  {name} at {rate:.1f}/s: {misses} of {sent} missed", flush=True)
+def holds(origin, rate, seed=0):
+    misses, sent = asyncio.run(count_misses(origin, rate, seed, REQUESTS, REQUESTS / 100))
+    print(f"  at {rate:.1f}/s: {misses} of {sent} missed", flush=True)
     return misses <= REQUESTS / 100
+
+
+def better_than(pick, rate, others):
+    """The layouts that miss less often than the pick, though they get 5% more requests a second.
+
+    They take turns, since the machine's speed drifts. The rate is one that the pick cannot hold.
+    """
+    rates = {"the pick": rate} | dict.fromkeys(others, 1.05 * rate)
+    origins, seen = {"the pick": pick, **others}, {name: [0, 0] for name in rates}
+    for seed in range(TURNS):
+        for name in random.sample(list(rates), len(rates)):
+            turn = count_misses(origins[name], rates[name], seed, REQUESTS / TURNS, 2 * TURNS)
+            seen[name] = [*map(operator.add, seen[name], asyncio.run(turn))]
+    for name, (misses, sent) in seen.items():
+        print(f"  {name} at {rates[name]:.1f}/s: {misses} of {sent} missed")
+    shares = {name: misses / sent for name, (misses, sent) in seen.items()}
+    return [name for name in others if shares[name] <= shares["the pick"]]
 
 
 def minilm():
@@ -178,13 +220,15 @@ def minilm():
 
     for part in (transformers.AutoTokenizer, transformers.AutoModel):
         part.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    with application(MINILM):
+    with application(MINILM), ExitStack() as servers:
         argv = [*GUNICORN, *UVICORN_WORKERS, "-w", "{workers}"]
         result = ct.sweep(ct.service(argv, path="/embed", json=TEXTS, p99=MINILM_LIMIT_S))
         print(result, end="\n\n")
         row = result.summary.winner or result.summary.rows[0]
         if not row.throughput:
             return False
+        print("Its trials (rate: misses/requests):")
+        print(", ".join(f"{t.rate:.0f}: {t.misses}/{t.requests}" for t in row.trials), end="\n\n")
         workers, reported = row.configuration["workers"], row.throughput
         exported = workers, {}, ["-c", str(result.export("gunicorn", "tuned.conf.py"))]
 
@@ -192,22 +236,20 @@ def minilm():
         held = 0
         for seed in range(1, RUNS + 1):
             with running(*exported) as origin:
-                held += holds(row.label, origin, reported, seed)
+                held += holds(origin, reported, seed)
         print(f"held in {held} of {RUNS} runs (bound: {RUNS - 1})\n")
 
-        print("The pick's own highest rate, then each other layout at 5% more, on equal arrivals:")
-        with running(*exported) as origin:
-            best = bisect(
-                lambda rate: holds(row.label, origin, rate), 0.9 * reported, 1.9 * reported, STEPS
-            )
-        cpus, better = len(result.machine.cpus), []
+        print("The pick at higher rates, and then every layout in turns, on equal arrivals:")
+        pick, rate = servers.enter_context(running(*exported)), STEP * reported
+        while holds(pick, rate):
+            rate *= STEP
+        cpus, others = len(result.machine.cpus), {}
         layouts = {(w, t) for w in (1, cpus, 2 * cpus + 1) for t in (1, cpus)}
         for count, threads in sorted(layouts - {(workers, row.configuration.get("threads", cpus))}):
-            name = f"workers={count}, threads={threads}"
-            with running(count, {"OMP_NUM_THREADS": str(threads)}, ["-w", str(count)]) as origin:
-                if holds(name, origin, 1.05 * best):
-                    better.append(name)
-        print(f"the pick holds {best:.1f}/s; over 5% better: {'; '.join(better) or 'none'}")
+            server = running(count, {"OMP_NUM_THREADS": str(threads)}, ["-w", str(count)])
+            others[f"workers={count}, threads={threads}"] = servers.enter_context(server)
+        better = better_than(pick, rate, others)
+        print(f"over 5% better than the pick: {'; '.join(better) or 'none'}")
     return held >= RUNS - 1 and not better
 
 
