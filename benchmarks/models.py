@@ -217,10 +217,12 @@ def by_hand(case):
         "onnxruntime int8": ONNX_RUNTIME.format("int8.onnx"),
         "openvino int8": OPENVINO.format("int8.xml", "f32"),
     }
+    if is_calibrated := Path("calibrated.xml").exists():
+        runtimes["openvino calibrated int8"] = OPENVINO.format("calibrated.xml", "f32")
     if has_bfloat16():
         runtimes["openvino bfloat16"] = OPENVINO.format("float32.xml", "bf16")
-    if Path("calibrated.xml").exists():
-        runtimes["openvino calibrated int8"] = OPENVINO.format("calibrated.xml", "f32")
+    if has_bfloat16() and is_calibrated:
+        runtimes["openvino calibrated, bf16"] = OPENVINO.format("calibrated.xml", "bf16")
     return {
         name: Program(source + runtime + IN_ENCODE if case.is_function else runtime + BARE)
         for name, runtime in runtimes.items()

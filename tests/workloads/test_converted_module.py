@@ -19,6 +19,7 @@ import cputune as ct
 from cputune.workloads.job import SCRATCH_VARIABLE
 from cputune.workloads.models.backends import has_bfloat16
 from cputune.workloads.models.cache import CACHE_VARIABLE
+from cputune.workloads.models.runners import _has_vnni
 from cputune.workloads.torch.dropin import _install
 from tests.real import cell, race_only
 
@@ -217,6 +218,24 @@ def test_a_lower_precision_is_really_lower(sweep_row, backend, precision):
     with torch.inference_mode():
         given = tokens(3, 9)
         assert 2e-4 < (fast(*given).states[0] - module(*given).states[0]).abs().max() < 0.2
+
+
+@pytest.mark.parametrize("activation", [nn.GELU, nn.ReLU, nn.Tanh])
+def test_in_int8_a_row_of_large_values_costs_the_others_no_digits(sweep_row, activation):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(128, 256), activation(), nn.Linear(256, 128))
+    work = ct.torch_module(module, torch.randn(2, 40, 128))
+    found, tuned = sweep_row(work, OPENVINO | {"precision": "int8"})
+    assert ("_i8)" in found.facts["implementation"]) == _has_vnni()
+    fast = tuned.tune(module)
+    for length in (40, 3):
+        given = torch.randn(2, length, 128)
+        given[0, 0] *= 10 if activation is nn.Tanh else 1e4
+        given[0, 1] = 0
+        with torch.inference_mode():
+            got, expected = fast(given), module(given)
+        assert ((got - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < 0.05
+    assert fast.forward.converted_calls == 2
 
 
 @pytest.mark.parametrize(("mean", "deviation"), [(0, 0.01), (120, 60)])

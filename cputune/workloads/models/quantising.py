@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cputune.workloads.models.cache import _cached
+from cputune.workloads.models.rows import _weight_of
 from cputune.workloads.models.runners import _RUNNERS, _has_vnni, _library, _quietly, _Uncovered
 
 # A convolution uses each weight many times, so with this share of them it does most of the work.
@@ -53,14 +54,6 @@ def _noise(random: Any, dtype: str, shape: Sequence[int], mean: float, deviation
     return np.asarray(values.clip(0, np.iinfo(dtype).max) if kind == "u" else values, dtype)
 
 
-def _weight_of(node: Any) -> Any:
-    """The constant that a matrix product or a convolution multiplies by, if any."""
-    source = node.input_value(1).get_node()
-    while source.get_type_name() in ("Transpose", "Reshape", "Convert"):
-        source = source.input_value(0).get_node()
-    return source if source.get_type_name() == "Constant" else None
-
-
 def _convolves(model: Any) -> bool:
     weights = Counter[bool]()
     for node in model.get_ops():
@@ -68,32 +61,6 @@ def _convolves(model: Any) -> bool:
         if (kind == "MatMul" or "Convolution" in kind) and (weight := _weight_of(node)):
             weights[kind != "MatMul"] += weight.get_byte_size()
     return weights[True] > CONVOLVING_SHARE * weights.total()
-
-
-def _scale_rows(openvino: Any, model: Any) -> None:
-    """Divides each row that meets a matrix of weights by its largest value, and undoes that after.
-
-    OpenVINO's quickest kernels need an input's range in advance. This makes it -1 to 1 for any
-    data, where a calibrated range would clip a transformer's rare large values.
-    """
-    import numpy as np
-
-    ops, scaled = openvino.opset13, dict[Any, Any]()
-    low, high, tiny = np.array([-128 / 127, 1, 1e-20], np.float32)
-    for node in model.get_ordered_ops():
-        if node.get_type_name() != "MatMul" or node.get_attributes()["transpose_a"]:
-            continue
-        rows, rank = node.input_value(0), node.get_input_partial_shape(1).rank
-        if not _weight_of(node) or rank != 2 or rows.get_element_type() != openvino.Type.f32:
-            continue
-        if rows not in scaled:
-            largest = ops.maximum(ops.reduce_max(ops.abs(rows), [-1], True), tiny)
-            unit = ops.multiply(rows, ops.divide(high, largest))
-            scaled[rows] = ops.fake_quantize(unit, low, high, low, high, 256), largest
-        rounded, largest = scaled[rows]
-        flipped = node.get_attributes()["transpose_b"]
-        product = ops.matmul(rounded, node.input_value(1), False, flipped)
-        node.output(0).replace(ops.multiply(product, largest).output(0))
 
 
 def _for_openvino(source: Path, target: Path, inputs: Sequence[Any]) -> None:
@@ -107,8 +74,6 @@ def _for_openvino(source: Path, target: Path, inputs: Sequence[Any]) -> None:
             calls = [[_noise(random, *each) for each in inputs] for _ in range(CALIBRATION_CALLS)]
             model = nncf.quantize(model, nncf.Dataset(calls), subset_size=len(calls))
         else:
-            if _has_vnni():  # without it, sums of full-range products overflow 16 bits
-                _scale_rows(openvino, model)
             model = nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_SYM)
     openvino.save_model(model, target, compress_to_fp16=False)
 

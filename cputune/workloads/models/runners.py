@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cputune.workloads.models.integers import LARGEST_EXACT, _add_largest_integer
+from cputune.workloads.models.rows import _scale_rows
 from cputune.workloads.onnx.session import _session_options
 
 NO_TELEMETRY = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI")
@@ -153,10 +154,13 @@ class _OpenVino:
                 raise _Uncovered("it uses float64, which OpenVINO would compute in float32")
         if shapes:
             self.model.reshape(dict(enumerate(map(list, shapes))))
+        # Without VNNI, sums of full-range products overflow 16 bits.
+        is_scaled = precision == "int8" and _has_vnni() and _scale_rows(openvino, self.model)
+        halves = precision == "bfloat16" or (is_scaled and has_bfloat16)
         self._has_largest = _add_largest_integer(openvino.opset13, self.model)
         settings = {
             # Left to itself, it computes in bfloat16 wherever it can.
-            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bfloat16" else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if halves else "f32",
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 128 if precision == "int8" else 0,
             "ENABLE_CPU_PINNING": "cpus" in chosen,
         }

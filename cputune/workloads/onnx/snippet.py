@@ -12,8 +12,8 @@ from cputune.workloads.models.carry import carried
 from cputune.workloads.onnx.job import INT8_FACT
 
 _ELSEWHERE = (
-    *("models.cache", "onnx.session", "models.integers", "models.runners", "models.quantising"),
-    *("onnx.given", "onnx.dropin"),
+    *("models.cache", "onnx.session", "models.integers", "models.rows", "models.runners"),
+    *("models.quantising", "onnx.given", "onnx.dropin"),
 )
 _AS_IT_IS = '''\
 AFTER_APPLY.append(("onnxruntime", load_onnxruntime))

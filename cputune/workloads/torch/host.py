@@ -35,9 +35,16 @@ EXPORT_S, COMPILE_S = 15.0, 60.0
 
 _IN_PYTORCH = ("torch.team", "torch.watch", "torch.copying", "torch.layer", "torch.rewrite")
 _ELSEWHERE = (
-    *("models.cache", "onnx.session", "models.integers", "models.runners", "models.quantising"),
-    *("torch.team", "torch.watch", "torch.copying", "torch.calls", "torch.reads"),
-    *("torch.unchanged", "torch.state", "torch.exact", "torch.attention", "torch.graph"),
+    *("models.cache", "onnx.session", "models.integers", "models.rows", "models.runners"),
+    *("models.quantising", "torch.team", "torch.watch", "torch.copying", "torch.calls"),
+    *(
+        "torch.reads",
+        "torch.unchanged",
+        "torch.state",
+        "torch.exact",
+        "torch.attention",
+        "torch.graph",
+    ),
     *("torch.convert", "torch.dropin"),
 )
 _REWRITE = '''\
