@@ -78,18 +78,15 @@ def _told(summary: Summary, effect: Effect) -> str:
 
 def _converted(summary: Summary, row: Row) -> list[str]:
     """What another backend made of a whole model. No axis shows that, as it always does both."""
-    backend, facts = row.configuration.get("backend"), row.readback.facts if row.readback else {}
-    is_layer = summary.header.workload.flops is not None
-    if (
-        is_layer
-        or facts.get("fusions", "none") == "none"
-        or "backend" not in row.launches[0].options
-    ):
+    backend, facts = row.launches[0].options.get("backend"), row.readback and row.readback.facts
+    if not (backend and facts) or summary.header.workload.flops is not None:  # that is one layer
         return []
-    return [
-        f"{backend} sees the whole model, so it packs the weights once and fuses operations: "
-        f"it ran {facts['fusions']}."
-    ]
+    fused = (
+        ""
+        if facts.get("fusions", "none") == "none"
+        else f", and fuses operations into {facts['fusions']}"
+    )
+    return [f"{backend} sees the whole model, so it packs the weights once{fused}."]
 
 
 def _counters(row: Row, baseline: Row, who: str) -> Iterator[str]:

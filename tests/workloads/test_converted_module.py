@@ -223,7 +223,8 @@ def test_a_lower_precision_is_really_lower(sweep_row, backend, precision):
 @pytest.mark.parametrize("activation", [nn.GELU, nn.ReLU, nn.Tanh])
 def test_in_int8_a_row_of_large_values_costs_the_others_no_digits(sweep_row, activation):
     torch.manual_seed(0)
-    module = nn.Sequential(nn.Linear(128, 256), activation(), nn.Linear(256, 128))
+    module = nn.Sequential(nn.Linear(128, 256), activation(), nn.Linear(256, 128, bias=False))
+    module[0].bias.data *= 1e-4
     work = ct.torch_module(module, torch.randn(2, 40, 128))
     found, tuned = sweep_row(work, OPENVINO | {"precision": "int8"})
     assert ("_i8)" in found.facts["implementation"]) == _has_vnni()
@@ -232,6 +233,7 @@ def test_in_int8_a_row_of_large_values_costs_the_others_no_digits(sweep_row, act
         given = torch.randn(2, length, 128)
         given[0, 0] *= 10 if activation is nn.Tanh else 1e4
         given[0, 1] = 0
+        given[0, 2] *= 1e-4
         with torch.inference_mode():
             got, expected = fast(given), module(given)
         assert ((got - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < 0.05
@@ -257,6 +259,34 @@ def test_convolutions_are_calibrated_for_the_scale_of_their_inputs(sweep_row, me
         with torch.inference_mode():
             got, expected = tuned.tune(module)(given := pictures(3)), module(given)
         assert 1e-4 < (got - expected).norm() / expected.norm() < 0.05
+    for factor in (0.01, 100):
+        assert_same(tuned.tune(module), module, mean + (given - mean) * factor, converted=False)
+
+
+class Timed(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+        self.register_buffer("frequencies", torch.logspace(0, -2, 32)[None])
+
+    def forward(self, x, gain, times):
+        return self.layer(x) * gain, (times @ self.frequencies).sin()
+
+
+@pytest.mark.parametrize(
+    ("backend", "layer"),
+    [("openvino", nn.Conv1d), ("openvino", nn.Linear), ("onnxruntime", nn.Linear)],
+)
+def test_int8_leaves_numbers_and_small_tables_their_digits(sweep_row, backend, layer):
+    torch.manual_seed(0)
+    module, x = Timed(layer(32, 32, 1)).eval(), torch.randn(2, 32, 32)
+    work = ct.torch_module(module, x, torch.tensor(1.0), torch.arange(5.0)[:, None])
+    fast = sweep_row(work, {"backend": backend, "precision": "int8"})[1].tune(module)
+    given = x, torch.tensor(-5.0), torch.arange(1000.0)[:, None]
+    with torch.inference_mode():
+        (scaled, waves), expected = fast(*given), module(*given)
+    assert 1e-4 < (scaled - expected[0]).norm() / expected[0].norm() < 0.05
+    torch.testing.assert_close(waves, expected[1], atol=1e-3, rtol=0)
 
 
 class Odd(nn.Module):

@@ -10,7 +10,7 @@ import pytest
 import cputune as ct
 from cputune.workloads.models import backends, cache
 from cputune.workloads.models.carry import carried
-from cputune.workloads.models.runners import _agree
+from cputune.workloads.models.coverage import _agree
 from cputune.workloads.onnx import snippet
 from cputune.workloads.torch import host
 

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from cputune.workloads.models.cache import _cached
+from cputune.workloads.models.coverage import _Uncovered
 from cputune.workloads.models.rows import _weight_of
-from cputune.workloads.models.runners import _RUNNERS, _has_vnni, _library, _quietly, _Uncovered
+from cputune.workloads.models.runners import _RUNNERS, _has_vnni, _library, _quietly
 
 # A convolution uses each weight many times, so with this share of them it does most of the work.
 CONVOLVING_SHARE = 0.1
 CALIBRATION_CALLS = 8
+# Shorter sums gain nothing in int8, and are often no layers: positions times frequencies, say.
+LEAST_TERMS = 16
 
 
 def _for_onnxruntime(source: Path, target: Path, inputs: Sequence[Any]) -> None:
@@ -22,9 +25,16 @@ def _for_onnxruntime(source: Path, target: Path, inputs: Sequence[Any]) -> None:
 
     model = onnx.load(source)
     del model.graph.value_info[:]  # the quantiser transposes weights, then checks old shapes
+    terms = {tensor.name: tensor.dims[-2:][:1] for tensor in model.graph.initializer}
+    short = []
+    for index, node in enumerate(model.graph.node):
+        node.name = node.name or f"node{index}"
+        if node.op_type == "MatMul" and sum(terms.get(node.input[1], [LEAST_TERMS])) < LEAST_TERMS:
+            short.append(node.name)
     quantize_dynamic(
         model,
         target,
+        nodes_to_exclude=short,
         # Its integer convolution is slower than the float one.
         op_types_to_quantize=["MatMul", "Attention", "LSTM"],
         per_channel=True,
@@ -37,12 +47,13 @@ def _for_onnxruntime(source: Path, target: Path, inputs: Sequence[Any]) -> None:
         raise _Uncovered("it has no matrix product with float32 weights to quantise")
 
 
-def _noise(random: Any, dtype: str, shape: Sequence[int], mean: float, deviation: float) -> Any:
+def _noise(random: Any, dtype: str, shape: Sequence[int], *scale: float) -> Any:
     """As in pictures and sounds, it has as much coarse detail as fine, and its channels agree."""
     import numpy as np
 
-    if (kind := np.dtype(dtype).kind) not in "fu":  # indices and masks, where 1 is valid
+    if not scale:  # 1 is valid as an index and in a mask
         return np.ones(shape, dtype)
+    (mean, deviation), kind = scale, np.dtype(dtype).kind
     noise = random.standard_normal(shape)
     if len(shape) > 1:
         axes = tuple(range(1, len(shape)))
@@ -54,13 +65,33 @@ def _noise(random: Any, dtype: str, shape: Sequence[int], mean: float, deviation
     return np.asarray(values.clip(0, np.iinfo(dtype).max) if kind == "u" else values, dtype)
 
 
-def _convolves(model: Any) -> bool:
+def _of_unknown_range(model: Any, inputs: Sequence[Any]) -> set[str]:
+    """The operations that depend on the values of an input with no scale, such as a number."""
+    pairs = zip(model.get_parameters(), inputs, strict=False)
+    found = {node.get_friendly_name() for node, (_, _, *scale) in pairs if not scale}
+    for node in model.get_ordered_ops():
+        sources = {value.get_node().get_friendly_name() for value in node.input_values()}
+        if sources & found and node.get_type_name() != "ShapeOf":
+            found.add(node.get_friendly_name())
+    return found
+
+
+def _convolves(model: Any, ignored: set[str]) -> bool:
     weights = Counter[bool]()
     for node in model.get_ops():
         kind = node.get_type_name()
         if (kind == "MatMul" or "Convolution" in kind) and (weight := _weight_of(node)):
-            weights[kind != "MatMul"] += weight.get_byte_size()
+            counts = kind != "MatMul" and node.get_friendly_name() not in ignored
+            weights[counts] += weight.get_byte_size()
     return weights[True] > CONVOLVING_SHARE * weights.total()
+
+
+def _is_short_product(node: Any) -> bool:
+    if node.get_type_name() != "MatMul" or not _weight_of(node):
+        return False
+    sizes = list(node.get_input_partial_shape(1))[-2:]
+    terms = sizes[-1 if node.get_attributes()["transpose_b"] else 0]
+    return bool(terms.is_static and terms.get_length() < LEAST_TERMS)
 
 
 def _for_openvino(source: Path, target: Path, inputs: Sequence[Any]) -> None:
@@ -69,12 +100,17 @@ def _for_openvino(source: Path, target: Path, inputs: Sequence[Any]) -> None:
 
     nncf, openvino = _library("nncf"), _library("openvino")
     model, random = openvino.Core().read_model(source), np.random.default_rng(0)
+    short = {node.get_friendly_name() for node in model.get_ops() if _is_short_product(node)}
     with contextlib.redirect_stdout(io.StringIO()):  # it draws a progress bar
-        if _convolves(model):
+        if _convolves(model, unknown := _of_unknown_range(model, inputs)):
             calls = [[_noise(random, *each) for each in inputs] for _ in range(CALIBRATION_CALLS)]
-            model = nncf.quantize(model, nncf.Dataset(calls), subset_size=len(calls))
+            kept = nncf.IgnoredScope(sorted(short | unknown), validate=False)
+            model = nncf.quantize(
+                model, nncf.Dataset(calls), subset_size=len(calls), ignored_scope=kept
+            )
         else:
-            model = nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_SYM)
+            kept, mode = nncf.IgnoredScope(sorted(short)), nncf.CompressWeightsMode.INT8_SYM
+            model = nncf.compress_weights(model, mode=mode, ignored_scope=kept)
     openvino.save_model(model, target, compress_to_fp16=False)
 
 
@@ -85,7 +121,7 @@ _QUANTISERS = {
 
 
 def _quantised(source: Path, key: object, backend: str, inputs: Sequence[Any]) -> Path:
-    """`inputs` has the type, shape, mean and standard deviation of each of the graph's."""
+    """`inputs` has the type and shape of each of the graph's, then its scale if that is known."""
     name, quantise = _QUANTISERS[backend]
 
     def make(folder: Path) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 
 # With fewer rows the time goes to reading weights, and OpenVINO's own finer scales cost nothing.
 MANY_ROWS = 64
-# None of these gives more than its input, or less than minus this.
-_ACTIVATIONS, _DEEPEST = ("Gelu", "Relu"), 0.17
+# Neither gives more in magnitude than its input, or less than minus this.
+_DEEPEST = {"Gelu": 0.17, "Relu": 0.0}
+_TINY = 1e-20
 
 
 def _weight_of(node: Any) -> Any:
@@ -36,6 +37,10 @@ def _has_many_rows(openvino: Any, node: Any) -> bool:
     )
 
 
+def _extremes(ops: Any, rows: Any) -> tuple[Any, Any]:
+    return ops.reduce_max(rows, [-1], True), ops.reduce_min(rows, [-1], True)
+
+
 def _largest(ops: Any, rows: Any, products: set[Any]) -> Any:
     """For each row, at least its largest magnitude.
 
@@ -44,28 +49,26 @@ def _largest(ops: Any, rows: Any, products: set[Any]) -> Any:
     """
     import numpy as np
 
-    if (node := rows.get_node()).get_type_name() in _ACTIVATIONS:
-        added = node.input_value(0).get_node()
+    if (deepest := _DEEPEST.get(rows.get_node().get_type_name())) is not None:
+        added = rows.get_node().input_value(0).get_node()
         terms = added.input_values() if added.get_type_name() == "Add" else []
         for product, bias in zip(terms, reversed(terms), strict=True):
             if product in products and bias.get_node().get_type_name() == "Constant":
-                unit, scale = product.get_node().input_values()
-                most = ops.multiply(ops.reduce_max(unit, [-1], True), scale)
-                return ops.maximum(ops.add(most, bias.get_node().data.max()), np.float32(_DEEPEST))
-    most, least = ops.reduce_max(rows, [-1], True), ops.reduce_min(rows, [-1], True)
-    return ops.maximum(ops.maximum(most, ops.negative(least)), np.float32(1e-20))
+                (unit, scale), biases = product.get_node().input_values(), bias.get_node().data
+                most, least = (ops.multiply(each, scale) for each in _extremes(ops, unit))
+                depth = ops.clamp(ops.subtract(-biases.min(), least), _TINY, max(deepest, _TINY))
+                return ops.maximum(ops.add(most, biases.max()), depth)
+    most, least = _extremes(ops, rows)
+    return ops.maximum(ops.maximum(most, ops.negative(least)), np.float32(_TINY))
 
 
 def _scale_rows(openvino: Any, model: Any) -> bool:
     """Whether it changed any product."""
     import numpy as np
 
-    nodes = model.get_ordered_ops()
-    if any(node.get_type_name() == "FakeQuantize" for node in nodes):  # it is calibrated
-        return False
     ops, scaled, products = openvino.opset13, dict[Any, Any](), set[Any]()
     low, high = np.array([-128 / 127, 1], np.float32)
-    for node in (node for node in nodes if _has_many_rows(openvino, node)):
+    for node in (node for node in model.get_ordered_ops() if _has_many_rows(openvino, node)):
         rows, weights = node.input_values()
         if rows not in scaled:
             largest = _largest(ops, rows, products)

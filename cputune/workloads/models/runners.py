@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import math
 import os
 import threading
 import warnings
@@ -11,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from cputune.workloads.models.coverage import _is_on_scale, _Uncovered
 from cputune.workloads.models.integers import LARGEST_EXACT, _add_largest_integer
 from cputune.workloads.models.rows import _scale_rows
 from cputune.workloads.onnx.session import _session_options
@@ -20,15 +20,6 @@ NO_TELEMETRY = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI")
 # process crashes if tcmalloc or jemalloc is preloaded.
 ONE_ALLOCATOR = "TBB_ENABLE_SANITIZERS"
 PROVIDERS = ["CPUExecutionProvider"]
-# Another order of summation stays inside this. A lower precision is only checked for nonsense.
-SAME_WITHIN = 1e-3
-LEAST_COSINE, MOST_SCALING = 0.5, 1.5
-# OpenVINO turns an infinite constant into the largest finite number.
-NEARLY_INFINITE = 3e38
-
-
-class _Uncovered(Exception):
-    """Why a model or a call cannot be converted. It holds none of the user's text."""
 
 
 @contextlib.contextmanager
@@ -64,43 +55,6 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(disabled)
-
-
-def _agree(expected: Sequence[Any], got: Sequence[Any], exact: bool) -> bool:
-    """Whether a converted model's arrays are the original's."""
-    import numpy as np
-
-    def same(want: Any, have: Any) -> bool:
-        if (want.shape, want.dtype) != (have.shape, have.dtype):
-            return False
-        if want.dtype.kind != "f":
-            return not exact or bool(np.array_equal(want, have))
-        finite = np.isfinite(want) & np.isfinite(have)
-        if not np.array_equal(want[~finite], have[~finite], equal_nan=True):
-            return False
-        want, have = want[finite].astype(float), have[finite].astype(float)
-        if not exact:
-            small, large = sorted(np.sqrt(np.square(each).sum()) for each in (want, have))
-            is_aligned = (want * have).sum() >= LEAST_COSINE * small * large
-            return bool(is_aligned and large <= MOST_SCALING * small)
-        size = np.abs(want)
-        typical = np.median(size[size > 0]) if size.any() else SAME_WITHIN
-        return bool((np.abs(have - want) <= SAME_WITHIN * (size + typical)).all())
-
-    return len(expected) == len(got) and all(map(same, expected, got))
-
-
-def _is_below(arrays: Sequence[Any], limit: float) -> bool:
-    floats = (array for array in arrays if array.dtype.kind == "f" and array.size)
-    return all(-limit < float(array.min()) <= float(array.max()) < limit for array in floats)
-
-
-def _require_finite(inputs: Sequence[Any] = (), outputs: Sequence[Any] = ()) -> None:
-    """Backends differ on where anything else arises, and on what ReLU and max make of it."""
-    if not _is_below(inputs, math.inf):
-        raise _Uncovered("it is given NaN or infinity")
-    if not _is_below(outputs, NEARLY_INFINITE):
-        raise _Uncovered("its output has NaN or infinity")
 
 
 def _tasks() -> set[str]:
@@ -154,8 +108,11 @@ class _OpenVino:
                 raise _Uncovered("it uses float64, which OpenVINO would compute in float32")
         if shapes:
             self.model.reshape(dict(enumerate(map(list, shapes))))
+        is_calibrated = any(node.get_type_name() == "FakeQuantize" for node in self.model.get_ops())
+        self._scales = [each[2:] for each in chosen.get("calibration", ()) if is_calibrated]
         # Without VNNI, sums of full-range products overflow 16 bits.
-        is_scaled = precision == "int8" and _has_vnni() and _scale_rows(openvino, self.model)
+        may_scale = precision == "int8" and _has_vnni() and not is_calibrated
+        is_scaled = may_scale and _scale_rows(openvino, self.model)
         halves = precision == "bfloat16" or (is_scaled and has_bfloat16)
         self._has_largest = _add_largest_integer(openvino.opset13, self.model)
         settings = {
@@ -175,6 +132,8 @@ class _OpenVino:
                 least, most = array.min(), array.max()
                 if least < -(2**31) or most >= 2**31:
                     raise _Uncovered("an integer needs over 32 bits, which OpenVINO would drop")
+        if not all(map(_is_on_scale, arrays, self._scales)):
+            raise _Uncovered("an input is on another scale than int8 was calibrated for")
         try:
             request = self._idle.pop()  # one serves a single call at a time
         except IndexError:

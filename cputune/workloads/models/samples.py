@@ -54,23 +54,23 @@ class Scale:
             self._moments += [moments] if all(map(math.isfinite, moments)) else []
 
     def rounded(self) -> tuple[float, ...]:
-        """Empty if no such input was seen."""
+        """Empty if no such input was seen, or it was one number all over."""
         if not self._moments:
             return ()
         means, variances = zip(*self._moments, strict=True)
         found = fmean(means), math.sqrt(fmean(variances) + pvariance(means))
-        return tuple(float(f"{figure:.2g}") for figure in found)
+        return tuple(float(f"{figure:.2g}") for figure in found) if found[1] else ()
 
 
 def calibration(feeds: list[dict[str, Any]]) -> list[list[Any]]:
-    """The type, shape, mean and standard deviation of each of an ONNX model's tensors."""
+    """The type, shape and scale of each of an ONNX model's tensors."""
     found = []
     for name, first in feeds[0].items():
         if hasattr(first, "dtype"):
             scale = Scale()
             for feed in feeds:
                 scale.add(feed[name])
-            found.append([str(first.dtype), list(first.shape), *(scale.rounded() or (0.0, 1.0))])
+            found.append([str(first.dtype), list(first.shape), *scale.rounded()])
     return found
 
 

@@ -9,17 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cputune.workloads.models.coverage import _agree, _require_finite, _Uncovered
 from cputune.workloads.models.quantising import _quantised
-from cputune.workloads.models.runners import (
-    PROVIDERS,
-    _agree,
-    _has_vnni,
-    _library,
-    _OpenVino,
-    _require_finite,
-    _Shaped,
-    _Uncovered,
-)
+from cputune.workloads.models.runners import PROVIDERS, _has_vnni, _library, _OpenVino, _Shaped
 from cputune.workloads.onnx.session import _session_options
 
 # Operators that hand indices on with their values unchanged.

@@ -12,7 +12,7 @@ from cputune.settings.runtimes import ONNX_RUNTIME, OPENVINO_RUNTIME
 from cputune.settings.telemetry import load_onnxruntime
 from cputune.workloads.job import Inspection, Job
 from cputune.workloads.models.backends import BATCH, INT8, PRECISION
-from cputune.workloads.models.runners import _Uncovered
+from cputune.workloads.models.coverage import _Uncovered
 from cputune.workloads.onnx.dropin import _int8_name, _OpenVinoSession
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from cputune.workloads.onnx.job import INT8_FACT
 
 _ELSEWHERE = (
     *("models.cache", "onnx.session", "models.integers", "models.rows", "models.runners"),
-    *("models.quantising", "onnx.given", "onnx.dropin"),
+    *("models.coverage", "models.quantising", "onnx.given", "onnx.dropin"),
 )
 _AS_IT_IS = '''\
 AFTER_APPLY.append(("onnxruntime", load_onnxruntime))

@@ -14,7 +14,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from cputune.workloads.models.runners import _Uncovered
+from cputune.workloads.models.coverage import _Uncovered
 
 TENSOR_TYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
 # Outlines are saved. More numbers than this in a list are data, not settings.
@@ -88,11 +88,9 @@ def _recorded_shapes(outline: Any) -> tuple[tuple[int, ...], ...]:
 
 
 def _calibration(outline: Any) -> list[tuple[Any, ...]]:
-    """The type, shape, mean and standard deviation of each tensor."""
+    """The type and shape of each tensor, then its mean and standard deviation if it has them."""
     found = zip(_TENSOR.findall(repr(outline)), _recorded_shapes(outline), strict=True)
-    return [
-        (dtype, shape, *map(float, scale.split() or (0, 1))) for (dtype, _, scale), shape in found
-    ]
+    return [(dtype, shape, *map(float, scale.split())) for (dtype, _, scale), shape in found]
 
 
 def _unscaled(outline: Any) -> str:

@@ -12,14 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from cputune.workloads.models.cache import _cached
+from cputune.workloads.models.coverage import _agree, _Uncovered
 from cputune.workloads.models.quantising import _quantised
-from cputune.workloads.models.runners import (
-    _RUNNERS,
-    _agree,
-    _quietly,
-    _Shaped,
-    _Uncovered,
-)
+from cputune.workloads.models.runners import _RUNNERS, _quietly, _Shaped
 from cputune.workloads.torch.calls import (
     _calibration,
     _call_with,
@@ -213,7 +208,8 @@ def _converted(
         widen, condition = json.loads((folder / "tested.json").read_text())
         path, about = graph(widen)
         if chosen.get("precision") == "int8":
-            path = _quantised(path, path.parent.name, backend, _calibration(outline))
+            chosen = {**chosen, "calibration": _calibration(outline)}
+            path = _quantised(path, path.parent.name, backend, chosen["calibration"])
     shapes = _recorded_shapes(outline)
     if "batch" in chosen:
         shapes = tuple((chosen["batch"], *shape[1:]) if shape else () for shape in shapes)

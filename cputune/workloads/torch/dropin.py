@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from cputune.workloads.models.runners import _agree, _require_finite, _Uncovered
+from cputune.workloads.models.coverage import _agree, _require_finite, _Uncovered
 from cputune.workloads.torch.calls import _named, _outline, _take_apart, _unsized
 from cputune.workloads.torch.convert import _arrays, _converted, _probed
 from cputune.workloads.torch.copying import _search

@@ -11,7 +11,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from cputune.workloads.models.runners import _Uncovered, _variables
+from cputune.workloads.models.coverage import _Uncovered
+from cputune.workloads.models.runners import _variables
 from cputune.workloads.torch.attention import _count_hidden_rows, _fusable_attention
 from cputune.workloads.torch.calls import (
     _call_with,

@@ -35,6 +35,7 @@ EXPORT_S, COMPILE_S = 15.0, 60.0
 
 _IN_PYTORCH = ("torch.team", "torch.watch", "torch.copying", "torch.layer", "torch.rewrite")
 _ELSEWHERE = (
+    "models.coverage",
     *("models.cache", "onnx.session", "models.integers", "models.rows", "models.runners"),
     *("models.quantising", "torch.team", "torch.watch", "torch.copying", "torch.calls"),
     *(

@@ -10,7 +10,7 @@ from typing import Any
 
 from cputune.settings.launch import Options
 from cputune.workloads.models.backends import is_calibrated
-from cputune.workloads.models.runners import _Uncovered
+from cputune.workloads.models.coverage import _Uncovered
 from cputune.workloads.models.samples import Scale
 from cputune.workloads.torch.calls import (
     _described_tensors,

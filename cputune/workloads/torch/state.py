@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cputune.workloads.models.runners import _Uncovered
+from cputune.workloads.models.coverage import _Uncovered
 from cputune.workloads.torch.reads import _library_of, _Reads
 from cputune.workloads.torch.unchanged import _Unchanged
 from cputune.workloads.torch.watch import _marked, _watch
