@@ -9,7 +9,7 @@ tried to the rate sought, and no rate is reported above one at which the real se
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 
 import numpy as np
 from scipy.optimize import brentq
@@ -121,12 +121,29 @@ def hold_together(trials: Sequence[Trial]) -> bool:
     return sum(t.misses for t in trials) <= MISS_SHARE * sum(t.requests for t in trials)
 
 
+def unqueued_share(trials: Sequence[Trial]) -> float:
+    """Of requests that would miss at any rate. Trials that were far too fast do not tell."""
+    usual = [t for t in trials if t.rate <= REACH * median(each.rate for each in trials)]
+    return sum(t.unqueued for t in usual) / max(sum(t.requests for t in usual), 1)
+
+
+def why_no_rate(trials: Sequence[Trial]) -> str:
+    requests = sum(trial.requests for trial in trials)
+    if (share := unqueued_share(trials)) > MISS_SHARE:
+        return f"about {share:.1%} of requests stalled or failed with no queue to explain it"
+    if requests < FEWEST_REQUESTS:
+        return f"its trials had {requests} of the {FEWEST_REQUESTS} requests that are needed"
+    return f"{sum(trial.misses for trial in trials)} of {requests} requests missed the limit"
+
+
 def highest_held(trials: Sequence[Trial]) -> float | None:
     """The rate of the fastest trial that held, once enough requests show that some rate does.
 
     Those are the slowest trials together or, since one bad spell of the machine can spoil these,
     any trials of neighbouring rates without a single miss.
     """
+    if unqueued_share(trials) > MISS_SHARE:  # short trials often fall between two stalls
+        return None
     requests = misses = unbroken = 0
     for trial in sorted(trials, key=lambda trial: trial.rate):
         requests, misses = requests + trial.requests, misses + trial.misses

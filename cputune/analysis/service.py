@@ -12,7 +12,7 @@ from cputune.records.load import Probe, Trial
 from cputune.records.run import Run
 from cputune.records.summary import Row
 from cputune.records.verdict import ZERO_RATE
-from cputune.units import counted, size
+from cputune.units import size
 
 
 def standings(run: Run) -> Standings:
@@ -49,10 +49,10 @@ def measured(row: Row, run: Run) -> Row:
         trials=tuple(trials),
     )
     if (rate := reported_rate(run, row.index)) is None:
-        requests = counted(sum(trial.requests for trial in trials), "request")
-        reason = f"no rate was shown to hold in {requests}, so its speedup is an estimate"
+        unshown = f"no rate was shown to hold, as {capacity.why_no_rate(trials)}"
+        reason = f"{unshown}, so its speedup is an estimate"
         if row.baseline:  # its reason is printed under the verdict, away from its row
-            reason = f"with your current settings, no rate was shown to hold in {requests}"
+            reason = f"with your current settings, {unshown}"
         return replace(row, reason="; ".join(filter(None, [row.reason, reason])))
     nearest = min((t for t in trials if t.held and t.rate >= rate), key=lambda t: t.rate)
     return replace(row, throughput=rate, p99_seconds=nearest.p99_s)

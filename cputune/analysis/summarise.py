@@ -116,7 +116,8 @@ def _with_payoff(rows: list[Row]) -> list[Row]:
 
 def _against_slowest(rows: list[Row]) -> list[Row]:
     """Nothing can be a multiple of a baseline whose rate is 0."""
-    unit = min((row.speedup for row in rows if row.speedup), default=1.0)
+    if not (unit := min((row.speedup for row in rows if row.speedup), default=0.0)):
+        return rows
     reason = rows[BASELINE].reason.replace(
         ZERO_RATE, f"{ZERO_RATE}, so speedups are against the slowest row that has a rate", 1
     )

@@ -53,6 +53,8 @@ class Trial:
     p99_s: _Positive
     capacity: _Positive
     """The rate at which, going by this trial alone, the limit would just hold."""
+    unqueued: int = 0
+    """About how many would miss at any rate: stalls and errors that no queue explains."""
 
     @property
     def held(self) -> bool:

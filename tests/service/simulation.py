@@ -19,7 +19,7 @@ from cputune.records.entries import Readback
 from cputune.records.replies import Surroundings
 from cputune.records.run import Run
 from cputune.workloads.service.replies import Probed, Tried
-from cputune.workloads.service.traffic import poisson_arrivals
+from cputune.workloads.service.traffic import Traffic, poisson_arrivals
 from cputune.workloads.service.workload import service
 from cputune.workloads.values import sample
 
@@ -30,10 +30,12 @@ class Servers:
     """A queue for each count of workers. `stalls` have a tail that only open-loop load shows.
 
     `late` gives, for a count, the numbers of the trials in which the generator falls behind.
+    Every 4 s, each server stops for `freeze_s`.
     """
 
-    def __init__(self, service_s, stalls=(), wrong=(), failing=(), late=None, busy=0.0):
+    def __init__(self, service_s, stalls=(), wrong=(), failing=(), late=None, busy=0.0, freeze_s=0):
         self.service_s, self.stalls, self.wrong, self.failing = service_s, stalls, wrong, failing
+        self.freeze_s = freeze_s
         self.now, self.draw, self.seeds = 0.0, random.Random(0), {}
         self.late, self.busy, self.trials = late or {}, busy, Counter()
 
@@ -60,14 +62,16 @@ class Servers:
             due, free, took = poisson_arrivals(rate, requests, seed), 0.0, []
             for at in due:
                 stalled = workers in self.stalls and self.draw.random() < rate / 2000
-                free = max(free, at) + service_s + (0.2 if stalled else 0)
+                frozen_s = max(self.freeze_s - (self.now + at) % 4, 0)
+                free = max(free, at + frozen_s) + service_s + (0.2 if stalled else 0)
                 took.append(free - at)
             self.now += free
             self.budget.check()
             self.trials[workers] += 1
             if self.trials[workers] in self.late.get(workers, ()):
                 return Tried(due, [seconds + LIMIT_S for seconds in took], [], False)
-            return Tried(due, took, [], True)
+            unqueued = Traffic(due, took, [""] * requests).unqueued_misses(LIMIT_S, service_s)
+            return Tried(due, took, [], True, unqueued)
 
         worker = SimpleNamespace(
             readbacks=[Readback(index, peak_bytes=workers * 1000, children=1)] if read_back else [],

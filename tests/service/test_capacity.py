@@ -8,7 +8,7 @@ import pytest
 
 from cputune.analysis import capacity
 from cputune.records.load import Probe, Trial
-from cputune.workloads.service.traffic import poisson_arrivals
+from cputune.workloads.service.traffic import Traffic, poisson_arrivals
 
 LIMIT_S = 0.1
 
@@ -99,3 +99,12 @@ def test_rivals_get_one_pattern_of_arrivals_whatever_their_rate():
     slow, fast = poisson_arrivals(10, 2000, seed=1), poisson_arrivals(40, 2000, seed=1)
     assert slow == pytest.approx([4 * due for due in fast])
     assert slow[-1] == pytest.approx(200, rel=0.1)
+
+
+def test_overload_and_shed_load_are_no_stalls_but_an_idle_servers_error_is():
+    due = poisson_arrivals(150, 300, seed=1)
+    took = latencies(due, 1, lambda: 0.015)  # half as slow again as it was probed
+    shed = ["status 503" if seconds > 1 else "" for seconds in took]
+    assert sum(map(bool, shed)) > 50
+    assert Traffic(due, took, shed).unqueued_misses(LIMIT_S, 0.01) == 0
+    assert Traffic([0, 1], [0.01, 0.01], ["", "status 500"]).unqueued_misses(LIMIT_S, 0.01) == 1

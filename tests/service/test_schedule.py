@@ -71,3 +71,11 @@ def test_a_short_budget_claims_no_gain_and_counts_what_it_did_not_try():
     verdict = swept_service(Servers({1: 0.02, 2: 0.01, 3: 0.01}), budget=60).verdict
     assert (verdict.outcome, verdict.tried < verdict.total) == ("inconclusive", True)
     assert verdict.budget_needed > 60
+
+
+@pytest.mark.parametrize("budget", [120, 300])
+def test_a_server_that_stalls_at_any_load_gets_no_rate_and_the_reason(budget):
+    result = swept_service(Servers({1: 0.01, 2: 0.005}, freeze_s=0.35), budget=budget)
+    assert result.frame.throughput.isna().all()
+    assert "stalled or failed with no queue" in str(result.verdict)
+    assert (result.verdict.outcome, result.verdict.budget_needed) == ("inconclusive", None)

@@ -100,7 +100,8 @@ class ServiceBench:
         took_s, index, limit_s = tried.latencies_s, probe.candidate, self._limit_s
         misses, p99_s = sum(seconds > limit_s for seconds in took_s), capacity.p99(took_s)
         found = capacity.trial_capacity(rate, tried.due_s, p99_s, probe, limit_s)
-        self.run.add(Trial(index, probe.stage, probe.heat, rate, len(took_s), misses, p99_s, found))
+        figures = rate, len(took_s), misses, p99_s, found, tried.unqueued
+        self.run.add(Trial(index, probe.stage, probe.heat, *figures))
 
     def load(self, index: int, server: Running, stage: Stage, round_: int, seconds: float) -> None:
         """In one round of a stage, every row gets the same pattern of arrivals."""

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from cputune.analysis import capacity, stats
-from cputune.analysis.layouts import levels, limit_of, reported_rate
+from cputune.analysis.layouts import by_candidate, levels, limit_of, reported_rate
 from cputune.analysis.service import standings
 from cputune.analysis.summarise import unconfirmed_verdict
 from cputune.engine import policy
@@ -13,7 +13,7 @@ from cputune.engine.service import choice
 from cputune.engine.service.bench import ServiceBench
 from cputune.records.entries import Note
 from cputune.records.header import BASELINE
-from cputune.records.load import Probe
+from cputune.records.load import MISS_SHARE, Probe, Trial
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS, ZERO_RATE, Estimate, Outcome, Verdict
 from cputune.settings.axes import label
@@ -34,16 +34,20 @@ class Pairs:
 
 
 def _rates(run: Run, verdict: Verdict) -> str:
-    limit, rows = f"a p99 of {duration(limit_of(run))}", {}
+    def clause(who: str, holds: str, index: int, limit: str) -> str:
+        if found := reported_rate(run, index):
+            return f"{who} {holds} {limit} up to {rate(found)}"
+        why = capacity.why_no_rate(by_candidate(run, Trial).get(index, []))
+        return f"no rate was shown at which {who} {holds} {limit} ({why})"
+
+    limit, clauses = f"a p99 of {duration(limit_of(run))}", []
     if verdict.candidate is not None:
-        rows["it holds"] = reported_rate(run, verdict.candidate)
+        clauses.append(clause("it", "holds", verdict.candidate, limit))
     if not verdict.baseline_breaks:
-        rows["your current settings hold"] = reported_rate(run, BASELINE)
-    clauses = [
-        f"{who} {limit} " + (f"up to {rate(found)}" if found else "at no rate that could be shown")
-        for who, found in rows.items()
-    ]
-    return ", and ".join([*clauses[:1], *(c.replace(limit, "that") for c in clauses[1:])])
+        clauses.append(
+            clause("your current settings", "hold", BASELINE, "that" if clauses else limit)
+        )
+    return ", and ".join(clauses)
 
 
 def _put_out(run: Run) -> list[str]:
@@ -103,9 +107,13 @@ def _budget_needed(bench: ServiceBench, verdict: Verdict) -> float | None:
     """None unless a larger budget can help."""
     run, budget_s = bench.run, bench.budget.seconds
     best, found = verdict.candidate or BASELINE, levels(run)
-    untried, is_shown = choice.untried(run), reported_rate(run, best) is not None
+    untried, trials = choice.untried(run), by_candidate(run, Trial)
+    stalling = {row for row, own in trials.items() if capacity.unqueued_share(own) > MISS_SHARE}
+    rows = {best} if verdict.baseline_breaks else {best, BASELINE}
+    unshown = [row for row in rows - stalling if reported_rate(run, row) is None]
     undecided = verdict.outcome == "inconclusive" and verdict.candidate is not None
-    if verdict.outcome == "none-fits" or (is_shown and not (untried or undecided)):
+    undecided &= best not in stalling
+    if verdict.outcome == "none-fits" or not (unshown or untried or undecided):
         return None
     starts = [*untried, *[BASELINE, best] * MIN_PAIRS]
     needed_s = [2 * budget_s, 3 * sum(bench.servers.start_s(bench.workers(i)) for i in starts)]

@@ -60,6 +60,7 @@ class ServiceJob(Job):
         self._began, self._server = time.monotonic(), server
         self._generator = Generator(endpoint, self._server.port, self._server.check)
         self._workers: set[psutil.Process] = set()
+        self._service_s = 0.0
         self._users = 0
         """How many keep the server busy; 0 until it is warm."""
 
@@ -193,11 +194,12 @@ class ServiceJob(Job):
             used_s = [now - before.get(pid, 0.0) for pid, now in self._server.cpu_s().items()]
             hopeless = median(alone.latencies_s) >= self._limit_s
             saturated = alone.rate if hopeless else self._saturated(saturated_s)
+        self._service_s = 1 / max(saturated, alone.rate)
         return Probed(
             self._latencies(alone),
             sum(used_s) / len(alone.latencies_s),
             max(used_s, default=0.0) / alone.elapsed_s,
-            max(saturated, alone.rate),
+            1 / self._service_s,
             self._server.memory_bytes(),
             remarks,
         )
@@ -217,4 +219,5 @@ class ServiceJob(Job):
         late = sum(lag_s > LATE_LIMITS * self._limit_s for lag_s in traffic.lags_s)
         is_busy = traffic.generator_cpu_s > BUSY_GENERATOR * traffic.elapsed_s
         kept_up = late <= max(2, 5 * MISS_SHARE * len(traffic.lags_s)) and not is_busy
-        return Tried(traffic.due_s, self._latencies(traffic), remarks, kept_up)
+        unqueued = traffic.unqueued_misses(self._limit_s, self._service_s)
+        return Tried(sorted(traffic.due_s), self._latencies(traffic), remarks, kept_up, unqueued)

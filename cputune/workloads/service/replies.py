@@ -25,3 +25,5 @@ class Tried:
     remarks: list[str]
     kept_up: bool
     """Whether the generator sent the requests on time."""
+    unqueued: int = 0
+    """About how many would miss at any rate."""

@@ -1,12 +1,15 @@
 """The load generator. It speaks to one loopback port, with no proxy and no redirects."""
 
 import asyncio
+import operator
 import random
 import time
+from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate, count
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -21,6 +24,8 @@ KEEP_ALIVE_S = 1.0
 CHECK_EVERY_S = 0.1
 # A trial ends early once this share of its requests has missed, and at least so many.
 HOPELESS_SHARE, HOPELESS_MISSES = 0.1, 20
+# A busy host can slow all requests by this much for a while, which is no stall.
+SLOW_SPELL = 2
 UNANSWERED = "no answer"
 DROPPED = "a dropped connection"
 
@@ -36,7 +41,7 @@ class Traffic:
     """What came of a batch of requests."""
 
     due_s: list[float] = field(default_factory=list)
-    """In rising order. The other lists are in the order of the answers."""
+    """Like the other lists, in the order of the answers."""
     latencies_s: list[float] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     lags_s: list[float] = field(default_factory=list)
@@ -53,6 +58,22 @@ class Traffic:
     def rate(self) -> float:
         """Of the answers that were not errors."""
         return (len(self.problems) - len(self.errors)) / self.elapsed_s
+
+    def unqueued_misses(self, limit_s: float, service_s: float) -> int:
+        """About how many misses no lower rate would cure.
+
+        Those are the stalls that the requests ahead do not account for. A busy server may turn
+        requests away on purpose, so errors count by their share of those that found it idle.
+        """
+        answered = sorted(map(operator.add, self.due_s, self.latencies_s))
+        requests = sorted(zip(self.due_s, self.latencies_s, self.problems, strict=True))
+        stalls, failed_alone = 0, []
+        for number, (due_s, took_s, problem) in enumerate(requests):
+            ahead = number - bisect_right(answered, due_s)
+            stalls += not problem and took_s - ahead * SLOW_SPELL * service_s > limit_s
+            if ahead <= 0:
+                failed_alone.append(bool(problem))
+        return stalls + round(fmean(failed_alone) * len(requests))
 
 
 def poisson_arrivals(rate: float, requests: int, seed: int | str) -> list[float]:
@@ -131,7 +152,7 @@ class Generator:
             raise group.exceptions[0] from None
         traffic.elapsed_s = time.perf_counter() - began
         traffic.generator_cpu_s = time.process_time() - cpu_began
-        traffic.due_s = sorted(due - began for due in traffic.due_s)
+        traffic.due_s = [due - began for due in traffic.due_s]
         return traffic
 
     def closed_loop(self, users: int, seconds: float, fewest: int, timeout_s: float) -> Traffic:
