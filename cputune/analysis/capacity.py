@@ -123,13 +123,20 @@ def hold_together(trials: Sequence[Trial]) -> bool:
 
 def unqueued_share(trials: Sequence[Trial]) -> float:
     """Of requests that would miss at any rate. Trials that were far too fast do not tell."""
-    usual = [t for t in trials if t.rate <= REACH * median(each.rate for each in trials)]
+    fastest = REACH * median([trial.rate for trial in trials] or [0.0])
+    usual = [trial for trial in trials if trial.rate <= fastest]
     return sum(t.unqueued for t in usual) / max(sum(t.requests for t in usual), 1)
+
+
+def stalls(trials: Sequence[Trial]) -> bool:
+    """Whether so many requests miss with no queue to explain it that no rate can hold."""
+    return unqueued_share(trials) > MISS_SHARE
 
 
 def why_no_rate(trials: Sequence[Trial]) -> str:
     requests = sum(trial.requests for trial in trials)
-    if (share := unqueued_share(trials)) > MISS_SHARE:
+    if stalls(trials):
+        share = unqueued_share(trials)
         return f"about {share:.1%} of requests stalled or failed with no queue to explain it"
     if requests < FEWEST_REQUESTS:
         return f"its trials had {requests} of the {FEWEST_REQUESTS} requests that are needed"
@@ -142,7 +149,7 @@ def highest_held(trials: Sequence[Trial]) -> float | None:
     Those are the slowest trials together or, since one bad spell of the machine can spoil these,
     any trials of neighbouring rates without a single miss.
     """
-    if unqueued_share(trials) > MISS_SHARE:  # short trials often fall between two stalls
+    if stalls(trials):  # short trials often fall between two stalls
         return None
     requests = misses = unbroken = 0
     for trial in sorted(trials, key=lambda trial: trial.rate):

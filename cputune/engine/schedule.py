@@ -15,11 +15,12 @@ from cputune.engine.playoff import choose, play_off
 from cputune.engine.race import Race
 from cputune.engine.variables_alone import with_variables_alone
 from cputune.errors import BaselineError
-from cputune.records.entries import HeatEnded
+from cputune.records.entries import HeatEnded, Note
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS, Verdict
 
 STOPPED = "it was stopped before confirmation ended"
+BESIDE_OTHERS = "measured while other programs kept"
 # The first row to be confirmed gets this share of the chance of error, and any later one half
 # of what is left.
 FIRST_SHARE = 0.8
@@ -60,9 +61,9 @@ def note_load(run: Run, budget: Budget, outside_load: Callable[[], float]) -> No
 
     Call it while nothing of the sweep's own is running.
     """
-    if budget.left > 0 and (busy := outside_load()):
-        cpus = len(run.header.machine.cpus)
-        run.note(None, f"measured while other programs kept {busy:.1f} of {cpus} CPUs busy")
+    is_noted = any(note.text.startswith(BESIDE_OTHERS) for note in run.all(Note))
+    if not is_noted and budget.left > 0 and (busy := outside_load()):
+        run.note(None, f"{BESIDE_OTHERS} {busy:.1f} of {len(run.header.machine.cpus)} CPUs busy")
 
 
 def schedule(contest: Contest, baseline: Worker) -> Verdict:

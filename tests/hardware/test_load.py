@@ -1,8 +1,11 @@
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
+from cputune.engine.schedule import note_load
 from cputune.hardware import load
+from cputune.records.entries import Note
 from tests.simulation import fake_machine, simulate
 
 
@@ -37,3 +40,10 @@ def test_the_verdict_and_the_export_say_that_the_machine_was_busy(monkeypatch):
     result = simulate({"threads": [1]}, lambda c: 1e-3 if c else 2e-3)
     for text in (str(result.verdict), result.to_env()):
         assert "other programs kept 1.5 of 4 CPUs busy" in text
+
+
+def test_a_resumed_sweep_says_once_that_the_machine_was_busy():
+    run = simulate({"threads": [1]}, lambda c: 1e-3).run
+    for busy in (1.5, 2.5):
+        note_load(run, SimpleNamespace(left=1), lambda busy=busy: busy)
+    assert sum("other programs" in note.text for note in run.all(Note)) == 1

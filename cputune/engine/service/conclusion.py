@@ -13,7 +13,7 @@ from cputune.engine.service import choice
 from cputune.engine.service.bench import ServiceBench
 from cputune.records.entries import Note
 from cputune.records.header import BASELINE
-from cputune.records.load import MISS_SHARE, Probe, Trial
+from cputune.records.load import Probe, Trial
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS, ZERO_RATE, Estimate, Outcome, Verdict
 from cputune.settings.axes import label
@@ -108,7 +108,7 @@ def _budget_needed(bench: ServiceBench, verdict: Verdict) -> float | None:
     run, budget_s = bench.run, bench.budget.seconds
     best, found = verdict.candidate or BASELINE, levels(run)
     untried, trials = choice.untried(run), by_candidate(run, Trial)
-    stalling = {row for row, own in trials.items() if capacity.unqueued_share(own) > MISS_SHARE}
+    stalling = {row for row, own in trials.items() if capacity.stalls(own)}
     rows = {best} if verdict.baseline_breaks else {best, BASELINE}
     unshown = [row for row in rows - stalling if reported_rate(run, row) is None]
     undecided = verdict.outcome == "inconclusive" and verdict.candidate is not None
@@ -117,9 +117,9 @@ def _budget_needed(bench: ServiceBench, verdict: Verdict) -> float | None:
         return None
     starts = [*untried, *[BASELINE, best] * MIN_PAIRS]
     needed_s = [2 * budget_s, 3 * sum(bench.servers.start_s(bench.workers(i)) for i in starts)]
-    if best in found:
-        requests = SPARE_REQUESTS * capacity.FEWEST_REQUESTS
-        needed_s.append(requests / math.exp(found[best].log_rate) / LOAD_SHARE)
+    requests = SPARE_REQUESTS * capacity.FEWEST_REQUESTS
+    for row in found.keys() & {best, *unshown}:
+        needed_s.append(requests / math.exp(found[row].log_rate) / LOAD_SHARE)
     return float(math.ceil(max(needed_s) / 10) * 10)
 
 
