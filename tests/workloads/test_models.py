@@ -11,8 +11,6 @@ import cputune as ct
 from cputune.workloads.models import backends, cache
 from cputune.workloads.models.carry import carried
 from cputune.workloads.models.coverage import _agree
-from cputune.workloads.onnx import snippet
-from cputune.workloads.torch import host
 
 
 @pytest.fixture
@@ -54,7 +52,9 @@ def test_the_cache_drops_what_was_unused_for_longest_and_nothing_of_the_users(fo
     assert {entry("new"), used, own} == set(folder.iterdir())
 
 
-@pytest.mark.parametrize("modules", [host._IN_PYTORCH, host._ELSEWHERE, snippet._ELSEWHERE])
+@pytest.mark.parametrize(
+    "modules", [["torch.rewrite"], ["torch.dropin"], ["onnx.given", "onnx.dropin"]]
+)
 def test_carried_modules_do_not_hide_each_others_names(modules):
     tree = ast.parse(carried(*modules))
     names = [node.name for node in tree.body if hasattr(node, "name")]

@@ -6,24 +6,35 @@ from importlib import import_module
 
 from cputune.settings.telemetry import load_onnxruntime
 
+PACKAGE = "cputune.workloads."
+
 
 def carried(*modules: str) -> str:
-    """The source of these modules of cputune.workloads, as one that does not import cputune.
+    """These modules of cputune.workloads and those they import, as source that needs no cputune.
 
     They may import only the standard library and each other at the top, and share one namespace.
     """
-    imports = dict.fromkeys(["import os"])
-    bodies = [inspect.getsource(load_onnxruntime).strip()] if "onnx.session" in modules else []
-    for name in modules:
-        source = inspect.getsource(import_module(f"cputune.workloads.{name}"))
+    imports, bodies = {"import os"}, dict[str, str]()
+
+    def add(name: str) -> None:
+        if name in bodies:
+            return
+        source = inspect.getsource(import_module(name))
         docstring, *statements = ast.parse(source).body
         end = docstring.end_lineno
         for statement in statements:
             if not isinstance(statement, ast.Import | ast.ImportFrom):
                 break
-            end = statement.end_lineno
-            if not (line := ast.unparse(statement)).startswith("from cputune"):
-                imports[line] = None
-        bodies.append("\n".join(source.splitlines()[end:]).strip())
+            end, origin = statement.end_lineno, getattr(statement, "module", "")
+            if origin == load_onnxruntime.__module__:
+                bodies[origin] = inspect.getsource(load_onnxruntime).strip()
+            elif origin.startswith(PACKAGE):
+                add(origin)
+            else:
+                imports.add(ast.unparse(statement))
+        bodies[name] = "\n".join(source.splitlines()[end:]).strip()
+
+    for name in modules:
+        add(PACKAGE + name)
     head = "\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line)))
-    return "\n\n\n".join([head, *bodies]) + "\n"
+    return "\n\n\n".join([head, *bodies.values()]) + "\n"

@@ -11,10 +11,6 @@ from cputune.workloads.models.cache import _cache_folder, _is_complete
 from cputune.workloads.models.carry import carried
 from cputune.workloads.onnx.job import INT8_FACT
 
-_ELSEWHERE = (
-    *("models.cache", "onnx.session", "models.integers", "models.rows", "models.runners"),
-    *("models.coverage", "models.quantising", "onnx.given", "onnx.dropin"),
-)
 _AS_IT_IS = '''\
 AFTER_APPLY.append(("onnxruntime", load_onnxruntime))
 
@@ -79,7 +75,8 @@ def onnx_snippet(parameters: Mapping[str, Any], options: Options) -> str:
     if not options.keys() & {BACKEND.name, PRECISION.name}:
         return f"{carried('onnx.session', 'onnx.given')}\n\n{_AS_IT_IS}"
     shapes, scales = usual_shapes(parameters, options), calibrating(parameters, options)
-    return f"{carried(*_ELSEWHERE)}\n\n{_CONVERTED.format(shapes=shapes, scales=scales)}"
+    ending = _CONVERTED.format(shapes=shapes, scales=scales)
+    return f"{carried('onnx.given', 'onnx.dropin')}\n\n{ending}"
 
 
 def models_beside(facts: Mapping[str, str]) -> dict[str, Path]:

@@ -33,21 +33,6 @@ MODULES, LINEAR, CONVOLUTIONS = "PyTorch modules", "linear layers", "convolution
 # Roughly, for models of tens of millions of weights, starting the worker included.
 EXPORT_S, COMPILE_S = 15.0, 60.0
 
-_IN_PYTORCH = ("torch.team", "torch.watch", "torch.copying", "torch.layer", "torch.rewrite")
-_ELSEWHERE = (
-    "models.coverage",
-    *("models.cache", "onnx.session", "models.integers", "models.rows", "models.runners"),
-    *("models.quantising", "torch.team", "torch.watch", "torch.copying", "torch.calls"),
-    *(
-        "torch.reads",
-        "torch.unchanged",
-        "torch.state",
-        "torch.exact",
-        "torch.attention",
-        "torch.graph",
-    ),
-    *("torch.convert", "torch.dropin"),
-)
 _REWRITE = '''\
 def tune(model):
     """A copy of `model` with the measured changes. They act under torch.inference_mode()."""
@@ -92,13 +77,13 @@ def model_snippet(parameters: dict[str, Any], options: Options, evaluated: str) 
     from cputune.workloads.models.carry import carried
 
     if BACKEND.name not in options:
-        return f"{carried(*_IN_PYTORCH)}\n\n{_REWRITE.format(evaluated=evaluated)}"
+        return f"{carried('torch.rewrite')}\n\n{_REWRITE.format(evaluated=evaluated)}"
     try:
         calls = dict(ast.literal_eval(parameters["facts"][CALLS_FACT]))
     except (KeyError, ValueError, TypeError, SyntaxError):
         raise InputError("this row was never converted; export one that was measured.") from None
     listed = pformat(calls, width=88, sort_dicts=False).replace("\n", "\n        ")
-    return f"{carried(*_ELSEWHERE)}\n\n{_CONVERT.format(calls=listed, evaluated=evaluated)}"
+    return f"{carried('torch.dropin')}\n\n{_CONVERT.format(calls=listed, evaluated=evaluated)}"
 
 
 class HoldsModules(Workload):
