@@ -236,7 +236,7 @@ def race(case, programs):
         name: [program._replace(source=program.source + CALL.format(name))]
         for name, program in programs.items()
     }
-    seen = rates(arms, launches=1, rounds=25, seconds=0.12)
+    seen = rates(arms, launches=3, rounds=12, seconds=0.12)
     units = {name: normalize(np.load(f"{name}.npy").astype(float)) for name in arms}
     cosines = {name: (units[name] * units["eager"]).sum(axis=1).min() for name in arms}
     found = {name: (seen[name] / seen["eager"], cosines[name]) for name in arms}
