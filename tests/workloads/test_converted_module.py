@@ -21,6 +21,7 @@ from cputune.workloads.models.backends import has_bfloat16
 from cputune.workloads.models.cache import CACHE_VARIABLE
 from cputune.workloads.models.runners import _has_vnni
 from cputune.workloads.torch.dropin import _install
+from cputune.workloads.torch.graph import _program
 from tests.real import cell, race_only
 
 torch = pytest.importorskip("torch")
@@ -453,6 +454,54 @@ def test_integers_do_not_overflow(options):
     assert_same(fast, module, torch.arange(-160, 160))
     for large in (1001, 30000):
         assert_same(fast, module, torch.full((4,), large), converted=options == ORT)
+
+
+class Classifier(nn.Module):
+    """It reads one token of its last layer, unless `also` makes use of the others."""
+
+    def __init__(self, pick, also=lambda states: 0):
+        super().__init__()
+        self.wide, self.narrow, self.norm = nn.Linear(16, 32), nn.Linear(32, 16), nn.LayerNorm(16)
+        self.drop, self.pick, self.also = nn.Dropout(), pick, also
+
+    def forward(self, x):
+        mixed = x + x.mean(1, keepdim=True) + torch.arange(x.shape[1])[:, None]
+        states = self.drop(self.narrow(self.wide(mixed).relu())) * x[:, :1] + mixed
+        extra = self.also(states)
+        return self.pick(self.norm(states)) + extra
+
+
+@pytest.mark.parametrize(
+    ("pick", "also", "rows"),
+    [
+        (lambda x: x[:, 0], None, (2, 1)),
+        (lambda x: x[:, -2, :], None, (2, 1)),
+        (lambda x: x[1], None, (1, 5)),
+        (lambda x: x[..., 3], None, (2, 5)),
+        (lambda x: x[:, 1:][:, 0], None, (2, 5)),
+        (lambda x: x.softmax(1)[:, 0], None, (2, 5)),
+        (lambda x: x[:, 0], lambda states: states.sum(1), (2, 5)),
+        (lambda x: x[:, 0], lambda states: states.mul_(2)[:, 1], (2, 5)),
+    ],
+)
+def test_rows_that_nothing_reads_are_not_computed(pick, also, rows):
+    module = Classifier(pick, *filter(None, [also])).eval()
+    outline, seen = {"x": "float32[2,5,16]"}, []
+
+    class Noting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, _, args=(), kwargs=None):
+            if func is torch.ops.aten.linear.default:
+                seen.append(args[0].shape[:2])
+            return func(*args, **(kwargs or {}))
+
+    graph = _program(module, outline, widen=False).module()
+    with Noting():
+        graph(torch.randn(2, 5, 16))
+    assert seen == [rows, rows]
+    fast = copy.deepcopy(module)
+    _install(fast, [outline], OPENVINO)
+    for shape in ((2, 5, 16), (3, 9, 16)):
+        assert_same(fast, module, torch.randn(shape))
 
 
 class Wrapper(nn.Module):

@@ -16,7 +16,7 @@ from pathlib import Path
 CACHE_VARIABLE = "CPUTUNE_CACHE"
 CACHE_BYTES = 5 * 10**9
 # Raise it when the same key would give another conversion.
-CACHE_FORMAT = 3
+CACHE_FORMAT = 4
 # Another process may be making or opening an entry that is younger than this.
 IN_USE_S = 600
 ABANDONED_S = 6 * 3600

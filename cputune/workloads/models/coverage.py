@@ -61,4 +61,4 @@ def _is_on_scale(array: Any, scale: Sequence[float]) -> bool:
         return True
     offsets = array.reshape(-1)[:: PROBED_EVERY if array.size > 10**4 else 1] / scale[1]
     offsets -= scale[0] / scale[1]
-    return bool(NARROWEST**2 <= (offsets * offsets).mean() <= WIDEST**2)
+    return bool(NARROWEST**2 <= (offsets * offsets).sum() / offsets.size <= WIDEST**2)

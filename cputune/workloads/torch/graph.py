@@ -22,6 +22,7 @@ from cputune.workloads.torch.calls import (
     _take_apart,
 )
 from cputune.workloads.torch.exact import _stable_translations
+from cputune.workloads.torch.narrowing import _narrow_rows
 
 
 def _generated(outline: Any, shapes: Any, seed: int = 0) -> list[Any]:
@@ -122,6 +123,7 @@ def _program(module: Any, outline: Any, widen: bool) -> Any:
         if "DataDependent" in type(error).__name__:
             raise _Uncovered("its control flow depends on the values in its tensors") from error
         raise _Uncovered("torch.export cannot make a graph of it") from error
+    _narrow_rows(program)
     return program
 
 

@@ -62,7 +62,7 @@ def _candidates(holder: Any) -> Iterator[tuple[str, Any]]:
 
 
 @contextmanager
-def _noting(module: Any, seen: Seen) -> Iterator[None]:
+def _noting(module: Any, seen: Seen, scaled: bool) -> Iterator[None]:
     """In `forward` itself, since some libraries call that and so skip the hooks."""
     import torch
 
@@ -82,7 +82,8 @@ def _noting(module: Any, seen: Seen) -> Iterator[None]:
             tensors: list[Any] = []
             outline = _outline(_named(signature, args, keywords), tensors, sized=True)
             seen.outlines[kind := _unsized(outline)].append(outline)
-            for index, tensor in enumerate(tensors):  # NumPy would ask for write access
+            for index, tensor in enumerate(tensors if scaled else ()):
+                # Through a copy, as NumPy would ask for write access.
                 seen.scales[kind, index].add(tensor.clone().numpy(force=True))
         except _Uncovered as error:
             seen.problem = seen.problem or str(error)
@@ -96,13 +97,13 @@ def _noting(module: Any, seen: Seen) -> Iterator[None]:
         del module.forward
 
 
-def record(holder: Any, run: Callable[[], object]) -> list[Seen]:
-    """How `run` calls each candidate."""
+def record(holder: Any, run: Callable[[], object], scaled: bool = False) -> list[Seen]:
+    """How `run` calls each candidate and, if `scaled`, on what scale its inputs are."""
     found = []
     with ExitStack() as stack:
         for _, module in list(_candidates(holder)):
             found.append(Seen())
-            stack.enter_context(_noting(module, found[-1]))
+            stack.enter_context(_noting(module, found[-1], scaled))
         run()
     return found
 

@@ -14,11 +14,12 @@ from typing import Any
 from cputune.workloads.models.coverage import _Uncovered
 from cputune.workloads.torch.reads import _library_of, _Reads
 from cputune.workloads.torch.unchanged import _Unchanged
-from cputune.workloads.torch.watch import _marked, _watch
+from cputune.workloads.torch.watch import _watch
 
 # How far to follow the attributes of libraries' objects: a configuration, but not its logger's.
 LIBRARY_DEPTH = 3
 _MEMBER_STEPS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+_UNSAVED = "_non_persistent_buffers_set"
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
 
@@ -51,6 +52,7 @@ class _State:
                 self._body(code, space, imports=True)
             for name in sorted(read.variables):
                 self._variable(name)
+        self._unchanged.hold_tensors([tensor for tensor, _, _ in self.tensors.values()])
         self.digest = self._total.hexdigest()
         self._known, self._seen = {}, {}
 
@@ -132,7 +134,6 @@ class _State:
                 self.problem = "it has weights in shared or mapped memory, which can change unseen"
                 return
         self.tensors[id(tensor)] = tensor, same, digest
-        self._unchanged.hold_tensor(tensor, *_marked(tensor))
         self._note(tensor.dtype, tuple(tensor.shape), digest)
 
     def _module(self, module: Any) -> None:
@@ -146,7 +147,7 @@ class _State:
                 if any(map(_is_foreign, hooks.values())):
                     self.problem = "one of its layers has a hook"
         for name, value in sorted(self._hold(vars(module)).items()):
-            is_bookkeeping = name.startswith("_") and "hook" in name
+            is_bookkeeping = name == _UNSAVED or (name.startswith("_") and "hook" in name)
             if not (is_bookkeeping or (name == "forward" and hasattr(value, "_tuned_for"))):
                 self._add((name, value), LIBRARY_DEPTH)
 

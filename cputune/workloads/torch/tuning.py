@@ -24,6 +24,7 @@ from cputune.workloads.models.backends import (
     OPENVINO,
     PRECISION,
     RUNTIME_OF,
+    is_calibrated,
 )
 from cputune.workloads.torch.copying import _copied, _search
 from cputune.workloads.torch.rewrite import _rewritten
@@ -117,7 +118,7 @@ def convert(holder: Any, run: Callable[[], object], rows: Sequence[Options], var
     from cputune.workloads.torch.plan import choose, record
 
     twin = _copied(holder)  # as tune() will find it: before any call
-    recorded = record(holder, run)
+    recorded = record(holder, run, scaled=any(map(is_calibrated, rows)))
     plans = [choose(twin, recorded, options) for options in rows]
     if not any(plan.calls for plan in plans):
         raise _not_converted(plans[0].refusals[:SHOWN_REFUSALS])

@@ -8,11 +8,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from cputune.workloads.torch.watch import _marked
+
 
 class _Unchanged:
     def __init__(self) -> None:
         self.checks: list[Callable[[], object]] = []
-        self.tensors: list[Any] = []
+        self._tensors: list[Any] = []
+        self._held: list[Any] = []
         self._aliases: list[Any] = []
         self._unwritten: list[Any] = []
         self._empty: list[Any] = []
@@ -23,6 +26,7 @@ class _Unchanged:
         self._other_copies: list[Any] = []
 
     def hold(self, container: Any) -> Any:
+        self._held.append(container)
         if not container:  # as most are
             self._empty.append(container)
         elif type(container) is dict:
@@ -33,10 +37,13 @@ class _Unchanged:
             self._other_copies.append(container.copy())
         return container
 
-    def hold_tensor(self, tensor: Any, alias: Any, unwritten: Any) -> None:
-        self.tensors.append(tensor)
-        self._aliases.append(alias)
-        self._unwritten.append(unwritten)
+    def hold_tensors(self, tensors: list[Any]) -> None:
+        """All at once, so that their aliases lie side by side in memory."""
+        marks = [_marked(tensor) for tensor in tensors]
+        self._tensors = tensors
+        self._aliases = [alias for alias, _ in marks]
+        self._unwritten = [unwritten for _, unwritten in marks]
+        self._held += self._tensors + self._aliases + self._unwritten
 
     def _has_same_dicts(self) -> bool:
         """Each write gives a dict a new version, which is far quicker to read than its items."""
@@ -51,14 +58,17 @@ class _Unchanged:
     def __bool__(self) -> bool:
         import torch
 
+        # This loop is tight enough for the CPU to fetch many objects at once. The tests below
+        # would wait for each in turn, and take half as long again.
+        self._held.copy()
         try:  # comparing a tensor with another one raises
             return (
                 not any(self._empty)
                 and self._has_same_dicts()
                 and self._others == self._other_copies
-                and all(map(torch._C._is_cow_tensor, self.tensors))
+                and all(map(torch._C._is_cow_tensor, self._tensors))
                 and all(self._unwritten)
-                and all(map(torch.Tensor.is_set_to, self.tensors, self._aliases))
+                and all(map(torch.Tensor.is_set_to, self._tensors, self._aliases))
                 and all(map(operator.call, self.checks))
             )
         except Exception:
