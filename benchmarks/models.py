@@ -147,7 +147,10 @@ def forward(**given):
 model[0].auto_model.forward = forward
 answer = lambda given: run(model, given)
 """
-ANSWER = "answer = torch.inference_mode()(lambda given: run(model, given))\n"
+ANSWER = """
+(mode := torch.inference_mode()).__enter__()
+answer = lambda given: run(model, given)
+"""
 UNSEEN = """
 with torch.inference_mode():
     for given in unseen:

@@ -1,6 +1,7 @@
 """What whole models share, without converting any."""
 
 import ast
+import inspect
 import os
 import re
 
@@ -11,6 +12,7 @@ import cputune as ct
 from cputune.workloads.models import backends, cache
 from cputune.workloads.models.carry import carried
 from cputune.workloads.models.coverage import _agree
+from cputune.workloads.torch.calls import _namer
 
 
 @pytest.fixture
@@ -63,6 +65,22 @@ def test_carried_modules_do_not_hide_each_others_names(modules):
     assert len(names) == len(set(names))
     imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
     assert not any("cputune" in ast.unparse(node) for node in imports)
+
+
+@pytest.mark.parametrize(
+    ("args", "keywords", "expected"),
+    [
+        ((7,), {}, {"a": 7}),
+        ((), {"c": None, "b": 1, "a": 7}, {"a": 7}),
+        ((7, 1.0), {"c": 2}, {"a": 7, "b": 1.0, "c": 2}),
+        ((7, 1, 8, 9), {}, {"a": 7, "b": 1, "rest": (8, 9)}),
+        ((7,), {"y": 3, "b": 2, "x": 4}, {"a": 7, "b": 2, "more": {"y": 3, "x": 4}}),
+    ],
+)
+def test_a_call_is_named_the_same_however_it_is_written(args, keywords, expected):
+    named = _namer(inspect.signature(lambda a, b=1, *rest, c=None, **more: None))
+    named([0] * len(args), dict.fromkeys(keywords, 0))
+    assert list(named(args, keywords).items()) == list(expected.items())
 
 
 @pytest.mark.parametrize(("gain", "agrees"), [(1.05, True), (2, False), (0.5, False), (0, False)])

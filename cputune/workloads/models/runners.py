@@ -124,7 +124,13 @@ class _OpenVino:
         if "threads" in chosen:
             settings |= {"INFERENCE_NUM_THREADS": chosen["threads"], "ENABLE_HYPER_THREADING": True}
         self.compiled = core.compile_model(self.model, "CPU", settings)
-        self._idle, self._tensor = [self.compiled.create_infer_request()], openvino.Tensor
+        self._is_fixed, self._tensor = bool(shapes), openvino.Tensor
+        self._idle = [self._request()]
+
+    def _request(self) -> tuple[Any, list[Any]]:
+        """It serves one call at a time. With fixed shapes, its input arrays come with it."""
+        request = self.compiled.create_infer_request()
+        return request, [tensor.data for tensor in request.input_tensors if self._is_fixed]
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
         for array in arrays:
@@ -135,15 +141,18 @@ class _OpenVino:
         if not all(map(_is_on_scale, arrays, self._scales)):
             raise _Uncovered("an input is on another scale than int8 was calibrated for")
         try:
-            request = self._idle.pop()  # one serves a single call at a time
+            request, inputs = self._idle.pop()
         except IndexError:
-            request = self.compiled.create_infer_request()
+            request, inputs = self._request()
         # Handing the arrays to infer() would cost a small model a twentieth of its time.
-        given = [self._tensor(array, shared_memory=array.flags.writeable) for array in arrays]
-        for index, tensor in enumerate(given):
-            request.set_input_tensor(index, tensor)
+        for index, array in enumerate(arrays):
+            if inputs:
+                inputs[index][...] = array
+            else:
+                shared = self._tensor(array, shared_memory=array.flags.writeable)
+                request.set_input_tensor(index, shared)
         outputs = list(request.infer().to_tuple())
-        self._idle.append(request)
+        self._idle.append((request, inputs))
         if self._has_largest and not outputs.pop() < LARGEST_EXACT:
             raise _Uncovered("its integers grow too large for OpenVINO")
         return outputs

@@ -7,6 +7,7 @@ deviation may follow, as in "float32[1,3,64,64] 0.45 0.2".
 
 import copy
 import dataclasses
+import functools
 import inspect
 import math
 import re
@@ -44,21 +45,38 @@ def _outline(value: Any, tensors: list[Any], sized: bool) -> Any:
     raise _Uncovered(f"it is given an object of type {kind.__name__}, not just tensors and numbers")
 
 
-def _named(signature: inspect.Signature, args: Any, keywords: Any) -> dict[str, Any]:
-    """The arguments by name, less those at their defaults: each way to write a call is the same."""
-    try:
-        bound = signature.bind(*args, **keywords).arguments
-    except TypeError:
-        raise _Uncovered("its arguments do not fit its signature") from None
-    parameters = signature.parameters
-    if any(parameters[name].kind is inspect.Parameter.VAR_POSITIONAL for name in bound):
-        return dict(bound)
-    return {
-        name: value
-        for name, value in bound.items()
-        if value is not parameters[name].default
-        and not (type(value) in (int, float, str) and repr(value) == repr(parameters[name].default))
-    }
+def _namer(signature: inspect.Signature) -> Callable[[Any, Any], dict[str, Any]]:
+    """Gives a call's arguments by name, less those at their defaults, however it was written."""
+
+    @functools.lru_cache  # binding is the slowest step in describing a call
+    def places(count: int, *keywords: str) -> list[tuple[str, Any, Any]]:
+        """Each parameter that is given, where its values stand in the call, and its default."""
+        try:
+            bound = signature.bind(*range(count), **{k: i for i, k in enumerate(keywords, count)})
+        except TypeError:
+            raise _Uncovered("its arguments do not fit its signature") from None
+        keeps_all = any(type(place) is tuple for place in bound.arguments.values())  # for *args
+        return [
+            (name, place, signature.empty if keeps_all else signature.parameters[name].default)
+            for name, place in bound.arguments.items()
+        ]
+
+    def named(args: Any, keywords: Any) -> dict[str, Any]:
+        values, found = (*args, *keywords.values()), {}
+        for name, place, default in places(len(args), *keywords):
+            if type(place) is tuple:
+                found[name] = args[place[0] :]
+            elif type(place) is dict:
+                found[name] = {key: keywords[key] for key in place}
+            elif not _is_default(values[place], default):
+                found[name] = values[place]
+        return found
+
+    return named
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return value is default or (type(value) in (int, float, str) and repr(value) == repr(default))
 
 
 def _filled(outline: Any, tensors: Iterator[Any]) -> Any:

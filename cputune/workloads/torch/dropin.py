@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cputune.workloads.models.coverage import _agree, _require_finite, _Uncovered
-from cputune.workloads.torch.calls import _named, _outline, _take_apart, _unsized
+from cputune.workloads.torch.calls import _namer, _outline, _take_apart, _unsized
 from cputune.workloads.torch.convert import _arrays, _converted, _probed
 from cputune.workloads.torch.copying import _search
 from cputune.workloads.torch.graph import _holds
@@ -60,7 +60,7 @@ class _Forward:
     def convert(self) -> None:
         """For the module as it is in eval mode. Raises _Uncovered."""
         module, self._process, routes = self._tuned_for, os.getpid(), dict[str, _Route]()
-        self._signature = inspect.signature(self.__wrapped__)
+        self._named = _namer(inspect.signature(self.__wrapped__))
         training = [layer for layer in module.modules() if layer.training]
         try:
             for layer in training:
@@ -115,7 +115,7 @@ class _Forward:
             raise _Uncovered("it could not be converted")
         if self._process != os.getpid():
             raise _Uncovered("the process has forked; call tune() after the fork")
-        outline = _outline(_named(self._signature, args, keywords), tensors, sized=False)
+        outline = _outline(self._named(args, keywords), tensors, sized=False)
         if (route := self._routes.get(repr(outline))) is None:
             raise _Uncovered("it is given other arguments or types than in the sweep")
         if not self._state.is_current():

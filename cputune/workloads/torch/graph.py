@@ -110,7 +110,7 @@ def _program(module: Any, outline: Any, widen: bool) -> Any:
             strays, outputs = [torch.zeros((), dtype=torch.int64)], list[Any]()
             with _noting_indices(strays):
                 _take_apart(_call_with(self.module, _filled(outline, iter(tensors))), outputs)
-            return *outputs, sum(strays[1:], strays[0]).clone()
+            return *outputs, sum(strays[1:], strays[0]).clone().int()
 
     example = tuple(_generated(outline, _traced_shapes(outline, widen)))
     free = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in _free_axes(outline))

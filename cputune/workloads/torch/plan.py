@@ -15,7 +15,7 @@ from cputune.workloads.models.samples import Scale
 from cputune.workloads.torch.calls import (
     _described_tensors,
     _filled,
-    _named,
+    _namer,
     _outline,
     _recorded_shapes,
     _unsized,
@@ -72,6 +72,7 @@ def _noting(module: Any, seen: Seen, scaled: bool) -> Iterator[None]:
         return
     original = module.forward
     signature = inspect.signature(original)
+    named = _namer(signature)
 
     def forward(*args: Any, **keywords: Any) -> Any:
         try:
@@ -80,7 +81,7 @@ def _noting(module: Any, seen: Seen, scaled: bool) -> Iterator[None]:
             if torch.is_grad_enabled() and any(p.requires_grad for p in module.parameters()):
                 raise _Uncovered("gradients are on; call it under torch.inference_mode()")
             tensors: list[Any] = []
-            outline = _outline(_named(signature, args, keywords), tensors, sized=True)
+            outline = _outline(named(args, keywords), tensors, sized=True)
             seen.outlines[kind := _unsized(outline)].append(outline)
             for index, tensor in enumerate(tensors if scaled else ()):
                 # Through a copy, as NumPy would ask for write access.

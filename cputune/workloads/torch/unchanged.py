@@ -10,6 +10,8 @@ from typing import Any
 
 from cputune.workloads.torch.watch import _marked
 
+SPARES = 4000
+
 
 class _Unchanged:
     def __init__(self) -> None:
@@ -38,12 +40,13 @@ class _Unchanged:
         return container
 
     def hold_tensors(self, tensors: list[Any]) -> None:
-        """All at once, so that their aliases lie side by side in memory."""
-        marks = [_marked(tensor) for tensor in tensors]
-        self._tensors = tensors
-        self._aliases = [alias for alias, _ in marks]
-        self._unwritten = [unwritten for _, unwritten in marks]
-        self._held += self._tensors + self._aliases + self._unwritten
+        """Call it last."""
+        self._tensors, self._unwritten = tensors, [_marked(tensor) for tensor in tensors]
+        # The spares fill the gaps in the heap, so that the aliases lie side by side.
+        spares = [tensor.detach() for tensor in tensors[:1] * SPARES]
+        self._aliases = [tensor.detach() for tensor in tensors]
+        del spares
+        self._held = sorted([*self._held, *tensors, *self._aliases, *self._unwritten], key=id)
 
     def _has_same_dicts(self) -> bool:
         """Each write gives a dict a new version, which is far quicker to read than its items."""
@@ -59,7 +62,7 @@ class _Unchanged:
         import torch
 
         # This loop is tight enough for the CPU to fetch many objects at once. The tests below
-        # would wait for each in turn, and take half as long again.
+        # would wait for each in turn, and take a third longer.
         self._held.copy()
         try:  # comparing a tensor with another one raises
             return (

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def _marked(tensor: "Any") -> "Any":
-    """An alias of the tensor, and a list that is emptied if its mark is ever renewed.
+    """A list that is emptied if the tensor's mark is ever renewed.
 
     A version counter misses writes through `.data`. Any write ends a copy-on-write state, which
     is the mark. None where the tensor cannot be marked.
@@ -19,7 +19,7 @@ def _marked(tensor: "Any") -> "Any":
         except RuntimeError:
             return None
         storage.unwritten = [True]
-    return tensor.detach(), storage.unwritten
+    return storage.unwritten
 
 
 def _watch(tensor: "Any") -> "Any":
@@ -28,7 +28,7 @@ def _watch(tensor: "Any") -> "Any":
 
     if tensor is None:
         return lambda now: now is None
-    if not (mark := _marked(tensor)):
+    if not (unwritten := _marked(tensor)):
         return None
-    (alias, unwritten), is_marked = mark, torch._C._is_cow_tensor
+    alias, is_marked = tensor.detach(), torch._C._is_cow_tensor
     return lambda now: now is not None and is_marked(now) and unwritten and now.is_set_to(alias)
