@@ -14,14 +14,15 @@ ALPHA = 0.05
 # Most answers are clear at the first look, so it gets this share of the chance of error.
 FIRST_LOOK_SHARE = 0.6
 SIMULATED_SEQUENCES = 20_000
+# An interval that reaches further than this each way says nothing, and is left out.
+WIDEST_HALF = math.log(1000)
 
 
 def t_estimate(gains: Sequence[float], alpha: float = ALPHA) -> Estimate:
     """Student's interval for the speedup, from independent log gains."""
     mean, count = fmean(gains), len(gains)
-    if count < 2:
-        return Estimate(math.exp(mean), samples=1)
-    half = min(half_width(stdev(gains), count, alpha), 100.0)
+    if count < 2 or (half := half_width(stdev(gains), count, alpha)) > WIDEST_HALF:
+        return Estimate(math.exp(mean), samples=count)
     return Estimate(math.exp(mean), math.exp(mean - half), math.exp(mean + half), count)
 
 

@@ -23,3 +23,8 @@ def test_intervals_at_every_look_cover_the_truth_together(last):
         for n in range(4, last + 1)
     ]
     assert np.any(missed, axis=0).mean() == pytest.approx(0.05, abs=0.008)
+
+
+def test_two_pairs_far_apart_give_no_interval():
+    estimate = stats.t_estimate([math.log(10), math.log(160)])
+    assert (estimate.speedup, estimate.low, estimate.high) == (pytest.approx(40), None, None)
