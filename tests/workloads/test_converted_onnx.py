@@ -173,3 +173,29 @@ def test_an_export_calibrates_convolutions_without_the_samples(tmp_path, monkeyp
     session = runpy.run_path(str(saved.to_python(tmp_path / "t.py", row=1)))["tune"](path)
     (got,), (expected,) = (s.run(None, {"x": unseen}) for s in (session, _session(path, {}, None)))
     assert 1e-4 < np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("body", "sizes"),
+    [
+        ("s = MatMul(x, turned) p = Softmax(s) y = MatMul(p, past)", (0, 2, 0)),
+        ('s = MatMul(x, turned) y = Einsum<equation="bqk,bkd->bqd">(s, past)', (0, 2, 0)),
+        ("r = Range(two, count, one) y = Cast<to=1>(r)", (5, 3, 1, 4, 0)),
+    ],
+)
+def test_empty_products_and_ranges_are_right_in_openvino(tmp_path, recwarn, body, sizes):
+    pytest.importorskip("openvino")
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["": 17]>
+        g(float[8,200,64] x, float[8,n,64] past, int64 count) => (float[] y)
+        <int64 one = {{1}}, int64 two = {{2}}>
+        {{ turned = Transpose<perm=[0,2,1]>(past) {body} }}"""
+    )
+    onnx.save(model, path := tmp_path / "m.onnx")
+    fast, plain = (_session(path, chosen, None) for chosen in ({"backend": "openvino"}, {}))
+    for size in sizes:
+        x, past = (RANDOM.random((8, rows, 64), np.float32) for rows in (200, size))
+        feed = {"x": x, "past": past, "count": np.array(size)}
+        np.testing.assert_allclose(fast.run(None, feed), plain.run(None, feed), rtol=1e-4)
+    assert "empty product or range" in str(recwarn.pop(UserWarning).message)
+    assert fast.converted_calls == sum(size >= 2 for size in sizes)

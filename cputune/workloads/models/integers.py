@@ -17,7 +17,7 @@ def _in_floats(ops: Any, node: Any) -> list[Any]:
     if kind in ("Add", "Subtract", "Multiply", "Power"):
         return [getattr(ops, kind.lower())(first, last)]
     if kind == "BitwiseLeftShift":
-        return [ops.multiply(first, ops.power(ops.constant(2, "f32"), last))]
+        return [ops.multiply(first, ops.power(ops.convert(ops.constant(2), "f32"), last))]
     if kind in ("ReduceSum", "CumSum"):
         return [ops.reduce_sum(ops.abs(first), given[1])]
     if kind == "ReduceProd":

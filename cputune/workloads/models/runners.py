@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cputune.workloads.models.coverage import _is_on_scale, _Uncovered
+from cputune.workloads.models.empty import _add_least_size
 from cputune.workloads.models.integers import LARGEST_EXACT, _add_largest_integer
 from cputune.workloads.models.rows import _scale_rows
 from cputune.workloads.onnx.session import _session_options
@@ -115,6 +116,7 @@ class _OpenVino:
         is_scaled = may_scale and _scale_rows(openvino, self.model)
         halves = precision == "bfloat16" or (is_scaled and has_bfloat16)
         self._has_largest = _add_largest_integer(openvino.opset13, self.model)
+        self._has_least = _add_least_size(openvino.opset13, self.model)
         settings = {
             # Left to itself, it computes in bfloat16 wherever it can.
             "INFERENCE_PRECISION_HINT": "bf16" if halves else "f32",
@@ -153,6 +155,8 @@ class _OpenVino:
                 request.set_input_tensor(index, shared)
         outputs = list(request.infer().to_tuple())
         self._idle.append((request, inputs))
+        if self._has_least and not outputs.pop():
+            raise _Uncovered("it has an empty product or range, which OpenVINO would get wrong")
         if self._has_largest and not outputs.pop() < LARGEST_EXACT:
             raise _Uncovered("its integers grow too large for OpenVINO")
         return outputs
