@@ -181,6 +181,10 @@ def test_an_export_calibrates_convolutions_without_the_samples(tmp_path, monkeyp
         ("s = MatMul(x, turned) p = Softmax(s) y = MatMul(p, past)", (0, 2, 0)),
         ('s = MatMul(x, turned) y = Einsum<equation="bqk,bkd->bqd">(s, past)', (0, 2, 0)),
         ("r = Range(two, count, one) y = Cast<to=1>(r)", (5, 3, 1, 4, 0)),
+        (
+            "a = Cast<to=1>(two) b = Cast<to=1>(count) c = Cast<to=1>(one) y = Range(a, b, c)",
+            (5, 0),
+        ),
     ],
 )
 def test_empty_products_and_ranges_are_right_in_openvino(tmp_path, recwarn, body, sizes):

@@ -12,7 +12,8 @@ def _sizes_at_risk(ops: Any, node: Any) -> list[Any]:
     kind, given = node.get_type_name(), node.input_values()
     if kind == "Range" and node.get_output_partial_shape(0).is_dynamic:
         start, stop, step = given
-        is_forward = ops.greater_equal(ops.multiply(ops.subtract(stop, start), step), 0)
+        span = ops.multiply(ops.subtract(stop, start), step)
+        is_forward = ops.equal(span, ops.abs(span))
         return [ops.reshape(ops.convert(is_forward, "i64"), [1], False)]
     if kind == "Einsum":
         return [ops.shape_of(value) for value in given]
