@@ -203,3 +203,22 @@ def test_empty_products_and_ranges_are_right_in_openvino(tmp_path, recwarn, body
         np.testing.assert_allclose(fast.run(None, feed), plain.run(None, feed), rtol=1e-4)
     assert "empty product or range" in str(recwarn.pop(UserWarning).message)
     assert fast.converted_calls == sum(size >= 2 for size in sizes)
+
+
+@pytest.mark.long
+def test_int8_keeps_a_large_value_from_distant_ones_at_shapes_that_were_not_measured(tmp_path):
+    pytest.importorskip("openvino")
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["": 17]>
+        g(float[n,128] x) => (float[n,64] y) { y = MatMul(x, weight) }"""
+    )
+    weight = np.concatenate([0 * WEIGHT, WEIGHT])
+    model.graph.initializer.append(numpy_helper.from_array(weight, "weight"))
+    onnx.save(model, path := tmp_path / "m.onnx")
+    session = _session(path, {"backend": "openvino", "precision": "int8"}, {"x": [32, 128]})
+    for largest in (1, 1000):
+        x = RANDOM.standard_normal((8, 128), np.float32)
+        x[:, 0] = largest
+        (got,), expected = session.run(None, {"x": x}), x @ weight
+        assert 1e-4 < np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.05
+    assert session.converted_calls == 2

@@ -117,10 +117,13 @@ class _OpenVino:
         halves = precision == "bfloat16" or (is_scaled and has_bfloat16)
         self._has_largest = _add_largest_integer(openvino.opset13, self.model)
         self._has_least = _add_least_size(openvino.opset13, self.model)
+        # Values that share a scale. Half as many take 4% longer and lose a third less, which is
+        # the better bargain for shapes on which the floor may not have been checked.
+        group = 128 if shapes else 64
         settings = {
             # Left to itself, it computes in bfloat16 wherever it can.
             "INFERENCE_PRECISION_HINT": "bf16" if halves else "f32",
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 128 if precision == "int8" else 0,
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": group if precision == "int8" else 0,
             "ENABLE_CPU_PINNING": "cpus" in chosen,
         }
         if "threads" in chosen:
