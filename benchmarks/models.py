@@ -29,7 +29,6 @@ from cputune.workloads.models.cache import CACHE_VARIABLE
 
 FLOOR = 0.99
 WITHIN = 0.9
-TRIAL_BUDGET_S = 60
 
 START = """
 import numpy as np, torch, transformers
@@ -282,9 +281,7 @@ def main(names):
             if name in MODELS:
                 speedups.append(compare(MODELS[name]))
             else:
-                race(
-                    TRIALS[name], {"exact": exported(TRIALS[name], "exact", budget=TRIAL_BUDGET_S)}
-                )
+                race(TRIALS[name], {"exact": exported(TRIALS[name], "exact")})
             os.chdir(home)
     for kind in ("exact", "floor") if speedups else ():
         mean = geometric_mean(each[kind][0] for each in speedups)
