@@ -59,7 +59,7 @@ class Order(NamedTuple):
     read_back: bool = False
     start_timeout_s: float = math.inf
     watch: int | None = None
-    """If set, watch which threads work, and look twice if they are more than this."""
+    """If set, watch which threads work, and look again if they are more than this."""
     grade: bool = False
     """Whether to fetch the outputs that a floor on quality judges."""
     wants_output: bool = False

@@ -23,6 +23,8 @@ Reply = TypeVar("Reply")
 WATCHED_SLICE = SlicePlan(seconds=0.03, lead_in_s=None)
 # OpenBLAS's threads spin for about this long after it loads, and would seem to work.
 SETTLING_S = 0.12
+# A host that holds back one CPU for a moment makes threads seem to take turns.
+DOUBTFUL_LOOKS = 3
 # No heartbeat is expected more often than this.
 NOTICEABLE_PAUSE_S = 0.05
 # Above this, a process's CPU time shows threads that ended before they could be seen.
@@ -138,16 +140,22 @@ class ProcessWorker:
         self.output = Output(calls[0].output, calls[0].graded)
         if not order.read_back:
             return
-        for look in (1, 2) if warms_up and order.watch else ():
+        allowed, excesses = order.watch or 1, 0
+        for look in range(1, DOUBTFUL_LOOKS + 2) if warms_up and order.watch else ():
             activities[:] = [Activity(process.pid) for process in self.processes]
             watch()
             self.watched = combine(self._take(WATCHED_SLICE, timeout_s, watch))
             watch()
-            busy = max(activity.busy_threads or 0 for activity in activities)
-            settled = look == 2 or first_s > SETTLING_S
-            if settled or busy <= (order.watch or 1) + SPARE_THREADS:
+            if max(each.busy_threads or 0 for each in activities) > allowed + SPARE_THREADS:
+                excesses += 1
+                is_clear = excesses == 2
+            else:
+                working = max(len(each.working_threads or ()) for each in activities)
+                is_clear = working <= allowed or look >= DOUBTFUL_LOOKS
+            if is_clear or first_s > SETTLING_S:
                 break
-            time.sleep(SETTLING_S)
+            if look == 1:
+                time.sleep(SETTLING_S)
         for process, activity in zip(self.processes, activities, strict=True):
             process.ask("read_back", order.candidate, activity.libraries)
         replies = self._answers(Inspected, timeout_s, "set-up")

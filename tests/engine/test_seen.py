@@ -33,6 +33,27 @@ def test_an_idle_known_pool_does_not_vouch_for_threads_that_work():
     assert "was not applied" in result.to_env()
 
 
+def test_threads_that_seem_to_take_turns_get_another_look():
+    source = """
+import hashlib, numpy, time
+from concurrent.futures import ThreadPoolExecutor
+data, starts = bytes(10_000_000), []
+def setup():
+    return ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+def work(pools):
+    starts.append(time.monotonic())
+    jobs = []
+    for pool in pools:
+        jobs.append(pool.submit(hashlib.sha256, data))
+        if starts[-1] - starts[0] < 0.12:
+            jobs[-1].result()
+    return numpy.array([job.result().digest_size for job in jobs])
+"""
+    names = cell(source)
+    result = race_only(ct.function(names["work"], setup=names["setup"]), threads=[1])
+    assert "2 threads worked at once, not 1" in result.frame.reason[1]
+
+
 def test_a_command_that_ignores_the_count_is_seen_to():
     program = f"{OWN_POOL}\npool = ThreadPoolExecutor(2)\nfor _ in range(12): work(pool)"
     result = ct.sweep(ct.command([sys.executable, "-c", program]), threads=[1])
