@@ -140,6 +140,7 @@ class ProcessWorker:
         self.output = Output(calls[0].output, calls[0].graded)
         if not order.read_back:
             return
+        # An excess counts when it is seen twice, so one in the last doubtful look gets one more.
         allowed, excesses = order.watch or 1, 0
         for look in range(1, DOUBTFUL_LOOKS + 2) if warms_up and order.watch else ():
             activities[:] = [Activity(process.pid) for process in self.processes]

@@ -13,6 +13,7 @@ def _sizes_at_risk(ops: Any, node: Any) -> list[Any]:
     if kind == "Range" and node.get_output_partial_shape(0).is_dynamic:
         start, stop, step = given
         span = ops.multiply(ops.subtract(stop, start), step)
+        # Comparing with 0 would need a constant of the range's own number type.
         is_forward = ops.equal(span, ops.abs(span))
         return [ops.reshape(ops.convert(is_forward, "i64"), [1], False)]
     if kind == "Einsum":
