@@ -31,9 +31,9 @@ HEADROOM = 0.98
 USUAL_SPREAD = 0.15
 # The variance of the logarithm of a trial's estimate, times its requests.
 TRIAL_VARIANCE = 4.0
-# With this many servers, the lowest and the highest count as the next one in. That leaves about
-# this much of the spread of estimates that have no outlier.
-ENOUGH_TO_TRIM, TRIMMED_SPREAD = 5, 0.7
+# Among this many servers, one that is far below the others is left out as having met a stall.
+# That happens by chance with this probability, which comes out of the bound's own 5%.
+ENOUGH_FOR_OUTLIER, OUTLIER_RISK = 5, 0.005
 UNLIKELY = 0.001
 # Erlang's series loses its digits beyond this many service times, where its tail is exact enough.
 SERIES_TERMS = 8
@@ -160,6 +160,13 @@ def highest_held(trials: Sequence[Trial]) -> float | None:
     return None
 
 
+def _prediction_bound(logs: Sequence[float], share: float) -> float:
+    """Student's one-sided prediction bound: one more sample is above it with this probability."""
+    count = len(logs)
+    spread, freedom = (stdev(logs), count - 1) if count > 2 else (USUAL_SPREAD, 30)
+    return fmean(logs) - float(stdtrit(freedom, share)) * spread * math.sqrt(1 + 1 / count)
+
+
 def supported_rate(trials: Sequence[Trial], unbiased: Sequence[Trial] = ()) -> float | None:
     """The rate to report for one configuration; None if no rate was shown to hold.
 
@@ -167,14 +174,12 @@ def supported_rate(trials: Sequence[Trial], unbiased: Sequence[Trial] = ()) -> f
     """
     if (held := highest_held(trials)) is None:
         return None
-    logs = sorted(log_capacity(server) for server in by_server(unbiased or trials))
-    count = len(logs)
-    spread, freedom = (stdev(logs), count - 1) if count > 2 else (USUAL_SPREAD, 30)
-    if count >= ENOUGH_TO_TRIM:  # one stall ruins a short trial, where a long run would absorb it
-        logs[0], logs[-1] = logs[1], logs[-2]
-        spread = min(spread, stdev(logs) / TRIMMED_SPREAD)
-    margin = float(stdtrit(freedom, HOLDS_SHARE)) * spread * math.sqrt(1 + 1 / count)
-    return min(math.exp(fmean(logs)) * HEADROOM * math.exp(-margin), held)
+    lowest, *others = logs = sorted(map(log_capacity, by_server(unbiased or trials)))
+    # One stall ruins a short trial, where a long run would absorb it. This is Grubbs's test.
+    is_testable = len(logs) >= ENOUGH_FOR_OUTLIER
+    if is_testable and lowest < _prediction_bound(others, 1 - OUTLIER_RISK / len(logs)):
+        logs = others
+    return min(HEADROOM * math.exp(_prediction_bound(logs, HOLDS_SHARE + OUTLIER_RISK)), held)
 
 
 def misses_alone(probes: Sequence[Probe], limit_s: float) -> bool:

@@ -3,6 +3,7 @@
 import heapq
 import math
 import random
+from statistics import NormalDist, fmean
 
 import pytest
 
@@ -81,6 +82,17 @@ def test_one_server_that_met_a_stall_does_not_halve_the_reported_rate():
     estimates = (60, 62, 25, 64, 58, 61)
     trials = [trial(60, 400, 0, heat, estimate) for heat, estimate in enumerate(estimates)]
     assert 50 < capacity.supported_rate(trials) < 58
+
+
+@pytest.mark.parametrize("servers", [3, 5, 8])
+def test_a_fresh_server_holds_the_reported_rate_19_times_in_20(servers):
+    draw, fresh, holding = random.Random(0), NormalDist(math.log(100), 0.1), []
+    for _ in range(1500):
+        estimates = [draw.lognormvariate(fresh.mean, fresh.stdev) for _ in range(servers)]
+        trials = [trial(1000, 400, 0, heat, estimate) for heat, estimate in enumerate(estimates)]
+        bound = capacity.supported_rate(trials) / capacity.HEADROOM
+        holding.append(1 - fresh.cdf(math.log(bound)))
+    assert 0.945 < fmean(holding) < 0.965  # the simulation's own error is about 0.003
 
 
 def test_no_rate_is_reported_above_the_highest_that_held():
