@@ -149,7 +149,8 @@ def listening(arguments, variables=None):
         origin, handed = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
         server = subprocess.Popen(
             [*GUNICORN[:-1], f"fd://{handed}", *arguments],
-            env=os.environ | (variables or {}),
+            # The runtime directory keeps it off the control socket of any other gunicorn.
+            env=os.environ | {"XDG_RUNTIME_DIR": os.getcwd()} | (variables or {}),
             pass_fds=[handed],
             stderr=subprocess.DEVNULL,
             start_new_session=True,

@@ -11,10 +11,13 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 
 from cputune.errors import CputuneError
+from cputune.workloads.job import SCRATCH_VARIABLE
+from cputune.workloads.service.isolation import server_environment
 
 HOST = "127.0.0.1"
 # A listener on any of these is the one that a connection to HOST reaches.
@@ -42,9 +45,11 @@ class Server:
         self.port = port
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the worker
         self._listeners: list[psutil.Process] = []
+        self._runtime = tempfile.TemporaryDirectory(dir=os.environ.get(SCRATCH_VARIABLE))
         try:
             self._popen = subprocess.Popen(
                 argv,
+                env=server_environment(argv, Path(self._runtime.name)),
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,
