@@ -2,8 +2,10 @@
 
 import os
 import re
+import shlex
 import socket
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -11,7 +13,7 @@ import pytest
 
 from cputune.errors import CputuneError
 from cputune.worker.watchdog import end_all
-from cputune.workloads.service import server
+from cputune.workloads.service import server, traffic
 from cputune.workloads.service.workload import service
 
 pytestmark = pytest.mark.slow
@@ -69,6 +71,22 @@ def test_errors_count_as_misses_however_fast_they_come(start):
     assert tried.remarks == ["some requests got status 500"]
 
 
+def test_a_dropped_request_is_a_miss_and_is_not_sent_again(start):
+    job, _ = start(path="/drops", p99=5)
+    tried = job.trial(200, 2 * 50, "seed")
+    assert sum(seconds > 5 for seconds in tried.latencies_s) == 2
+    assert tried.remarks == ["some requests got a dropped connection"]
+
+
+def test_a_probe_says_when_the_generator_was_the_ceiling(start, monkeypatch):
+    job, _ = start(p99=5)
+    monkeypatch.setattr(traffic.time, "process_time", lambda: 0.0)
+    assert not job.probe(0.02, 0.02).remarks
+    monkeypatch.setattr(traffic.time, "process_time", time.perf_counter)
+    (remark,) = job.probe(0.02, 0.02).remarks
+    assert "load generator reached its own limit" in str(remark)
+
+
 @pytest.mark.parametrize(
     ("request_", "reason"),
     [
@@ -109,3 +127,32 @@ def test_another_program_on_the_port_is_sent_nothing(start, monkeypatch, argv, p
             start(argv, patience_s=patience_s)
         with pytest.raises(BlockingIOError):
             other.accept()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("started_by", ["command", "script", "configuration"])
+@pytest.mark.parametrize("has_runtime_directory", [True, False])
+def test_a_swept_gunicorn_leaves_another_ones_control_socket_alone(
+    start, tmp_path, monkeypatch, started_by, has_runtime_directory
+):
+    pytest.importorskip("gunicorn", minversion="27")
+    (folder := tmp_path / ".gunicorn").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(folder) if has_runtime_directory else "")
+    (live := folder / "gunicorn.ctl").write_text("stands for the live socket")
+    argv = [sys.executable, "-m", "gunicorn", "wsgiref.simple_server:demo_app"]
+    argv += ["-b", "127.0.0.1:{port}"]
+    if started_by == "script":
+        argv = ["sh", "-c", shlex.join(argv)]
+    elif started_by == "configuration":
+        Path("gunicorn.conf.py").write_text(f"control_socket = {str(live)!r}")
+    start(argv)
+    assert live.is_file()
+
+
+def test_a_server_still_reaches_the_rest_of_the_runtime_directory(start, tmp_path, monkeypatch):
+    (tmp_path / "bus").touch()
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+    script = f'test -e "$XDG_RUNTIME_DIR/bus" && exec {shlex.join(TINY)}'
+    assert start(["sh", "-c", script])[1] == 1

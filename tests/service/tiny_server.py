@@ -23,6 +23,8 @@ class Handler(BaseHTTPRequestHandler):
         reply["token"] = self.headers.get("X-Token")
         if self.path == "/500" or (self.path == "/flaky" and not Handler.served % 50):
             status = 500
+        elif self.path == "/drops" and not Handler.served % 50:
+            return
         elif self.path == "/moved":
             status = 307
         elif self.path == "/loading":

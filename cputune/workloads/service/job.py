@@ -37,10 +37,11 @@ STILL_RISING = 1.15
 BURST_S, MOST_BURSTS = 0.15, 12
 TIMEOUT_S, TIMEOUT_LIMITS = 5.0, 10
 FAILED_LIMITS = 2
-# Beyond these, the latencies say as much about the generator as about the server.
-LATE_LIMITS, BUSY_GENERATOR = 0.1, 0.8
+# A request counts as sent late if it left more than this share of the limit after it was due.
+LATE_LIMITS = 0.1
 RESTART_S = 1.0
 REPLACED = "a worker of the server died, or was recycled, under load"
+CEILING = "the load generator reached its own limit, so the server may hold a higher rate"
 
 
 def _parsed(body: bytes) -> object:
@@ -176,15 +177,15 @@ class ServiceJob(Job):
             remarks.append(REPLACED)
             self._workers = set(filter(is_alive, self._workers))
 
-    def _saturated(self, seconds: float) -> float:
+    def _saturated(self, seconds: float) -> Traffic:
         """A server that batches, or mostly waits, needs more users to keep it busy."""
         traffic = self._burst(self._users, seconds / 2)
         while 2 * self._users <= MAX_CONNECTIONS:
             more = self._burst(2 * self._users, seconds / 2)
             if more.rate < STILL_RISING * traffic.rate:
-                return max(traffic.rate, more.rate)
+                return max(traffic, more, key=lambda each: each.rate)
             traffic, self._users = more, 2 * self._users
-        return traffic.rate
+        return traffic
 
     def probe(self, alone_s: float, saturated_s: float) -> Probed:
         """The cheap measure. The arguments are about how long its two parts take."""
@@ -193,8 +194,10 @@ class ServiceJob(Job):
             alone = self._burst(1, alone_s)
             used_s = [now - before.get(pid, 0.0) for pid, now in self._server.cpu_s().items()]
             hopeless = median(alone.latencies_s) >= self._limit_s
-            saturated = alone.rate if hopeless else self._saturated(saturated_s)
-        self._service_s = 1 / max(saturated, alone.rate)
+            saturated = alone if hopeless else self._saturated(saturated_s)
+        if saturated.generator_was_busy:
+            remarks.append(CEILING)
+        self._service_s = 1 / max(saturated.rate, alone.rate)
         return Probed(
             self._latencies(alone),
             sum(used_s) / len(alone.latencies_s),
@@ -217,7 +220,7 @@ class ServiceJob(Job):
                 self._server.wait_until_idle(self._timeout_s)
         remarks += [f"some requests got {problem}" for problem in sorted(set(traffic.errors))]
         late = sum(lag_s > LATE_LIMITS * self._limit_s for lag_s in traffic.lags_s)
-        is_busy = traffic.generator_cpu_s > BUSY_GENERATOR * traffic.elapsed_s
-        kept_up = late <= max(2, 5 * MISS_SHARE * len(traffic.lags_s)) and not is_busy
+        on_time = late <= max(2, 5 * MISS_SHARE * len(traffic.lags_s))
+        kept_up = on_time and not traffic.generator_was_busy
         unqueued = traffic.unqueued_misses(self._limit_s, self._service_s)
         return Tried(sorted(traffic.due_s), self._latencies(traffic), remarks, kept_up, unqueued)

@@ -1,16 +1,16 @@
 """The load generator. It speaks to one loopback port, with no proxy and no redirects."""
 
 import asyncio
+import math
 import operator
 import random
 import time
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from itertools import accumulate, count
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import aiohttp
 
@@ -21,6 +21,11 @@ from cputune.workloads.service.server import HOST
 MAX_CONNECTIONS = 512
 # Servers drop idle connections after 2 s or more, and a request could meet one being closed.
 KEEP_ALIVE_S = 1.0
+# Connecting costs the generator more than a request does, so a closed loop does it this often at
+# most. A server that answers fewer requests a second gets a new connection for each.
+RECONNECTIONS_PER_S = 200
+# A generator that uses more of a CPU than this measures itself as much as the server.
+BUSY_GENERATOR = 0.8
 CHECK_EVERY_S = 0.1
 # A trial ends early once this share of its requests has missed, and at least so many.
 HOPELESS_SHARE, HOPELESS_MISSES = 0.1, 20
@@ -59,6 +64,10 @@ class Traffic:
         """Of the answers that were not errors."""
         return (len(self.problems) - len(self.errors)) / self.elapsed_s
 
+    @property
+    def generator_was_busy(self) -> bool:
+        return self.generator_cpu_s > BUSY_GENERATOR * self.elapsed_s
+
     def unqueued_misses(self, limit_s: float, service_s: float) -> int:
         """About how many misses no lower rate would cure.
 
@@ -82,25 +91,31 @@ def poisson_arrivals(rate: float, requests: int, seed: int | str) -> list[float]
     return list(accumulate(draw.expovariate(1.0) / rate for _ in range(requests)))
 
 
+async def _send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp silently resends a GET after either of these errors, which would hide the drop."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError from error
+
+
 class Generator:
     def __init__(self, endpoint: Endpoint, port: int, check: Callable[[], None]) -> None:
         """`check` raises once the port is no longer the server's."""
         self._endpoint, self._origin, self._check = endpoint, f"http://{HOST}:{port}", check
         self._checked_at = 0.0
 
-    @asynccontextmanager
-    async def _client(self, timeout_s: float, reuse: bool) -> AsyncIterator[aiohttp.ClientSession]:
-        keeping: dict[str, Any] = (
-            {"keepalive_timeout": KEEP_ALIVE_S} if reuse else {"force_close": True}
-        )
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS, **keeping),
+    def _client(self, timeout_s: float) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS, keepalive_timeout=KEEP_ALIVE_S),
             headers=self._endpoint.headers,
             timeout=aiohttp.ClientTimeout(total=timeout_s),
             cookie_jar=aiohttp.DummyCookieJar(),
+            middlewares=(_send_once,),
             trust_env=False,
-        ) as client:
-            yield client
+        )
 
     async def _send(self, client: aiohttp.ClientSession, number: int | None) -> Answer:
         """The request with this number, or with None the one for readiness."""
@@ -127,7 +142,7 @@ class Generator:
 
     def one(self, number: int | None, timeout_s: float) -> Answer:
         async def send() -> Answer:
-            async with self._client(timeout_s, reuse=False) as client:
+            async with self._client(timeout_s) as client:
                 return await self._send(client, number)
 
         return asyncio.run(send())
@@ -158,20 +173,31 @@ class Generator:
     def closed_loop(self, users: int, seconds: float, fewest: int, timeout_s: float) -> Traffic:
         """Each user sends a request as soon as the last is answered.
 
-        Several users connect anew each time, or one worker could keep all their connections.
+        One worker could keep all the connections of several users, so they reconnect now and then.
         """
         numbers, deadline = count(), time.perf_counter() + seconds
+        lifetime_s = users / RECONNECTIONS_PER_S if users > 1 else math.inf
 
-        async def user(client: aiohttp.ClientSession, traffic: Traffic) -> None:
-            while (number := next(numbers)) < fewest or time.perf_counter() < deadline:
-                await self._timed(client, number, time.perf_counter(), traffic)
-                if traffic.problems[-1] == UNANSWERED:
-                    return
+        async def use_one_connection(traffic: Traffic) -> bool:
+            """Returns whether the user has more to send."""
+            async with self._client(timeout_s) as client:
+                expires = time.perf_counter() + lifetime_s
+                while (number := next(numbers)) < fewest or time.perf_counter() < deadline:
+                    await self._timed(client, number, time.perf_counter(), traffic)
+                    if traffic.problems[-1] == UNANSWERED:
+                        break
+                    if time.perf_counter() > expires:
+                        return True
+            return False
+
+        async def user(traffic: Traffic) -> None:
+            while await use_one_connection(traffic):
+                pass
 
         async def load(traffic: Traffic) -> None:
-            async with self._client(timeout_s, users == 1) as client, asyncio.TaskGroup() as group:
+            async with asyncio.TaskGroup() as group:
                 for _ in range(users):
-                    group.create_task(user(client, traffic))
+                    group.create_task(user(traffic))
 
         return self._run(load)
 
@@ -181,7 +207,7 @@ class Generator:
 
         async def load(traffic: Traffic) -> None:
             misses = seen = 0
-            async with self._client(timeout_s, True) as client, asyncio.TaskGroup() as group:
+            async with self._client(timeout_s) as client, asyncio.TaskGroup() as group:
                 began = time.perf_counter()
                 for number, offset_s in enumerate(arrivals_s):
                     await asyncio.sleep(began + offset_s - time.perf_counter())
