@@ -11,6 +11,7 @@ import cputune
 PACKAGE = Path(cputune.__file__).parent
 # A part may import those before it. docs/development.md says what each is for.
 PARTS = [
+    "runtime",
     *("errors", "units", "disk", "bundled", "plugins"),
     *("hardware", "settings", "envfile", "kernels"),
     *("records", "workloads", "worker", "analysis", "engine"),
