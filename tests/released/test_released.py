@@ -13,22 +13,25 @@ from cputune.export import formats
 from cputune.records.entries import Resumed, Slice
 from tests.charts.support import texts
 
-FOLDER = Path(__file__).parent / "0.1.0"
-NAMES = ["command", "faults", "fc", "improved", "keep", "onnx", "resumed", "stopped", "torch"]
+HERE = Path(__file__).parent
+FIRST = ["command", "faults", "fc", "improved", "keep", "onnx", "resumed", "stopped", "torch"]
+ADDED = ["check", "converted", "instances", "int8", "params", "service", "versus"]
+NAMES = [*(f"0.1.0/{name}" for name in FIRST), *(f"0.2.0/{name}" for name in FIRST + ADDED)]
 each_result = pytest.mark.parametrize("name", NAMES)
+each_release = pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 
 
 def opened(name):
-    return ct.load(FOLDER / f"{name}.jsonl")
+    return ct.load(HERE / f"{name}.jsonl")
 
 
 def said(name):
     """What the release itself made of the file."""
-    return json.loads((FOLDER / f"{name}.json").read_text())
+    return json.loads((HERE / f"{name}.json").read_text())
 
 
 def copied(name, folder):
-    return Path(shutil.copy(FOLDER / name, folder))
+    return Path(shutil.copy(HERE / name, folder))
 
 
 @each_result
@@ -45,8 +48,9 @@ def test_a_result_opens_whole_with_the_verdict_that_it_had(name):
     assert [row.status for row in rows] == expected["statuses"]
     assert [row.same_as for row in rows] == expected["same_as"]
     assert [row.confirmed for row in rows] == expected["confirmed"]
-    written = (FOLDER / f"{name}.jsonl").read_text()
-    assert len(result.run.all(Slice)) == written.count('"type":"slice"') > 0
+    written = (HERE / f"{name}.jsonl").read_text()
+    assert len(result.run.all(Slice)) == written.count('"type":"slice"')
+    assert len(result.run.entries) == written.count('"type":') > 0
     assert len(result.run.all(Resumed)) == written.count('"type":"resumed"')
 
 
@@ -65,7 +69,8 @@ def test_a_result_exports_the_variables_that_it_did_and_a_snippet_that_compiles(
     variables = dotenv_values(stream=io.StringIO(result.to_env()))
     assert [f"{k}={v}" for k, v in variables.items()] == said(name)["variables"]
     assert "apply" in compile(result.to_python(), "tuned.py", "exec").co_names
-    assert "sweep" in compile(result.to_code(), "repeat.py", "eval").co_names
+    question = Path(name).name if name.endswith(("check", "versus")) else "sweep"
+    assert question in compile(result.to_code(), "repeat.py", "eval").co_names
 
 
 @each_result
@@ -75,7 +80,9 @@ def test_a_result_saved_again_says_the_same(name, tmp_path):
 
 
 @pytest.mark.slow
-@each_result
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.long) if "0.2.0" in n else n for n in NAMES]
+)
 def test_a_result_draws_every_view_and_writes_every_format(name, tmp_path):
     result, expected = opened(name), said(name)
     assert f"{expected['estimate'][0]:.2f}x" in texts(result.chart())
@@ -95,8 +102,10 @@ def test_a_result_draws_every_view_and_writes_every_format(name, tmp_path):
         pytest.param("report.html", "to_html", marks=pytest.mark.slow),
     ],
 )
-def test_a_released_file_is_replaced_as_cputunes_own_unless_it_was_edited(name, write, tmp_path):
-    path, export = copied(name, tmp_path), getattr(opened("improved"), write)
+@each_release
+def test_a_released_file_is_replaced_unless_it_was_edited(release, name, write, tmp_path):
+    path = copied(f"{release}/{name}", tmp_path)
+    export = getattr(opened(f"{release}/improved"), write)
     released = path.read_bytes()
     path.write_bytes(edited := released.replace(b"nap", b"nip", 1))
     with pytest.raises(ct.OverwriteError):
@@ -107,11 +116,12 @@ def test_a_released_file_is_replaced_as_cputunes_own_unless_it_was_edited(name, 
     assert export(path).stat().st_ino != before  # a new file took its place
 
 
-def test_a_released_env_block_is_replaced_and_the_users_lines_stay(tmp_path):
-    path = copied("merged.env", tmp_path)
+@each_release
+def test_a_released_env_block_is_replaced_and_the_users_lines_stay(release, tmp_path):
+    path = copied(f"{release}/merged.env", tmp_path)
     tuned = {"APP": "prod", "LOG_LEVEL": "info", "MODE": "fast", "OMP_NUM_THREADS": "1"}
     assert dotenv_values(path) == tuned
-    opened("improved").to_env(path)
+    opened(f"{release}/improved").to_env(path)
     assert dotenv_values(path) == tuned
     assert path.read_text().count("# >>> cputune") == 1
     assert "# superseded by cputune: OMP_NUM_THREADS=8\n" in path.read_text()
