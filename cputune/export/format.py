@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
+from cputune.export.folder import Files
 from cputune.export.seal import Comment
 
 
@@ -25,8 +26,8 @@ class Format:
     cputune ends the text with a checksum in such a comment, and later replaces the file only
     while that matches. Without one, replacing a file takes overwrite=True.
     """
-    sealed: bool = False
-    """Whether `text` adds that checksum itself."""
+    files: Callable[..., Files] | None = None
+    """Takes what `text` does, and gives the files of a folder that is written beside the text."""
     merge: Callable[..., object] | None = None
     """For a format that edits a file and keeps the rest: takes a Choice, a path and the options."""
     check: Callable[[Path], object] | None = None

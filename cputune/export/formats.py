@@ -1,12 +1,13 @@
 """Every format by name, and the one way in which an export reaches a file."""
 
 import inspect
+from contextlib import nullcontext
 from pathlib import Path
 
 from cputune import disk, plugins
 from cputune.disk import AnyPath
 from cputune.errors import CputuneError, InputError
-from cputune.export import code, env, report, seal, snippet
+from cputune.export import code, env, folder, report, seal, snippet
 from cputune.export.choice import Choice
 from cputune.export.deploy import compose, dockerfile, gunicorn, kubernetes, slurm, systemd
 from cputune.export.format import Format
@@ -26,7 +27,7 @@ _BUILT_IN = {
         "tuned.py",
         "All of the row's settings, as a module with apply().",
         label="Python snippet",
-        sealed=True,
+        files=snippet.python_files,
     ),
     "code": code.FORMAT,
     "html": report.FORMAT,
@@ -68,19 +69,32 @@ def text(name: str, summary: Summary, row: int | None = None, /, **options: obje
     _check_options(name, options)
     found = find(name)
     body = found.text(Choice.of(summary, row), **options)
-    if found.merge or found.sealed or found.comment is None:
+    if found.merge or found.comment is None:
         return body
     return seal.sealed(body if body.endswith("\n") else f"{body}\n", found.comment)
 
 
-def check_target(name: str, path: AnyPath, overwrite: bool) -> Path:
-    """The file that `path` leads to, if this format may be written there."""
+def files(
+    name: str, summary: Summary, row: int | None = None, /, **options: object
+) -> folder.Files:
+    """What goes in the folder beside the text. Most exports have none."""
+    found = find(name)
+    return found.files(Choice.of(summary, row), **options) if found.files else {}
+
+
+def check_target(name: str, path: AnyPath, overwrite: bool, with_folder: bool = True) -> Path:
+    """The file that `path` leads to, if this format may be written there.
+
+    Before a sweep it is not known whether the export will have a folder, so that is assumed.
+    """
     found = find(name)
 
     def untouched(target: Path) -> bool:
         return found.comment is not None and seal.untouched(target, found.comment)
 
     target = disk.replaceable(path, untouched, overwrite or found.merge is not None)
+    if found.files and with_folder and not overwrite:
+        folder.check_replaceable(folder.beside(target))
     if found.check:
         with disk.reaching(path, "read") as given:
             found.check(given)
@@ -101,14 +115,17 @@ def write(
     nothing_new = found.of_row and row is None and not summary.winner
     if nothing_new and disk.has_content(disk.writable(path)):
         return False
-    target = check_target(name, path, overwrite)
+    beside = files(name, summary, row, **options)
+    target = check_target(name, path, overwrite, bool(beside))
     if found.merge:
         with disk.reaching(path, "write") as given:
             found.merge(Choice.of(summary, row), given, **options)
-    else:
+        return True
+    place = folder.beside(target)
+    # An earlier export's folder goes even if this one has none. The user's own then stays.
+    changes_folder = beside or (found.files and folder.is_untouched(place))
+    with folder.replacing(place, beside) if changes_folder else nullcontext():
         disk.write_atomically(target, content.encode(errors="replace"))
-    if name == "python":
-        snippet.write_models(Choice.of(summary, row), target)
     return True
 
 

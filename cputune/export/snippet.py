@@ -1,130 +1,40 @@
-"""The Python snippet: a module that applies a configuration the way its worker did."""
+"""The Python snippet: a module that applies a configuration the way its worker did.
 
-import inspect
-import os
+snippet.template holds its text. A block between `#if a or b` and `#end` is written only if the
+export needs one of those parts.
+"""
+
+import re
+from collections.abc import Collection
+from importlib.resources import files
 from pathlib import Path
 from pprint import pformat
 from shlex import quote
 from string import Template
 from textwrap import wrap
+from typing import Any
 
-from cputune import disk
-from cputune.export import seal
 from cputune.export.choice import Choice, one_line
-from cputune.hardware.model import cpu_name
+from cputune.export.folder import Files
+from cputune.hardware.machine import Machine
+from cputune.hardware.model import cpuinfo_values
 from cputune.records.header import BASELINE
 from cputune.records.verdict import OUTPUT_CHANGES
-from cputune.settings.mask_keeper import _MaskKeeper
+from cputune.runtime import pinning
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES, Runtime
 from cputune.settings.variables import BINDING_VARIABLES, TUNING_VARIABLES
 from cputune.workloads.kinds import workload_class
 
-_COMMENT = ("#", "")
-
-_MODULE = Template('''\
-"""CPU settings found by cputune. Call apply() before importing any numerical library."""
-
-$header
-
-import importlib.util
-import os
-import platform
-import re
-import sys
-import threading
-import warnings
-
-# One entry per process.
-SETTINGS = $settings
-
-# Pass these to your own function or command.
-PARAMS = $params
-# What `cputune check` needs to repeat the measurement.
-MEASURED = $measured
-
-# The model, the number of CPUs, and those that the process could use.
-MEASURED_ON = $machine
-PINNING_VARIABLES = $pinning
-# Importing one of these modules reads the variable, once and for good.
-READ_BY = $readers
-# These are read before Python runs any code, so apply() can only check them.
-AT_LAUNCH = $at_launch
-# Modules that apply() ends by loading, if they are installed, each with its function.
-AFTER_APPLY = []
+WIDTH = 100
+# With more processes than this, the settings that they share are written once.
+MAX_LISTED_PROCESSES = 2
 
 
-$cpu_name
+class _Code(str):
+    """Source text, which pformat writes without quotes."""
 
-
-def _this_machine():
-    if not hasattr(os, "sched_getaffinity"):
-        return platform.machine(), os.cpu_count(), []
-    with open("/proc/cpuinfo") as file:
-        name = cpu_name(file.read()) or platform.machine()
-    return name, os.cpu_count(), sorted(os.sched_getaffinity(0))
-
-
-_machine = _this_machine()
-_same_cpus = $same_cpus
-_instance = $instance
-
-
-def _may_pin():
-    return _same_cpus and _instance is not None
-
-
-$mask_keeper
-
-
-def apply(override=True, instance=None):
-    """Set the variables and the CPU mask. override=False keeps variables already set."""
-    global _instance
-    if instance is not None:
-        if instance not in range(len(SETTINGS)):
-            raise ValueError(f"instance {instance!r} is not one of 0 to {len(SETTINGS) - 1}")
-        _instance = instance
-    if not _same_cpus:
-        _warn(f"these CPUs {_machine} differ from the measured {MEASURED_ON}: not pinning")
-    elif _instance is None:
-        _warn("each process needs its own apply(instance=N), counting from 0: not pinning")
-    settings = SETTINGS[_instance or 0]
-    for name, value in settings["variables"].items():
-        kept = name in os.environ and (not override or os.environ[name] == value)
-        if kept or (name in PINNING_VARIABLES and not _may_pin()):
-            continue
-        if name in AT_LAUNCH:
-            _warn(f"{name} acts only at launch: start with {name}={value} python ...")
-            continue
-        os.environ[name] = value
-        if early := [module for module in READ_BY.get(name, ()) if module in sys.modules]:
-            _warn(f"{early[0]} was imported too early for {name} to act: call apply() first")
-    if settings["cpus"] and _may_pin():
-        for thread in map(int, os.listdir("/proc/self/task")):
-            try:
-                if not os.sched_getaffinity(thread) <= set(settings["cpus"]):
-                    os.sched_setaffinity(thread, settings["cpus"])
-            except ProcessLookupError:
-                pass  # the thread has just ended
-        sys.meta_path[:] = [f for f in sys.meta_path if not isinstance(f, _MaskKeeper)]
-        if any(name in os.environ for name in PINNING_VARIABLES):
-            sys.meta_path.insert(0, _MaskKeeper())
-    for module, load in AFTER_APPLY:
-        if module not in sys.modules and importlib.util.find_spec(module):
-            load()
-
-
-def _warn(message):
-    warnings.warn(f"cputune: {message}", stacklevel=3)
-''')
-
-_OPTIONS = '''
-
-def options():
-    """What the library itself is told."""
-    chosen = SETTINGS[_instance or 0]["options"]
-    return {name: value for name, value in chosen.items() if name != "cpus" or _may_pin()}
-'''
+    __repr__ = str.__str__
 
 
 def _reads(runtime: Runtime, name: str) -> bool:
@@ -145,13 +55,43 @@ def _readers(choice: Choice) -> dict[str, list[str]]:
     return readers
 
 
-def _literal(value: object) -> str:
-    return pformat(value, width=88, compact=True, sort_dicts=False).replace("\n", "\n    ")
+def _after(start: str, value: object) -> str:
+    """`start` and then `value` as source, with later lines aligned under the first."""
+    text = pformat(value, width=WIDTH - len(start), compact=True, sort_dicts=False)
+    return start + text.replace("\n", "\n" + " " * len(start))
+
+
+def _shared(values: list[Any], name: str, varying: dict[str, list[Any]]) -> object:
+    """One value for all processes. Each part that differs moves to `varying`, and is looked up."""
+    if all(value == values[0] for value in values):
+        return values[0]
+    if all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
+        return {k: _shared([v[k] for v in values], f"{name} {k}", varying) for k in values[0]}
+    varying[name.strip()] = values
+    return _Code(f"PER_PROCESS[{name.strip()!r}][n]")
+
+
+def _settings(choice: Choice) -> str:
+    each = [
+        {
+            "variables": choice.variables(launch),
+            "cpus": list(launch.cpus),
+            "options": {name: v for name, v in launch.options.items() if name != PARAMS},
+        }
+        for launch in choice.launches
+    ]
+    if len(each) <= MAX_LISTED_PROCESSES:
+        return f"# One entry per process.\n{_after('SETTINGS = ', each)}"
+    varying: dict[str, list[Any]] = {}
+    entry = _after("SETTINGS = [", _shared(each, "", varying))
+    return f"{_after('PER_PROCESS = ', varying)}\n{entry} for n in range({len(each)})]"
 
 
 def _measured(choice: Choice) -> dict[str, object]:
     summary, header = choice.summary, choice.summary.header
     found = {
+        "objective": header.objective,
+        "processes": len(choice.launches),
         "baseline": summary.params(summary.rows[BASELINE]),
         "items": header.arguments.get("items"),
         "output_changes": any(note.startswith(OUTPUT_CHANGES) for note in summary.verdict.notes),
@@ -161,65 +101,85 @@ def _measured(choice: Choice) -> dict[str, object]:
     return {name: value for name, value in found.items() if value}
 
 
-def _facts(choice: Choice) -> dict[str, str]:
+def _measured_on(machine: Machine) -> tuple[object, ...]:
+    cpus = list(machine.cpus) if machine.can_pin else []
+    is_range = len(cpus) > 2 and cpus == list(range(len(cpus)))
+    listed = _Code(f"list(range({len(cpus)}))") if is_range else cpus
+    models = ", ".join(map(repr, cpuinfo_values(machine.model)))
+    return _Code(f"{{{models}}}"), machine.online, listed
+
+
+def _workload_arguments(choice: Choice) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What `snippet` and `snippet_files` take. The facts are what the row's worker learnt."""
     row = choice.row if choice.row.same_as is None else choice.summary.rows[choice.row.same_as]
-    return row.readback.facts if row.readback else {}
+    facts = row.readback.facts if row.readback else {}
+    return {"facts": facts, **choice.summary.header.workload.parameters}, choice.launches[0].options
 
 
-def write_models(choice: Choice, target: Path) -> None:
-    """A changed model is named after its source's contents, so none is ever replaced."""
-    from cputune.workloads.onnx.snippet import models_beside
+def _header(choice: Choice, functions: str) -> str:
+    comments = [*choice.provenance(), f"Gain of this module: {choice.gain()}.", *choice.layout()]
+    options = choice.launches[0].options
+    if early := " ".join(f"{name}={quote(value)}" for name, value in choice.at_launch().items()):
+        comments.append(f"That gain needs this at launch: {early} PROGRAM")
+    if options.keys() - {PARAMS} and not functions:
+        comments.append("That gain needs your code to use what options() returns.")
+    if PARAMS in options:
+        comments.append("That gain needs your code to use PARAMS.")
+    return "\n".join(
+        f"# {line}"
+        for comment in comments
+        for line in wrap(one_line(comment), 96, subsequent_indent="  ", break_on_hyphens=False)
+    )
 
-    for name, source in models_beside(_facts(choice)).items():
-        if not os.path.lexists(target.with_name(name)):
-            disk.write_atomically(target.with_name(name), source.read_bytes())
+
+def _needed_parts(choice: Choice, functions: str, binding: Collection[str]) -> dict[str, object]:
+    masks, runtime = any(launch.cpus for launch in choice.launches), "_runtime(" in functions
+    return {
+        "functions": functions,
+        "options": functions or any(each.options.keys() - {PARAMS} for each in choice.launches),
+        "several": len(choice.launches) > 1,
+        "early": choice.at_launch(),
+        "after_apply": "AFTER_APPLY" in functions,
+        "files": runtime or "FILES" in functions,
+        "runtime": runtime,
+        "binds": binding,
+        "masks": masks,
+        # A snippet with no runtime must stand alone, so it has its own code for pinning.
+        "runtime_masks": masks and runtime,
+        "own_masks": masks and not runtime,
+        "own_keeper": masks and binding and not runtime,
+    }
 
 
 def python_module(choice: Choice) -> str:
-    header, machine = choice.summary.header, choice.summary.header.machine
-    comments = [*choice.provenance(), f"Gain of this module: {choice.gain()}.", *choice.layout()]
-    settings = [
-        {
-            "variables": choice.variables(launch),
-            "cpus": list(launch.cpus),
-            "options": {name: v for name, v in launch.options.items() if name != PARAMS},
-        }
-        for launch in choice.launches
-    ]
-    if early := " ".join(f"{name}={quote(value)}" for name, value in choice.at_launch().items()):
-        comments.append(f"That gain needs this at launch: {early} PROGRAM")
-    builder = workload_class(header.workload.kind)
-    # What a row's worker learnt, such as the calls of a model, is among its facts.
-    parameters = {"facts": _facts(choice), **header.workload.parameters}
-    functions = builder.snippet(parameters, choice.launches[0].options).strip()
-    if settings[0]["options"] and not functions:
-        comments.append("That gain needs your code to use what options() returns.")
-    if PARAMS in choice.launches[0].options:
-        comments.append("That gain needs your code to use PARAMS.")
-    text = _MODULE.substitute(
-        header="\n".join(
-            f"# {line}"
-            for comment in comments
-            for line in wrap(one_line(comment), 96, subsequent_indent="  ", break_on_hyphens=False)
-        ),
-        mask_keeper=inspect.getsource(_MaskKeeper).rstrip(),
-        settings=_literal(settings),
-        params=_literal(choice.summary.params(choice.row)),
-        measured=_literal(_measured(choice)),
-        cpu_name=inspect.getsource(cpu_name).rstrip(),
-        machine=_literal((machine.model, machine.online, list(machine.cpus))),
-        pinning=_literal(sorted(BINDING_VARIABLES)),
-        at_launch=_literal(list(choice.at_launch())),
-        readers=_literal(_readers(choice)),
-        same_cpus=(
-            "MEASURED_ON in (_machine, (platform.machine(), *_machine[1:]))"
-            if machine.can_pin
-            else "_machine[1:] == (MEASURED_ON[1], [])  # macOS shows neither model nor mask here"
-        ),
-        instance=0 if len(settings) == 1 else None,
+    header = choice.summary.header
+    functions = workload_class(header.workload.kind).snippet(*_workload_arguments(choice)).strip()
+    binding = sorted(BINDING_VARIABLES & choice.variables(choice.launches[0]).keys())
+    needed = _needed_parts(choice, functions, binding)
+    template = re.sub(
+        r"(?ms)^#if (.*?)\n(.*?)^#end\n",
+        lambda block: block[2] if any(needed[part] for part in block[1].split(" or ")) else "",
+        files("cputune.export").joinpath("snippet.template").read_text(encoding="utf-8"),
     )
-    if functions or any(each["options"] for each in settings):
-        text += _OPTIONS
-    if functions:
-        text += f"\n\n{functions}\n"
-    return seal.sealed(f"{text}\n\n", _COMMENT)
+    return Template(template).substitute(
+        header=_header(choice, functions),
+        settings=_settings(choice),
+        params=_after("PARAMS = ", choice.summary.params(choice.row)),
+        measured=_after("MEASURED = ", _measured(choice)),
+        machine=_after("MEASURED_ON = ", _measured_on(header.machine)),
+        read_by=_after("READ_BY = ", _readers(choice)),
+        pinning=_after("PINNING_VARIABLES = ", binding),
+        at_launch=_after("AT_LAUNCH = ", list(choice.at_launch())),
+        instance=0 if len(choice.launches) == 1 else None,
+        binds=f"keep_mask={bool(binding)}",
+        functions=functions,
+    )
+
+
+def python_files(choice: Choice) -> Files:
+    """The workload's files. A runtime among them also gets what the snippet itself loads."""
+    workload = workload_class(choice.summary.header.workload.kind)
+    found = workload.snippet_files(*_workload_arguments(choice))
+    if any(name.startswith("runtime/") for name in found) and any(c.cpus for c in choice.launches):
+        return {"runtime/pinning.py": Path(pinning.__file__), **found}
+    return found

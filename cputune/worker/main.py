@@ -21,8 +21,8 @@ from cputune.records.replies import (
     Setup,
     Surroundings,
 )
+from cputune.runtime.pinning import MaskKeeper
 from cputune.settings.axis import Watched
-from cputune.settings.mask_keeper import _MaskKeeper
 from cputune.worker import readback
 from cputune.worker.faults import fault_of
 from cputune.worker.timing import SlicePlan, take_slice
@@ -62,7 +62,7 @@ class Requests:
         if order.cpus:
             os.sched_setaffinity(0, order.cpus)
         if order.binds:  # as the snippet does, so that no gain comes from the order of imports
-            sys.meta_path.insert(0, _MaskKeeper())
+            sys.meta_path.insert(0, MaskKeeper())
         sys.path[:] = [*order.path, *sys.path] if order.other_python else order.path
         with open(order.workload, "rb") as file:
             self._workload = pickle.load(file)

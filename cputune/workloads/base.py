@@ -194,5 +194,14 @@ class Workload(ABC):
         """
         return ""
 
+    @staticmethod
+    def snippet_files(parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
+        """What goes in the folder beside the snippet, by relative POSIX name, if it needs one.
+
+        The snippet's functions find the folder as `FILES`. `_runtime("name")` gives them the
+        module "runtime/name.py" of these files or, without the folder, of the installed cputune.
+        """
+        return {}
+
     def __repr__(self) -> str:
         return self.name if self.code == Workload.code else self.code

@@ -22,6 +22,16 @@ from cputune.workloads.job import INSTANCE_VARIABLE, Job
 from cputune.workloads.pair import VERSION, Pair, Side
 
 
+class _SharedSettings(ast.NodeTransformer):
+    """Turns the comprehension that many processes have into a literal list of what they share."""
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.List:
+        return ast.List([self.visit(node.elt)])
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.Constant:
+        return ast.Constant(None)
+
+
 @dataclass(frozen=True, slots=True)
 class Snippet:
     """What a snippet says of itself, read without running it."""
@@ -40,7 +50,7 @@ class Snippet:
         try:
             statements = ast.parse(source).body
             found = {
-                target.id: ast.literal_eval(statement.value)
+                target.id: ast.literal_eval(_SharedSettings().visit(statement.value))
                 for statement in statements
                 if isinstance(statement, ast.Assign)
                 for target in statement.targets
@@ -56,7 +66,8 @@ class Snippet:
                 f"{path.name} is not a snippet from to_python, or its SETTINGS or PARAMS are no "
                 "longer plain data; export it again."
             ) from None
-        return cls(str(path.absolute()), len(settings), early, tuple(variables), params, measured)
+        processes = measured.get("processes", len(settings))
+        return cls(str(path.absolute()), processes, early, tuple(variables), params, measured)
 
     def load(self, instance: int) -> ModuleType:
         """Import and apply it, as the program that ships it does."""

@@ -11,6 +11,7 @@ import pytest
 import cputune as ct
 from cputune.hardware.cpulist import format_cpus, parse_cpus
 from cputune.hardware.libraries import loaded_libraries
+from cputune.hardware.model import cpuinfo_values
 from cputune.kernels.libraries import find
 from tests.simulation import fake_machine
 
@@ -198,6 +199,7 @@ def test_throttling_and_hidden_ancestors_limit_memory_too(tmp_path, files):
 def test_arm_chips_are_told_apart(tmp_path, maker, part, name):
     info = f"model name\t: ARMv8 Processor\nCPU implementer\t: {maker}\nCPU part\t: {part}"
     assert tree(tmp_path, {"proc/cpuinfo": info}).model == name
+    assert cpuinfo_values(name) == [part]
 
 
 @pytest.mark.slow
