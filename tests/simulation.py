@@ -7,11 +7,13 @@ from functools import partial
 
 from cputune.api.result import Result
 from cputune.engine.bench import Bench
-from cputune.engine.contest import Contest
+from cputune.engine.calls import CallContest
 from cputune.engine.contract import Budget, Order, WorkerFailure
 from cputune.engine.output_check import OutputCheck
 from cputune.engine.pace import Pace
+from cputune.engine.race import Race
 from cputune.engine.schedule import schedule
+from cputune.engine.variables_alone import with_variables_alone
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
 from cputune.records.entries import Readback, Timing
@@ -215,7 +217,8 @@ def simulate(
         pace.fit_p99()
     run.add(baseline.readbacks[0])
     bench = Bench(run, crew, clock, pace, OutputCheck(None), seed)
-    schedule(Contest(bench, partial(simulated_candidate, header.machine), later=later), baseline)
+    contest = CallContest(bench, partial(simulated_candidate, header.machine), later=later)
+    run.add(with_variables_alone(contest, schedule(contest, Race(contest, baseline).run)))
     result = Result(run)
     result.crew = crew
     return result

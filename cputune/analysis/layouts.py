@@ -5,6 +5,7 @@ in their allocator queue alike, so they share that factor.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -29,20 +30,15 @@ class Level:
     own_variance: float
     family_variance: float
 
-    def error(self, other: "Level") -> float:
-        """The standard error of the difference between the two."""
-        shared = 0 if self.family == other.family else self.family_variance + other.family_variance
-        return math.sqrt(self.own_variance + other.own_variance + shared)
-
 
 def limit_of(run: Run) -> float:
     return float(run.header.workload.parameters[LIMIT])
 
 
 def by_candidate(run: Run, kind: type[Measure]) -> dict[int, list[Measure]]:
-    found: dict[int, list[Measure]] = {}
+    found: dict[int, list[Measure]] = defaultdict(list)
     for measure in run.all(kind):
-        found.setdefault(measure.candidate, []).append(measure)
+        found[measure.candidate].append(measure)
     return found
 
 

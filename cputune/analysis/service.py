@@ -5,14 +5,15 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from cputune.analysis import capacity
-from cputune.analysis.layouts import by_candidate, levels, limit_of, reported_rate
+from cputune.analysis.layouts import Level, by_candidate, levels, limit_of, reported_rate
 from cputune.analysis.standings import Standing, Standings
 from cputune.records.header import BASELINE
 from cputune.records.load import Probe, Trial
 from cputune.records.run import Run
 from cputune.records.summary import Row
-from cputune.records.verdict import ZERO_RATE
-from cputune.units import size
+from cputune.records.verdict import ZERO_RATE, Verdict
+from cputune.settings.axes import label
+from cputune.units import duration, rate, size
 
 
 def standings(run: Run) -> Standings:
@@ -20,10 +21,16 @@ def standings(run: Run) -> Standings:
     found, rows = levels(run), {}
     unit = found[BASELINE].log_rate if BASELINE in found else 0.0
     for index, probes in by_candidate(run, Probe).items():
-        gain, variance = 0.0, 0.0
-        if level := found.get(index):
-            gain, variance = level.log_rate - unit, level.own_variance + level.family_variance
-        rows[index] = Standing(gain, variance, len({probe.heat for probe in probes}), 0.0, 0.0)
+        level = found.get(index, Level(unit, frozenset(), 0.0, 0.0))
+        rows[index] = Standing(
+            level.log_rate - unit,
+            level.own_variance,
+            processes=len({probe.heat for probe in probes}),
+            stalls=0.0,
+            slice_noise=0.0,
+            family=level.family,
+            family_variance=level.family_variance,
+        )
     return Standings(rows if BASELINE in rows else {})
 
 
@@ -48,11 +55,44 @@ def measured(row: Row, run: Run) -> Row:
         cpu_seconds=fmean(probe.cpu_s for probe in probes),
         trials=tuple(trials),
     )
-    if (rate := reported_rate(run, row.index)) is None:
+    if (held := reported_rate(run, row.index)) is None:
         unshown = f"no rate was shown to hold, as {capacity.why_no_rate(trials)}"
         reason = f"{unshown}, so its speedup is an estimate"
         if row.baseline:  # its reason is printed under the verdict, away from its row
             reason = f"with your current settings, {unshown}"
         return replace(row, reason="; ".join(filter(None, [row.reason, reason])))
-    nearest = min((t for t in trials if t.held and t.rate >= rate), key=lambda t: t.rate)
-    return replace(row, throughput=rate, p99_seconds=nearest.p99_s)
+    nearest = min((t for t in trials if t.held and t.rate >= held), key=lambda t: t.rate)
+    return replace(row, throughput=held, p99_seconds=nearest.p99_s)
+
+
+def why_rate_is_zero(run: Run, index: int) -> str:
+    probes = by_candidate(run, Probe)[index]
+    misses, requests = sum(p.misses for p in probes), sum(p.requests for p in probes)
+    return (
+        f"{misses} of {requests} requests missed the limit of {duration(limit_of(run))} even "
+        f"when sent one at a time (median {duration(median(p.alone_s for p in probes))})"
+    )
+
+
+def why_none_fits(run: Run) -> str:
+    """Empty if the quickest row holds some rate, and only breaks the limit on memory."""
+    if (best := min(run.all(Probe), key=lambda probe: probe.alone_s).candidate) in levels(run):
+        return ""
+    row = label(run.candidates[best].configuration)
+    return f"with {row}, the quickest, {why_rate_is_zero(run, best)}"
+
+
+def rates_held(run: Run, verdict: Verdict) -> str:
+    """The clause of a verdict that gives the best row's rate and the baseline's."""
+    limit, clauses = f"a p99 of {duration(limit_of(run))}", []
+    subjects = {} if verdict.candidate is None else {verdict.candidate: "it holds"}
+    if not verdict.baseline_breaks:
+        subjects[BASELINE] = "your current settings hold"
+    for index, subject in subjects.items():
+        if held := reported_rate(run, index):
+            clauses.append(f"{subject} {limit} up to {rate(held)}")
+        else:
+            why = capacity.why_no_rate(by_candidate(run, Trial)[index])
+            clauses.append(f"no rate was shown at which {subject} {limit} ({why})")
+        limit = "that"
+    return ", and ".join(clauses)

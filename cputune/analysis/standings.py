@@ -5,7 +5,7 @@ group of processes ran, plus a bias of its own, plus the noise of its slices.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
@@ -36,6 +36,9 @@ class Standing:
     """How much higher the gain would be if only its typical slices counted."""
     slice_noise: float
     """The standard deviation from one slice to the next."""
+    family: Hashable = None
+    family_variance: float = 0.0
+    """Of an error that all rows of one family share, and that cancels between them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +56,9 @@ class Standings:
 
     def error(self, one: int, other: int) -> float:
         """The standard error of the difference between two gains."""
-        return math.sqrt(self[one].variance + self[other].variance)
+        a, b = self[one], self[other]
+        unshared = 0.0 if a.family == b.family else a.family_variance + b.family_variance
+        return math.sqrt(a.variance + b.variance + unshared)
 
     def estimate(self, index: int) -> Estimate:
         gain, processes = self[index].gain, self[index].processes

@@ -35,6 +35,8 @@ def level_at(look: int, first: int, last: int) -> float:
 
     All of them then cover the truth together 95% of the time.
     """
+    if first == last:
+        return ALPHA
     return FIRST_LOOK_SHARE * ALPHA if look <= first else _later_level(first, last)
 
 

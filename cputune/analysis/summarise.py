@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import geometric_mean
 
-from cputune.analysis import service
+from cputune.analysis import limits, service
 from cputune.analysis.costs import plain_cost
 from cputune.analysis.effects import effects
-from cputune.analysis.limits import broken_limits, pooled_p99
+from cputune.analysis.limits import pooled_p99
 from cputune.analysis.standings import Standings, groups_in, standings_of
 from cputune.records.entries import Note, Slice
 from cputune.records.header import BASELINE, Header
@@ -30,14 +30,14 @@ def counted_in(run: Run, verdict: Verdict, standings: Standings) -> Verdict:
     return replace(verdict, tried=len(usable) - waiting, total=len(usable))
 
 
-def _broken(run: Run) -> dict[int, str]:
-    return service.broken_limits(run) if run.is_service else broken_limits(run)
+def broken_limits(run: Run) -> dict[int, str]:
+    return service.broken_limits(run) if run.is_service else limits.broken_limits(run)
 
 
 def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
     """A verdict for a sweep that has no confirmation to go by."""
     notes = tuple(note.text for note in run.all(Note) if note.candidate is None)
-    standings, broken, header = shown_standings(run, {}), _broken(run), run.header
+    standings, broken, header = shown_standings(run, {}), broken_limits(run), run.header
     verdict = Verdict(
         outcome,
         header.objective,
@@ -152,7 +152,7 @@ def summarise(run: Run) -> Summary:
     standings, failures = shown_standings(run, verdict.finalists), run.failures()
     verdict = counted_in(run, verdict, standings)
     confirmed = {i for i, estimate in verdict.finalists.items() if estimate.samples >= MIN_PAIRS}
-    slices, broken = run.scored(), _broken(run)
+    slices, broken = run.scored(), broken_limits(run)
     readbacks, baseline_cost = run.readbacks(), _baseline_cost(run)
     remarks: dict[int | None, list[str]] = {}
     for note in run.all(Note):

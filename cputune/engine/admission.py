@@ -3,7 +3,7 @@
 import math
 
 from cputune.engine import proposals
-from cputune.engine.contest import Contest
+from cputune.engine.calls import CallContest
 from cputune.engine.policy import PROCESS_NOISE, WITHIN, complexity
 from cputune.engine.search import Search
 from cputune.records.header import BASELINE
@@ -23,7 +23,7 @@ def heat_size(tried: int, affordable: int) -> int:
 
 
 class Admission:
-    def __init__(self, contest: Contest, waiting: list[int]) -> None:
+    def __init__(self, contest: CallContest, waiting: list[int]) -> None:
         self._contest, self._candidates = contest, contest.run.candidates
         self.waiting = waiting
         self._chooses = bool(contest.later) or any(c.origin == "default" for c in self._candidates)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from cputune.engine.contract import Budget, Crew, Order, Worker, WorkerFailure
+from cputune.engine.failures import record_failure
 from cputune.engine.output_check import Output, OutputCheck
 from cputune.engine.pace import Pace
 from cputune.engine.vetting import Vetting
-from cputune.errors import BaselineError
-from cputune.records.entries import Failure, Slice, Stage
+from cputune.records.entries import Slice, Stage
 from cputune.records.header import BASELINE, Candidate, Conversion
 from cputune.records.run import Run
 from cputune.settings.axes import THREADS
@@ -100,10 +100,7 @@ class Bench:
         return worker.output
 
     def fail(self, index: int, failure: WorkerFailure) -> None:
-        if index == BASELINE:
-            cause = f"the baseline worked at first, and then failed: {failure.reason}"
-            raise BaselineError(cause, failure.detail) from None
-        self.run.add(Failure(index, failure.status, failure.reason, failure.detail))
+        record_failure(self.run, index, failure)
 
     def take(self, index: int, worker: Worker, stage: Stage, heat: int, number: int) -> Slice:
         """One slice. Raises WorkerFailure."""

@@ -13,7 +13,7 @@ from cputune.engine.contest import Contest
 from cputune.records.entries import Note
 from cputune.records.header import BASELINE
 from cputune.records.run import Run
-from cputune.records.verdict import MIN_PAIRS, Verdict
+from cputune.records.verdict import MIN_PAIRS, Outcome, Verdict
 from cputune.settings.axes import label
 from cputune.units import counted
 
@@ -45,96 +45,99 @@ def _caveats(run: Run, best: int | None) -> list[str]:
     if run.candidates[best].lossy and (floor := run.header.quality):
         figure = run.readbacks()[best].quality
         clauses.append(f"at a lower precision: {floor.describe(figure, met=True)}")
-    calls = sum(piece.timing.calls for piece in run.scored()[best])
+    calls = sum(piece.timing.calls for piece in run.scored().get(best, ()))
     if "p99" in run.header.limits and calls < TAIL_CALLS:
         clauses.append(f"its p99 rests on only {counted(calls, 'call')}")
     return clauses
 
 
-def _finished(contest: Contest, verdict: Verdict, clauses: list[str], pairs: int | None) -> Verdict:
+def _needed_s(contest: Contest, verdict: Verdict, pairs: int) -> float | None:
+    """A budget that also covers the untried rows, the open rivals and `pairs` more pairs."""
+    best, untried = verdict.candidate, len(contest.untried())
+    rivals = sum(policy.can_separate(contest.standings, i, best) for i in verdict.rivals if best)
+    if not (untried or rivals or pairs):
+        return None
+    processes = PROCESSES_PER_RIVAL * (rivals + 1) if rivals else 0
+    needed_s = contest.plan().budget_for(contest.budget.seconds, untried, processes, pairs)
+    return None if untried and needed_s > MAX_ADVISED_S else needed_s
+
+
+def _with_advice(contest: Contest, verdict: Verdict, pairs: int | None) -> Verdict:
     """`pairs` is how many more confirmation needs; None if no number of them would do."""
-    run, standings, untried = contest.run, contest.standings, len(contest.untried())
+    clauses = []
     if verdict.rivals:
-        named = [f"({label(run.candidates[i].configuration)})" for i in verdict.rivals]
+        named = [f"({label(contest.run.candidates[i].configuration)})" for i in verdict.rivals]
         if (more := len(named) - NAMED_RIVALS) > 0:
             named[NAMED_RIVALS:] = [f"{more} more"]
         clauses.append(f"it was not separated from {' or '.join(named)}, which may be faster")
     if verdict.tried < verdict.total:
         were = "was" if verdict.tried == 1 else "were"
         clauses.append(f"only {verdict.tried:,} of {verdict.total:,} configurations {were} tried")
-    best = verdict.candidate
-    playable = [i for i in verdict.rivals if best and policy.can_separate(standings, i, best)]
-    needed_s = None
-    if pairs is None:
+    needed_s = None if pairs is None else _needed_s(contest, verdict, pairs)
+    if needed_s := contest.advised_budget(verdict, needed_s):
+        clauses.append(f"budget={needed_s:.0f} would probably finish")
+    elif pairs is None:
         clauses.append(
             f"{MAX_PAIRS} pairs of processes would not settle it, so try a quieter machine"
         )
-    elif untried or playable or pairs:
-        processes = PROCESSES_PER_RIVAL * (len(playable) + 1) if playable else 0
-        needed_s = contest.plan().budget_for(contest.budget.seconds, untried, processes, pairs)
-        if untried and needed_s > MAX_ADVISED_S:
-            needed_s = None
-        else:
-            clauses.append(f"budget={needed_s:.0f} would probably finish")
-    notes = (*verdict.notes, *_caveats(run, best), *_unapplied(run, best))
-    return replace(verdict, advice="; ".join(clauses), notes=notes, budget_needed=needed_s)
+    return replace(verdict.advising(*clauses), budget_needed=needed_s)
 
 
-def without_confirmation(contest: Contest) -> Verdict:
-    """For a sweep that ran out of time, or of challengers, before its first pair."""
-    run = contest.run
-    verdict = unconfirmed_verdict(run, "inconclusive", "")
-    if contest.usable() or contest.untried():
-        return _finished(contest, verdict, ["the budget ran out"], 2 * MIN_PAIRS)
-    if over := sum(index != BASELINE for index in contest.broken):
-        if verdict.baseline_breaks:
-            advice = f"every alternative that ran ({over:,}) breaks a limit too"
-            return replace(verdict, outcome="none-fits", advice=advice)
-        advice = f"every alternative that ran ({over:,}) breaks a limit"
-        return replace(verdict, outcome="keep", advice=advice)
-    if verdict.baseline_breaks:
-        return replace(verdict, outcome="none-fits", advice="no alternative ran")
+def _without_challenger(contest: Contest) -> tuple[Outcome, str]:
+    """The outcome and its cause, when every row has been tried and none can win."""
+    run, over = contest.run, len(contest.broken.keys() - {BASELINE})
+    cause = f"every alternative that ran ({over:,}) breaks a limit"
+    if BASELINE in contest.broken:
+        return "none-fits", f"{cause} too" if over else "no alternative ran"
+    if over:
+        return "keep", cause
     failures = list(run.failures().values())
     statuses = Counter(failure.status for failure in failures)
     statuses.update("unsupported" for candidate in run.candidates if candidate.unsupported)
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
     if not statuses:
-        return replace(verdict, outcome="keep", advice="no configuration differs from them")
+        return "keep", "no configuration differs from them"
     if statuses.keys() == {"wrong-output"}:
-        return replace(verdict, outcome="keep", advice=f"no alternative can be used ({counts})")
-    clauses = [f"no alternative could be measured ({counts})"]
+        return "keep", f"no alternative can be used ({counts})"
     causes = [f.reason for f in failures if not f.reason.startswith(NOT_APPLIED)]
     causes += [candidate.unsupported for candidate in run.candidates if candidate.unsupported]
-    clauses += [f"the first cause: {cause.rstrip('.')}" for cause in causes[:1]]
-    return _finished(contest, verdict, clauses, 0)
+    first = f"; the first cause: {causes[0].rstrip('.')}" if causes else ""
+    return "inconclusive", f"no alternative could be measured ({counts}){first}"
 
 
-def conclude(contest: Contest, confirmation: Confirmation) -> Verdict:
+def _confirmed(contest: Contest, confirmation: Confirmation) -> Verdict:
     run, index, estimate = contest.run, confirmation.index, confirmation.estimate
     assert estimate
-    outcome, usable = confirmation.outcome, contest.usable()
+    outcome, usable, advice = confirmation.outcome, contest.usable(), ""
     shown = shown_standings(run, {index: estimate})
     rivals = contest.rivals(index)
     ahead = [i for i in usable if shown[i].gain > shown[index].gain + policy.WITHIN]
     promising = [i for i in usable if shown.estimate(i).speedup > policy.KEEP_BELOW]
     rivals += [i for i in ahead if i in promising and i not in rivals]
-    clauses: list[str] = []
-    pairs: int | None = 0
-    if outcome == "inconclusive":
-        needed = confirmation.pairs_needed()
-        pairs = None if needed is None else needed - confirmation.pairs
-    elif outcome == "keep" and set(rivals) & set(promising):
+    if outcome == "keep" and set(rivals) & set(promising):
         outcome = "inconclusive"
-    verdict = replace(
-        unconfirmed_verdict(run, outcome, ""),
+    if confirmation.pairs < MIN_PAIRS:
+        advice = f"the budget ran out after {confirmation.pairs} of at least {MIN_PAIRS} pairs"
+    return replace(
+        unconfirmed_verdict(run, outcome, advice),
         candidate=index,
         configuration=run.candidates[index].configuration,
         estimate=estimate,
         finalists={index: estimate},
         rivals=tuple(rivals),
     )
-    if confirmation.pairs < MIN_PAIRS:
-        clauses.append(
-            f"the budget ran out after {confirmation.pairs} of at least {MIN_PAIRS} pairs"
-        )
-    return _finished(contest, verdict, clauses, pairs)
+
+
+def conclude(contest: Contest, confirmation: Confirmation | None) -> Verdict:
+    """`confirmation` is None if the time, or the challengers, ran out before a first pair."""
+    run = contest.run
+    pairs: int | None = 0
+    if confirmation:
+        verdict, pairs = _confirmed(contest, confirmation), confirmation.pairs_missing()
+    elif contest.usable() or contest.untried():
+        verdict = unconfirmed_verdict(run, "inconclusive", "the budget ran out")
+        pairs = 2 * MIN_PAIRS
+    else:
+        verdict = unconfirmed_verdict(run, *_without_challenger(contest))
+    verdict, best = _with_advice(contest, contest.qualified(verdict), pairs), verdict.candidate
+    return replace(verdict, notes=(*verdict.notes, *_caveats(run, best), *_unapplied(run, best)))

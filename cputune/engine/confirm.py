@@ -5,11 +5,9 @@ from collections.abc import Callable
 from statistics import fmean, stdev
 
 from cputune.analysis import stats
-from cputune.analysis.costs import plain_cost
 from cputune.engine import policy
 from cputune.engine.contest import Contest
-from cputune.records.entries import Slice
-from cputune.records.header import BASELINE, Objective
+from cputune.records.header import BASELINE
 from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome
 
 MAX_PAIRS = 40
@@ -17,14 +15,6 @@ MAX_PAIRS = 40
 OPTIMISM = 0.8
 # A gain that is certain still gets a few more pairs while its interval is wider than this.
 NARROW = 1.25
-
-
-def pair_gain(slices: list[Slice], index: int, objective: Objective) -> float:
-    """The log of the baseline's cost over the challenger's, in one pair of processes."""
-    costs = [
-        plain_cost([s for s in slices if s.candidate == i], objective) for i in (BASELINE, index)
-    ]
-    return math.log(costs[0] / costs[1])
 
 
 class Confirmation:
@@ -40,22 +30,19 @@ class Confirmation:
         """`share` is its part of the 5% chance of error. `is_clear` asks another question."""
         self._is_clear = is_clear or self._gain_is_clear
         self._contest, self.index, self._share = contest, index, share
-        self._gains: list[float] = []
+        self._pairs = contest.pairs(index)
         self._seconds: list[float] = []
-        self._last = MAX_PAIRS
-        self._rounds = contest.confirming_rounds(index)  # fixed, since pairs must be alike
+        self._first, self._last = self._pairs.count or MIN_PAIRS, self._pairs.count or MAX_PAIRS
+        """The outcome is looked at after each pair from the first of these to the last."""
 
     @property
     def pairs(self) -> int:
-        return len(self._gains)
-
-    @property
-    def _alpha(self) -> float:
-        return self._share * stats.level_at(self.pairs, MIN_PAIRS, self._last)
+        return len(self._pairs.gains())
 
     @property
     def estimate(self) -> Estimate | None:
-        return stats.t_estimate(self._gains, self._alpha) if self._gains else None
+        alpha = self._share * stats.level_at(self.pairs, self._first, self._last)
+        return stats.t_estimate(gains, alpha) if (gains := self._pairs.gains()) else None
 
     @property
     def outcome(self) -> Outcome:
@@ -71,37 +58,37 @@ class Confirmation:
 
     @property
     def is_finished(self) -> bool:
-        estimate = self.estimate
-        return estimate is not None and (self._is_clear(estimate) or self.pairs >= self._last)
+        estimate, measured = self.estimate, len(self._seconds)
+        is_clear = measured >= self._first and estimate is not None and self._is_clear(estimate)
+        return is_clear or measured >= self._last
 
-    def pairs_needed(self) -> int | None:
-        """About how many would give a clear outcome; None if the most that are taken would not."""
+    def pairs_missing(self) -> int | None:
+        """About how many more would give a clear outcome; None if even MAX_PAIRS would not."""
+        if self.outcome != "inconclusive":
+            return 0
         if self.pairs < MIN_PAIRS:
-            return 2 * MIN_PAIRS
-        mean, deviation = fmean(self._gains), stdev(self._gains)
+            return 2 * MIN_PAIRS - self.pairs
+        mean, deviation = fmean(gains := self._pairs.gains()), stdev(gains)
         room = max(mean - math.log(policy.IMPROVED_ABOVE), math.log(policy.KEEP_BELOW) - mean)
         alpha = self._share * stats.level_at(MAX_PAIRS, MIN_PAIRS, MAX_PAIRS)
         counts = range(self.pairs + 1, MAX_PAIRS + 1)
-        return next((n for n in counts if stats.half_width(deviation, n, alpha) < room), None)
+        enough = (n for n in counts if stats.half_width(deviation, n, alpha) < room)
+        return next((n - self.pairs for n in enough), None)
 
     def run(self, overtaken: Callable[[], bool]) -> None:
         """Until it is finished, the challenger fails, time is short or another row is ahead."""
         contest, budget = self._contest, self._contest.budget
-        while not self.is_finished and min(self._seconds, default=0) < budget.left:
-            began, done = budget.now(), 0.7 + 0.3 * self.pairs / (self.pairs + 3)
-            message = f"Confirming in fresh processes, pair {self.pairs + 1}"
-            contest.report("confirming", message, done)
-            slices = contest.bench.fresh_heat([BASELINE, self.index], "confirm", self._rounds)
+        while not self.is_finished and self._pairs.has_time():
+            began, number = budget.now(), len(self._seconds)
+            message = f"Confirming in fresh processes, pair {number + 1}"
+            contest.report("confirming", message, 0.7 + 0.3 * number / (number + 3))
+            self._pairs.measure(number)
+            self._seconds.append(budget.now() - began)
             if self.index not in contest.usable():
                 return
-            self._gains.append(pair_gain(slices, self.index, contest.run.header.objective))
-            self._seconds.append(budget.now() - began)
-            contest.pairs_s.append(self._seconds[-1])
-            contest.learn(slices)
-            if self.index in contest.broken:
-                return
-            if self.pairs == MIN_PAIRS:  # the clock alone fixes the number of later looks
+            if self.pairs == MIN_PAIRS and not self._pairs.count:
+                # The clock alone fixes the number of later looks, so the data cannot bias it.
                 more = int(budget.left / (OPTIMISM * min(self._seconds)))
                 self._last = min(MIN_PAIRS + max(more, 1), MAX_PAIRS)
-            if self.pairs >= MIN_PAIRS and overtaken():
+            if self.pairs >= self._first and overtaken():
                 return

@@ -1,57 +1,86 @@
-"""What the stages of one sweep share: its bench, its standings, its time and its progress."""
+"""What the schedule works on: a sweep's run, budget and standings, and a way to measure more.
 
-import json
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
-from statistics import fmean
+There is one subclass for calls and commands, and one for services.
+"""
 
-from cputune.analysis.costs import process_costs
-from cputune.analysis.limits import broken_limits
-from cputune.analysis.standings import USUAL_BIAS, Group, Standings, groups_in, standings_of
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
+
+from cputune.analysis.summarise import broken_limits, shown_standings
 from cputune.engine import policy
-from cputune.engine.bench import Bench
+from cputune.engine.contract import Budget
 from cputune.engine.timeplan import TimePlan
-from cputune.records.entries import Added, Slice
+from cputune.records.entries import Added
 from cputune.records.header import BASELINE, Candidate, Origin
 from cputune.records.progress import Progress, Step
+from cputune.records.run import Run
+from cputune.records.verdict import Verdict
 from cputune.settings.axis import Configuration
 
 Build = Callable[[Configuration, Origin], Candidate]
 """Resolves a configuration into its launches."""
+Report = Callable[[Progress], None]
 
 
-def launch_key(candidate: Candidate) -> str:
-    launches = [(one.variables, one.cpus, one.options) for one in candidate.launches]
-    return json.dumps(launches, sort_keys=True)
+class Pairs(Protocol):
+    """Measures one challenger against the baseline, in pairs of fresh processes."""
+
+    @property
+    def count(self) -> int | None:
+        """How many pairs there will be, if that is fixed in advance."""
+
+    def gains(self) -> list[float]:
+        """The logarithm of the speedup in each pair that gave one."""
+
+    def has_time(self) -> bool: ...
+
+    def measure(self, number: int) -> None: ...
 
 
-class Contest:
-    def __init__(
-        self,
-        bench: Bench,
-        build: Build,
-        report: Callable[[Progress], None] = lambda progress: None,
-        later: Sequence[Configuration] = (),
-    ) -> None:
-        """`later` is cputune's own choice, to be tried on top of the best of the first rows."""
-        self.later = later
-        bench.announce = partial(self.report, "starting")
-        self.bench, self.run, self.budget = bench, bench.run, bench.budget
-        self._build, self._report, self._fraction = build, report, 0.0
-        self._available_s = bench.budget.left
+class Contest(ABC):
+    def __init__(self, run: Run, budget: Budget, build: Build, report: Report) -> None:
+        self.run, self.budget, self._build = run, budget, build
+        self._report, self._fraction = report, 0.0
+        self._available_s = budget.left
         self._launched: dict[str, int] = {}
-        for index, candidate in enumerate(self.run.candidates):
-            self._launched.setdefault(launch_key(candidate), index)
-        alone_s = bench.pace.call_s[BASELINE]  # first calls take turns
-        self.starts_s = [alone_s + max(bench.pace.start_s - alone_s, 0) / bench.crew.width]
-        """Seconds for each worker started."""
-        self.pairs_s: list[float] = []
-        """Seconds for each pair of fresh processes."""
-        self._groups: list[Group] = []
-        self.standings = Standings({})
-        self.broken: dict[int, str] = {}
-        """The limits that rows break."""
+        for index, candidate in enumerate(run.candidates):
+            self._launched.setdefault(candidate.launch_key, index)
         self.refit()
+
+    @abstractmethod
+    def plan(self) -> TimePlan: ...
+
+    @abstractmethod
+    def measure_playoff(self, indices: Sequence[int]) -> None:
+        """Measure one fresh process of each row, and update the standings."""
+
+    @abstractmethod
+    def pairs(self, index: int) -> Pairs: ...
+
+    @abstractmethod
+    def outside_load(self) -> float:
+        """How many CPUs other programs keep busy, if that matters; else 0."""
+
+    def room(self) -> float:
+        """How many more processes may be alive at once."""
+        return math.inf
+
+    def simpler_rows(self, index: int) -> list[int]:
+        """Measured rows that should win in place of this one, unless shown to be slower."""
+        return []
+
+    def measure_baseline(self) -> None:  # noqa: B027 - optional
+        """Called when no challenger is left to confirm."""
+
+    def qualified(self, verdict: Verdict) -> Verdict:
+        """The verdict, with whatever this kind of measurement adds to it or cannot support."""
+        return verdict
+
+    def advised_budget(self, verdict: Verdict, needed_s: float | None) -> float | None:
+        """`needed_s` would finish the schedule. None means that more time would not help."""
+        return needed_s
 
     def report(self, stage: Step, message: str, fraction: float = 0.0) -> None:
         spent = self.budget.spent / self.budget.seconds
@@ -59,12 +88,8 @@ class Contest:
         self._report(Progress(stage, message, self._fraction))
 
     def refit(self) -> None:
-        self._groups = groups_in(self.run)
-        self.standings, self.broken = standings_of(self._groups), broken_limits(self.run)
-
-    def learn(self, fresh_heat: list[Slice]) -> None:
-        self._groups.append(process_costs(fresh_heat, self.run.header.objective))
-        self.standings, self.broken = standings_of(self._groups), broken_limits(self.run)
+        """Work out the standings, and the limits that rows break, from the run."""
+        self.standings, self.broken = shown_standings(self.run, {}), broken_limits(self.run)
 
     def usable(self) -> list[int]:
         """Challengers that were measured and may win."""
@@ -85,7 +110,7 @@ class Contest:
         rows, before = [], len(self.run.candidates)
         for configuration in configurations:
             candidate = self._build(configuration, origin)
-            key, next_index = launch_key(candidate), len(self.run.candidates)
+            key, next_index = candidate.launch_key, len(self.run.candidates)
             if candidate.launches and key not in self._launched and next_index - before != most:
                 self._launched[key] = next_index
                 self.run.add(Added(candidate))
@@ -93,28 +118,3 @@ class Contest:
                 twin = self.run.candidates[self._launched[key]].same_as
                 rows.append(self._launched[key] if twin is None else twin)
         return list(dict.fromkeys(rows))
-
-    def rounds(self, indices: Collection[int], *, clear: bool = False) -> int:
-        """For a heat of fresh processes."""
-        pace, standings = self.bench.pace, self.standings
-        noise = max((standings[i].slice_noise for i in indices if i in standings), default=0.0)
-        noisy = (noise / max(standings.bias, USUAL_BIAS)) ** 2
-        return min(pace.fresh_rounds(self.run.candidates[i], clear, noisy) for i in indices)
-
-    def confirming_rounds(self, index: int) -> int:
-        pair, pace = (BASELINE, index), self.bench.pace
-        clear = index != BASELINE and not policy.is_near_baseline(self.standings, index)
-        for_tail = max(pace.tail_rounds(i, self.run.candidates[i]) for i in pair)
-        return max(self.rounds(pair, clear=clear), for_tail)
-
-    def plan(self) -> TimePlan:
-        bench, start_s = self.bench, fmean(self.starts_s)
-        best, clear = BASELINE, False
-        if usable := self.usable():
-            best = max(usable, key=lambda index: self.standings[index].gain)
-            clear = not policy.is_near_baseline(self.standings, best)
-        slice_s = bench.round_s([BASELINE], "race")
-        entrant_s = start_s + bench.pace.race_rounds(slice_s, start_s) * slice_s
-        round_s = bench.round_s([BASELINE], "confirm") + bench.round_s([best], "confirm")
-        pair_s = 2 * start_s + self.confirming_rounds(best) * round_s
-        return TimePlan(self._available_s, entrant_s, fmean(self.pairs_s or [pair_s]), clear)

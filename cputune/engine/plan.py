@@ -10,7 +10,6 @@ from itertools import takewhile
 
 import cputune
 from cputune.analysis.quality import Floor
-from cputune.engine.contest import launch_key
 from cputune.engine.request import Request
 from cputune.errors import UnsupportedError
 from cputune.records.header import (
@@ -124,12 +123,12 @@ def candidates(
     found = [candidate(request, loaded, {}, "named")]
     origin: Origin = "named" if request.grid else "default"
     space, _ = stages(request, set(loaded) - set(idle))
-    first_with, seen = {launch_key(found[0]): 0}, set()
+    first_with, seen = {found[0].launch_key: 0}, set()
     for named in filter(None, space):
         new = candidate(request, loaded, named, origin)
         if (identity := frozenset(new.configuration.items())) not in seen:
             seen.add(identity)
-            first = first_with.setdefault(launch_key(new), len(found))
+            first = first_with.setdefault(new.launch_key, len(found))
             repeats = new.launches and first < len(found)
             found.append(replace(new, same_as=first) if repeats else new)
     return tuple(found)

@@ -28,7 +28,8 @@ def choose(contest: Contest, confirmed: int | None) -> tuple[int, list[int]]:
     if confirmed in usable and not policy.displaces(standings, first, confirmed):
         return confirmed, []
     simpler, untried = _reductions(contest, first), contest.untried()
-    chosen = policy.survivor(standings, first, [i for i in simpler if i in usable], candidates)
+    measured = [index for index in simpler if index in usable] + contest.simpler_rows(first)
+    chosen = policy.survivor(standings, first, measured, candidates)
     return chosen, [index for index in simpler if index in untried]
 
 
@@ -40,7 +41,7 @@ def _fitting(contest: Contest, chosen: int, untried: list[int]) -> list[int]:
     if others and policy.is_near_baseline(standings, chosen):
         others.insert(1, BASELINE)
     most = min(contest.plan().playoff_processes(contest.budget.left), MAX_ENTRANTS)
-    indices, room = list[int](), contest.bench.crew.room()
+    indices, room = list[int](), contest.room()
     for index in [chosen, *others][: max(most, 0)]:
         room -= len(candidates[index].launches)
         if room < 0 and len(indices) > 1:
@@ -60,5 +61,5 @@ def play_off(contest: Contest, confirmed: int | None = None) -> int | None:
         close = sum(index != BASELINE for index in indices)
         message = f"Playing off {close} close configurations in fresh processes, heat {heats}"
         contest.report("playoff", message, 0.45 + 0.25 * heats / (heats + 2))
-        contest.learn(contest.bench.fresh_heat(indices, "playoff", contest.rounds(indices)))
+        contest.measure_playoff(indices)
     return None

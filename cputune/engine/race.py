@@ -5,7 +5,7 @@ from statistics import fmean
 from cputune.analysis.costs import process_costs
 from cputune.engine import policy
 from cputune.engine.admission import Admission
-from cputune.engine.contest import Contest
+from cputune.engine.calls import CallContest
 from cputune.engine.contract import Worker, WorkerFailure
 from cputune.engine.pace import MIN_ROUNDS
 from cputune.records.entries import Failure, HeatEnded, Slice
@@ -27,7 +27,7 @@ def _unraced(run: Run) -> list[int]:
 
 
 class Race:
-    def __init__(self, contest: Contest, baseline: Worker) -> None:
+    def __init__(self, contest: CallContest, baseline: Worker) -> None:
         self._contest, self._bench = contest, contest.bench
         self._workers = {BASELINE: baseline}
         self._admission = Admission(contest, _unraced(contest.run))

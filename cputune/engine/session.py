@@ -8,18 +8,20 @@ from pathlib import Path
 from cputune.analysis.summarise import unconfirmed_verdict
 from cputune.engine import plan
 from cputune.engine.bench import Bench
-from cputune.engine.contest import Contest
+from cputune.engine.calls import CallContest
 from cputune.engine.contract import Budget, Order, OutOfTime, Stopped, WorkerFailure
 from cputune.engine.crew import ProcessCrew
 from cputune.engine.instances import ProcessWorker
 from cputune.engine.lock import machine_lock
 from cputune.engine.output_check import OutputCheck
 from cputune.engine.pace import Pace
+from cputune.engine.race import Race
 from cputune.engine.request import Request
 from cputune.engine.resume import saved_run
 from cputune.engine.schedule import STOPPED, schedule
 from cputune.engine.service.plan import for_service
 from cputune.engine.service.sweep import sweep_service
+from cputune.engine.variables_alone import with_variables_alone
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import SERVICE
@@ -110,7 +112,8 @@ class Session:
             bench = Bench(run, crew, budget, pace, check, request.seed)
             build = partial(plan.candidate, request, loaded)
             _, later = plan.stages(request, loaded - seen.idle_runtimes)
-            schedule(Contest(bench, build, self._report, later), baseline)
+            contest = CallContest(bench, build, self._report, later)
+            run.add(with_variables_alone(contest, schedule(contest, Race(contest, baseline).run)))
 
     def _open(self, header: Header) -> Run:
         self.run = saved_run(header, self._save, self._overwrite) if self._save else Run(header)

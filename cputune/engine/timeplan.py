@@ -26,9 +26,13 @@ class TimePlan:
     """Starting and timing one pair of fresh processes."""
     is_clear: bool = False
     """Whether the leader is far from the baseline."""
+    reserved_s: float | None = None
+    """The time for confirmation, where that does not follow from the cost of a pair."""
 
     @property
     def confirmation_s(self) -> float:
+        if self.reserved_s is not None:
+            return self.reserved_s
         wanted_s = self.pair_s * (RESERVED_PAIRS_IF_CLEAR if self.is_clear else RESERVED_PAIRS)
         fewest_s = (MIN_PAIRS + 0.5) * self.pair_s
         return max(min(wanted_s, 0.4 * self.available_s), fewest_s)

@@ -1,19 +1,20 @@
 """What the env file delivers, when it can carry only a part of the winner."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from cputune.analysis.stats import t_estimate
-from cputune.engine.confirm import pair_gain
-from cputune.engine.contest import Contest
-from cputune.engine.contract import Worker, WorkerFailure
+from cputune.engine.calls import CallContest, pair_gain
+from cputune.engine.contract import OutOfTime, Stopped, Worker, WorkerFailure
 from cputune.engine.state import observed_state
+from cputune.errors import BaselineError
 from cputune.records.header import BASELINE
 from cputune.records.verdict import MIN_PAIRS, Verdict
 from cputune.settings.launch import Launch
 from cputune.settings.variables import TUNING_VARIABLES
 
 
-def _part(contest: Contest, winner: int) -> Launch | None:
+def _part(contest: CallContest, winner: int) -> Launch | None:
     """The launch that the env file gives, if that needs measuring."""
     candidates = contest.run.candidates
     candidate = candidates[winner]
@@ -28,7 +29,7 @@ def _part(contest: Contest, winner: int) -> Launch | None:
     return part
 
 
-def _start(contest: Contest, winner: int, part: Launch, read_back: bool) -> dict[int, Worker]:
+def _start(contest: CallContest, winner: int, part: Launch, read_back: bool) -> dict[int, Worker]:
     bench = contest.bench
     orders = [bench.order(BASELINE), bench.order(winner, (part,))._replace(read_back=read_back)]
     orders = bench.random.sample(orders, 2)
@@ -45,14 +46,14 @@ def _start(contest: Contest, winner: int, part: Launch, read_back: bool) -> dict
     return workers
 
 
-def _is_whole(contest: Contest, winner: int, part: Launch, worker: Worker) -> bool:
+def _is_whole(contest: CallContest, winner: int, part: Launch, worker: Worker) -> bool:
     """Whether the variables alone bring about the winner's state."""
     alone = replace(contest.run.candidates[winner], launches=(part,))
     state = observed_state(alone, worker.readbacks[0], contest.run.header.baseline_variables)
     return state is not None and state == contest.bench.vetting.state(winner)
 
 
-def with_variables_alone(contest: Contest, verdict: Verdict, winner: int) -> Verdict:
+def _measured(contest: CallContest, verdict: Verdict, winner: int) -> Verdict:
     bench, budget = contest.bench, contest.budget
     if not (part := _part(contest, winner)):
         return verdict
@@ -71,7 +72,16 @@ def with_variables_alone(contest: Contest, verdict: Verdict, winner: int) -> Ver
                 for index in bench.random.sample(list(workers), 2)
             ]
         except WorkerFailure as failure:
-            return replace(verdict, env_file_failed=failure.reason)
+            advice = f"the env file fails by itself ({failure.reason}), so use the snippet"
+            return replace(verdict.advising(advice), env_file_failed=failure.reason)
         bench.crew.end(workers.values())
         gains.append(pair_gain(slices, winner, verdict.objective))
     return replace(verdict, variables_alone=t_estimate(gains))
+
+
+def with_variables_alone(contest: CallContest, verdict: Verdict) -> Verdict:
+    """A confirmed gain stands whatever interrupts this last measurement."""
+    if verdict.outcome == "improved" and verdict.candidate and not verdict.baseline_breaks:
+        with suppress(OutOfTime, Stopped, KeyboardInterrupt, BaselineError):
+            return _measured(contest, verdict, verdict.candidate)
+    return verdict

@@ -1,5 +1,6 @@
 """What a sweep set out to measure."""
 
+import json
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -83,6 +84,12 @@ class Candidate:
     """Default settings at the same values of those."""
     lossy: bool = False
     conversion: Conversion | None = None
+
+    @property
+    def launch_key(self) -> str:
+        """Equal for candidates that are started in the same way."""
+        launches = [(one.variables, one.cpus, one.options) for one in self.launches]
+        return json.dumps(launches, sort_keys=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """The answer of a sweep."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cputune.records.header import Objective, Question
@@ -113,6 +113,9 @@ class Verdict:
     @property
     def improved(self) -> bool:
         return self.outcome in ("improved", "faster")
+
+    def advising(self, *clauses: str) -> "Verdict":
+        return replace(self, advice="; ".join(filter(None, [self.advice, *clauses])))
 
     def _against_baseline(self, ratio: float | None) -> float | None:
         return math.inf if ratio and self.baseline_breaks == ZERO_RATE else ratio

@@ -1,11 +1,9 @@
 from itertools import count
-from types import SimpleNamespace
 
 import pytest
 
-from cputune.engine.schedule import note_load
 from cputune.hardware import load
-from cputune.records.entries import Note
+from cputune.records.entries import Note, Resumed
 from tests.simulation import fake_machine, simulate
 
 
@@ -42,8 +40,10 @@ def test_the_verdict_and_the_export_say_that_the_machine_was_busy(monkeypatch):
         assert "other programs kept 1.5 of 4 CPUs busy" in text
 
 
-def test_a_resumed_sweep_says_once_that_the_machine_was_busy():
-    run = simulate({"threads": [1]}, lambda c: 1e-3).run
-    for busy in (1.5, 2.5):
-        note_load(run, SimpleNamespace(left=1), lambda busy=busy: busy)
+def test_a_resumed_sweep_says_once_that_the_machine_was_busy(monkeypatch):
+    loads, grid = iter([1.5, 2.5]), {"threads": [1]}
+    monkeypatch.setattr("tests.simulation.SimulatedCrew.outside_load", lambda crew: next(loads))
+    run = simulate(grid, lambda c: 1e-3).run
+    run.add(Resumed("later"))
+    simulate(grid, lambda c: 1e-3, run=run)
     assert sum("other programs" in note.text for note in run.all(Note)) == 1

@@ -23,11 +23,11 @@ def test_a_late_trial_is_not_held_against_the_server():
 
 @pytest.mark.parametrize(
     ("workers", "row", "effect"),
-    [(1, "your current settings", "speedups too high"), (2, "workers=2", "its speedup too")],
+    [(1, "with your current settings", "speedups too high"), (2, "in that row", "its speedup too")],
 )
 def test_a_generator_that_stays_late_is_noted_with_its_row(workers, row, effect):
     result = swept_service(Servers({1: 0.02, 2: 0.005}, late={workers: [1, 2]}))
-    note = f"with {row}, the load generator could not keep up, so that rate may be too low and "
+    note = f"{row}, the load generator could not keep up, so that rate may be too low and "
     assert note + effect in str(result.verdict)
     assert not result.summary.remarks
     assert result.export("gunicorn").count("could not keep up") == 1

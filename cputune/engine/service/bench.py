@@ -3,25 +3,30 @@
 from statistics import median
 
 from cputune.analysis import capacity
-from cputune.analysis.layouts import by_candidate, levels, limit_of
+from cputune.analysis.layouts import levels, limit_of
+from cputune.analysis.service import why_rate_is_zero
 from cputune.engine.applied import NOT_APPLIED
 from cputune.engine.contract import Budget, WorkerFailure
+from cputune.engine.failures import record_failure
 from cputune.engine.output_check import Output, OutputCheck
 from cputune.engine.service.aims import AIMS, aim
 from cputune.engine.service.servers import Running, Servers
 from cputune.engine.vetting import Vetting
-from cputune.errors import BaselineError
 from cputune.hardware.detect import free_memory
-from cputune.records.entries import Failure, Stage
+from cputune.records.entries import Stage
 from cputune.records.header import BASELINE, Candidate
 from cputune.records.load import WORKERS, Probe, Trial
 from cputune.records.run import Run
 from cputune.settings.launch import Launch
-from cputune.units import counted, duration, size
+from cputune.units import counted, size
 from cputune.workloads.service.replies import Probed, Tried
 from cputune.workloads.service.workload import WORKERS_VARIABLE
 
 FEWEST_IN_TRIAL, MOST_IN_TRIAL = 5, 10_000
+# A server in the race is under load for this share of the budget, and any server for so long.
+RACE_LOAD_SHARE, LEAST_LOAD_S = 1 / 75, 0.3
+# Starts vary, so this much more than their usual time is allowed for.
+START_SLACK = 1.15
 FELL_BEHIND = "the load generator could not keep up, so that rate may be too low and {}"
 
 
@@ -31,6 +36,7 @@ class ServiceBench:
     ) -> None:
         self.run, self.servers, self.budget, self._seed = run, servers, budget, seed
         self._limit_s = limit_of(run)
+        self.race_load_s = max(RACE_LOAD_SHARE * budget.seconds, LEAST_LOAD_S)
         self._vetting = Vetting(run, check, self._default_output)
         self._heat = max((probe.heat for probe in run.all(Probe)), default=-1)
         self._baseline_accepting = 0
@@ -39,6 +45,9 @@ class ServiceBench:
 
     def workers(self, index: int) -> int:
         return int(self.run.candidates[index].configuration[WORKERS])
+
+    def starts_s(self, rows: list[int]) -> float:
+        return START_SLACK * sum(self.servers.start_s(self.workers(index)) for index in rows)
 
     def _note(self, index: int, text: str) -> None:
         """What befalls the baseline bears on every speedup, so the verdict carries it."""
@@ -127,18 +136,10 @@ class ServiceBench:
                 self._add_trial(probe, rate, tried)
                 step += 1
         if index not in levels(self.run) and stage == "race":
-            self.run.note(index, self.why_no_rate(index))
+            self.run.note(index, why_rate_is_zero(self.run, index))
 
-    def why_no_rate(self, index: int) -> str:
-        probes = by_candidate(self.run, Probe)[index]
-        misses, requests = sum(p.misses for p in probes), sum(p.requests for p in probes)
-        return (
-            f"{misses} of {requests} requests missed the limit of {duration(self._limit_s)} even "
-            f"when sent one at a time (median {duration(median(p.alone_s for p in probes))})"
-        )
-
-    def measure(self, index: int, stage: Stage, round_: int, seconds: float) -> list[Trial] | None:
-        """The trials of one fresh server, or None if it failed."""
+    def measure(self, index: int, stage: Stage, round_: int, seconds: float) -> list[Trial]:
+        """The trials of one fresh server; none if it failed."""
         (launch,), before = self.run.candidates[index].launches, len(self.run.all(Trial))
         unseen = index not in self._vetting.readbacks
         try:
@@ -146,9 +147,6 @@ class ServiceBench:
             with self.servers.running(launch, self.workers(index), index, unseen) as server:
                 self.load(index, server, stage, round_, seconds)
         except WorkerFailure as failure:
-            if index == BASELINE:
-                cause = f"the baseline worked at first, and then failed: {failure.reason}"
-                raise BaselineError(cause, failure.detail) from None
-            self.run.add(Failure(index, failure.status, failure.reason, failure.detail))
-            return None
+            record_failure(self.run, index, failure)
+            return []
         return self.run.all(Trial)[before:]

@@ -1,47 +1,56 @@
-"""A service's sweep from its first server to its verdict."""
+"""A service's sweep: its first server, its race, and then the schedule that every sweep has."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
-from cputune.engine import plan
+from cputune.engine import plan, policy
+from cputune.engine.contest import Report
 from cputune.engine.contract import Budget, WorkerFailure
 from cputune.engine.crew import ProcessCrew
 from cputune.engine.output_check import OutputCheck
 from cputune.engine.request import Request
+from cputune.engine.schedule import schedule
 from cputune.engine.service.bench import ServiceBench
+from cputune.engine.service.contest import ServiceContest
 from cputune.engine.service.plan import SHARED, adapted, placement_remark, service_of
-from cputune.engine.service.schedule import Propose, Schedule, race_load_s
 from cputune.engine.service.servers import Servers
 from cputune.errors import BaselineError
-from cputune.records.header import BASELINE, Candidate, Header
+from cputune.records.header import BASELINE, Header
 from cputune.records.load import WORKERS
-from cputune.records.progress import Progress
 from cputune.records.run import Run
-from cputune.settings.axis import Configuration
+from cputune.settings.axes import label
 from cputune.settings.launch import Launch, most_threads
 from cputune.settings.space import configurations
 
 
-def _proposals(request: Request, loaded: Collection[str]) -> list[Propose]:
+def _race_untried(contest: ServiceContest) -> None:
+    """Once there is a challenger, a row is tried only if time remains to confirm the best."""
+    bench = contest.bench
+    for index in contest.untried():
+        spare_s = contest.budget.left - contest.plan().confirmation_s
+        if not contest.usable() or bench.starts_s([index]) + bench.race_load_s < spare_s:
+            contest.report("racing", f"Trying {label(contest.run.candidates[index].configuration)}")
+            bench.measure(index, "race", 0, bench.race_load_s)
+            contest.refit()
+
+
+def _race(contest: ServiceContest, request: Request, loaded: Collection[str]) -> None:
     """With auto=True, layouts go on top of the best named row. Then come waiting and allocators."""
-
-    def on_top(best: Candidate, changes: list[Configuration]) -> list[Candidate]:
-        free = [change for change in changes if not change.keys() & request.grid.keys()]
-        rows = [
-            plan.candidate(request, loaded, {**best.configuration, **c}, "default") for c in free
-        ]
-        return [adapted(request, loaded, row) for row in rows]
-
-    def layouts(best: Candidate) -> list[Candidate]:
-        return on_top(best, plan.own_choice(request, loaded))
-
-    def variations(best: Candidate) -> list[Candidate]:
-        grids = service_of(request).variations(loaded, most_threads(best.configuration))
-        return on_top(best, configurations(grids))
-
+    contest.report("racing", "Trying each configuration in a server of its own")
+    _race_untried(contest)
     if not request.chooses:
-        return []
-    return [layouts, variations] if request.grid else [variations]
+        return
+    for varies_layout in (True, False) if request.grid else (False,):
+        rows, candidates = {BASELINE, *contest.usable()}, contest.run.candidates
+        fitting = rows - contest.broken.keys() or rows
+        best = candidates[policy.leader(contest.standings, fitting, candidates)].configuration
+        changes = configurations(service_of(request).variations(loaded, most_threads(best)))
+        if varies_layout:
+            changes = plan.own_choice(request, loaded)
+        free = [change for change in changes if not change.keys() & request.grid.keys()]
+        contest.include([{**best, **change} for change in free], "default")
+        _race_untried(contest)
 
 
 def sweep_service(
@@ -49,7 +58,7 @@ def sweep_service(
     crew: ProcessCrew,
     budget: Budget,
     open_run: Callable[[Header], Run],
-    report: Callable[[Progress], None],
+    report: Report,
 ) -> None:
     """`request` comes from `for_service`. The verdict goes into the run that `open_run` gives."""
     service, servers = service_of(request), Servers(request, crew, budget)
@@ -71,8 +80,11 @@ def sweep_service(
             worker.output, worker.readbacks = None, []  # they are what the others are held to
             run.add(readback)
             bench = ServiceBench(run, servers, budget, check, request.seed)
-            bench.load(BASELINE, baseline, "race", 0, race_load_s(budget.seconds))
+            bench.load(BASELINE, baseline, "race", 0, bench.race_load_s)
     except WorkerFailure as failure:
         cause = f"the service fails with your current settings: {failure.reason}"
         raise BaselineError(cause, failure.detail) from None
-    run.add(Schedule(bench, _proposals(request, loaded), report).verdict())
+    contest = ServiceContest(
+        bench, lambda *row: adapted(request, loaded, plan.candidate(request, loaded, *row)), report
+    )
+    run.add(schedule(contest, partial(_race, contest, request, loaded)))

@@ -1,0 +1,115 @@
+"""The schedule's view of calls and commands, whose workers take turns in short slices."""
+
+import math
+from collections.abc import Collection, Sequence
+from functools import partial
+from statistics import fmean
+
+from cputune.analysis.costs import plain_cost, process_costs
+from cputune.analysis.limits import broken_limits
+from cputune.analysis.standings import USUAL_BIAS, groups_in, standings_of
+from cputune.engine import policy
+from cputune.engine.bench import Bench
+from cputune.engine.contest import Build, Contest, Pairs, Report
+from cputune.engine.timeplan import TimePlan
+from cputune.records.entries import Slice
+from cputune.records.header import BASELINE, Objective
+from cputune.settings.axis import Configuration
+
+
+def pair_gain(slices: list[Slice], index: int, objective: Objective) -> float:
+    """The log of the baseline's cost over the challenger's, in one pair of processes."""
+    costs = [
+        plain_cost([s for s in slices if s.candidate == i], objective) for i in (BASELINE, index)
+    ]
+    return math.log(costs[0] / costs[1])
+
+
+class CallContest(Contest):
+    def __init__(
+        self,
+        bench: Bench,
+        build: Build,
+        report: Report = lambda progress: None,
+        later: Sequence[Configuration] = (),
+    ) -> None:
+        """`later` is cputune's own choice, to be tried on top of the best of the first rows."""
+        super().__init__(bench.run, bench.budget, build, report)
+        self.bench, self.later = bench, later
+        bench.announce = partial(self.report, "starting")
+        alone_s = bench.pace.call_s[BASELINE]  # first calls take turns
+        self.starts_s = [alone_s + max(bench.pace.start_s - alone_s, 0) / bench.crew.width]
+        """Seconds for each worker started."""
+        self.pairs_s: list[float] = []
+        """Seconds for each pair of fresh processes."""
+
+    def refit(self) -> None:
+        self._groups = groups_in(self.run)
+        self.learn([])
+
+    def learn(self, fresh_heat: list[Slice]) -> None:
+        """Update the standings with one more heat, which is cheaper than `refit`."""
+        self._groups.append(process_costs(fresh_heat, self.run.header.objective))
+        self.standings, self.broken = standings_of(self._groups), broken_limits(self.run)
+
+    def measure_playoff(self, indices: Sequence[int]) -> None:
+        self.learn(self.bench.fresh_heat(indices, "playoff", self.rounds(indices)))
+
+    def pairs(self, index: int) -> Pairs:
+        return _CallPairs(self, index)
+
+    def outside_load(self) -> float:
+        return self.bench.crew.outside_load()
+
+    def room(self) -> float:
+        return self.bench.crew.room()
+
+    def rounds(self, indices: Collection[int], *, clear: bool = False) -> int:
+        """For a heat of fresh processes."""
+        pace, standings = self.bench.pace, self.standings
+        noise = max((standings[i].slice_noise for i in indices if i in standings), default=0.0)
+        noisy = (noise / max(standings.bias, USUAL_BIAS)) ** 2
+        return min(pace.fresh_rounds(self.run.candidates[i], clear, noisy) for i in indices)
+
+    def confirming_rounds(self, index: int) -> int:
+        pair, pace = (BASELINE, index), self.bench.pace
+        clear = index != BASELINE and not policy.is_near_baseline(self.standings, index)
+        for_tail = max(pace.tail_rounds(i, self.run.candidates[i]) for i in pair)
+        return max(self.rounds(pair, clear=clear), for_tail)
+
+    def plan(self) -> TimePlan:
+        bench, start_s = self.bench, fmean(self.starts_s)
+        best, clear = BASELINE, False
+        if usable := self.usable():
+            best = max(usable, key=lambda index: self.standings[index].gain)
+            clear = not policy.is_near_baseline(self.standings, best)
+        slice_s = bench.round_s([BASELINE], "race")
+        entrant_s = start_s + bench.pace.race_rounds(slice_s, start_s) * slice_s
+        round_s = bench.round_s([BASELINE], "confirm") + bench.round_s([best], "confirm")
+        pair_s = 2 * start_s + self.confirming_rounds(best) * round_s
+        return TimePlan(self._available_s, entrant_s, fmean(self.pairs_s or [pair_s]), clear)
+
+
+class _CallPairs:
+    count = None
+
+    def __init__(self, contest: CallContest, index: int) -> None:
+        self._contest, self._index = contest, index
+        self._rounds = contest.confirming_rounds(index)  # fixed, since pairs must be alike
+        self._gains: list[float] = []
+        self._quickest_s = math.inf
+
+    def gains(self) -> list[float]:
+        return self._gains
+
+    def has_time(self) -> bool:
+        return self._contest.budget.left > (self._quickest_s if self._gains else 0)
+
+    def measure(self, number: int) -> None:
+        contest, began = self._contest, self._contest.budget.now()
+        slices = contest.bench.fresh_heat([BASELINE, self._index], "confirm", self._rounds)
+        if self._index in contest.usable():
+            self._gains.append(pair_gain(slices, self._index, contest.run.header.objective))
+            contest.pairs_s.append(contest.budget.now() - began)
+            self._quickest_s = min(self._quickest_s, contest.pairs_s[-1])
+            contest.learn(slices)

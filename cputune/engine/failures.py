@@ -1,0 +1,15 @@
+"""How a worker's failure enters the run."""
+
+from cputune.engine.contract import WorkerFailure
+from cputune.errors import BaselineError
+from cputune.records.entries import Failure
+from cputune.records.header import BASELINE
+from cputune.records.run import Run
+
+
+def record_failure(run: Run, index: int, failure: WorkerFailure) -> None:
+    """A challenger's failure puts its row out. The baseline's ends the sweep."""
+    if index == BASELINE:
+        cause = f"the baseline worked at first, and then failed: {failure.reason}"
+        raise BaselineError(cause, failure.detail) from None
+    run.add(Failure(index, failure.status, failure.reason, failure.detail))
