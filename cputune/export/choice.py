@@ -52,12 +52,10 @@ class Choice:
 
     @property
     def server_workers(self) -> int | None:
-        """A server's own worker count. Another workload's parameter may have the same name."""
-        params = self.summary.params(self.row)
-        if self.summary.header.workload.kind == SERVICE:
-            count = self.row.configuration.get(WORKERS, params.get(WORKERS))
-        else:
-            count = None if WORKERS in params else self.row.configuration.get(WORKERS)
+        """A server's own worker count. Another workload's parameter or axis may share its name."""
+        if self.summary.header.workload.kind != SERVICE:
+            return None
+        count = self.row.configuration.get(WORKERS, self.summary.params(self.row).get(WORKERS))
         return count if type(count) is int else None
 
     @property
@@ -100,7 +98,7 @@ class Choice:
         """The verdict's notes, and what holds for this row alone."""
         notes = list(self.summary.verdict.notes)
         said, reason = {*notes, *self.summary.remarks}, self.row.reason
-        if reason and said.isdisjoint([reason, f"with {self.row.label}, {reason}"]):
+        if reason and said.isdisjoint([reason, f"in that row, {reason}"]):
             notes.append(reason)
         header = self.summary.header
         if header.quality and header.candidates[self.row.index].lossy and not self.is_winner:

@@ -18,6 +18,7 @@ from cputune.settings.params import PARAMS, Param, evaluated, values_in
 from cputune.settings.runtimes import Runtime
 from cputune.settings.space import Grid
 from cputune.workloads.job import Job
+from cputune.workloads.kinds import qualified_kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +65,8 @@ class Workload(ABC):
     """Floating-point operations in one call, where known."""
 
     def __init_subclass__(cls) -> None:
-        cls.kind = vars(cls).get("kind", cls.__name__.lower())
-        cls.name = vars(cls).get("name", cls.kind)
+        kind = vars(cls).get("kind", cls.__name__.lower())
+        cls.kind, cls.name = qualified_kind(kind, cls.__module__), vars(cls).get("name", kind)
 
     @abstractmethod
     def prepare(self, options: Options) -> Job:

@@ -1,10 +1,13 @@
 """Every kind of workload by name: cputune's own, and those that other packages register."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from cputune import plugins
 from cputune.errors import CputuneError
-from cputune.workloads.base import Workload
+
+if TYPE_CHECKING:
+    from cputune.workloads.base import Workload
 
 _BUILT_IN = {
     "gemm": "layers.dense:Gemm",
@@ -22,8 +25,16 @@ def kinds() -> list[str]:
     return list(dict.fromkeys([*_BUILT_IN, *plugins.names("workloads")]))
 
 
-def workload_class(kind: str) -> type[Workload]:
+def qualified_kind(kind: str, module: str) -> str:
+    """Another package's class gets that package's name in front of a kind that cputune has too."""
+    package = module.partition(".")[0]
+    return f"{package}.{kind}" if kind in _BUILT_IN and package != "cputune" else kind
+
+
+def workload_class(kind: str) -> "type[Workload]":
     """The plain Workload stands in for a kind that nothing here registers."""
+    from cputune.workloads.base import Workload
+
     found: object = Workload
     if kind in _BUILT_IN:
         module, _, name = _BUILT_IN[kind].partition(":")
