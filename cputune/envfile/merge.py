@@ -10,7 +10,7 @@ from cputune.envfile import parse as envfile
 from cputune.errors import InputError
 from cputune.settings.runtimes import Variables
 from cputune.settings.syntax import expected
-from cputune.settings.variables import BINDING_VARIABLES, agreeing
+from cputune.settings.variables import BINDING_VARIABLES, agreeing, is_portable
 
 BEGIN = "# >>> cputune: the next export replaces this block"
 COMMENT = "#: "
@@ -30,14 +30,20 @@ def _rivals(variables: Variables) -> set[str]:
     return rivals | BINDING_VARIABLES if BINDING_VARIABLES & rivals else rivals
 
 
-def _exported(assignment: str) -> str:
+def is_writable(value: str) -> bool:
+    """Whether bash, Compose, systemd and python-dotenv read it alike between single quotes."""
+    return value.isprintable() and not re.search(r"'|\\|\$\{", value)
+
+
+def assignment(name: str, value: str) -> str:
+    """It has quotes only if it needs them, since Docker's --env-file keeps them in the value."""
+    return f"{name}={value}" if is_portable(value) or not value else f"{name}='{value}'"
+
+
+def _exported(line: str) -> str:
     """After `export`, bash would expand the braces of a value that is not quoted."""
-    name, _, value = assignment.partition("=")
-    return f"{_EXPORT}{name}='{value}'" if "{" in value else _EXPORT + assignment
-
-
-def _spellings(assignment: str) -> tuple[str, str]:
-    return assignment, _exported(assignment)
+    name, _, value = line.partition("=")
+    return f"{_EXPORT}{name}='{value}'" if "{" in value and is_portable(value) else _EXPORT + line
 
 
 def own_statements(statements: list[Binding]) -> set[int]:
@@ -57,7 +63,10 @@ def own_statements(statements: list[Binding]) -> set[int]:
             inside = None
         elif text.startswith(COMMENT) and position - 1 in own:
             own.add(position)
-        elif text in _spellings(f"{statement.key}={statement.value}"):
+        elif text in (
+            line := assignment(str(statement.key), statement.value or ""),
+            _exported(line),
+        ):
             inside.setdefault(statement.key, position)
     return own
 

@@ -1,5 +1,6 @@
 """Which row an export carries, and what its header may claim."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from cputune.errors import InputError
@@ -11,7 +12,7 @@ from cputune.records.verdict import ZERO_RATE
 from cputune.settings.launch import Launch
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES
-from cputune.settings.variables import acts_only_at_launch
+from cputune.settings.variables import acts_only_at_launch, is_name
 
 _DYNAMIC = "OMP_DYNAMIC"
 
@@ -93,6 +94,16 @@ class Choice:
         """What was measured, but never dynamic teams where they are unsafe."""
         safe = {_DYNAMIC: "false"} if self._risks_short_teams(launch) else {}
         return self._measured(launch) | safe
+
+    def refuse_values(self, can_hold: Callable[[str], bool], target: str) -> None:
+        """Raise if `target` cannot hold one of the variables, since the gain may depend on it."""
+        for launch in self.launches:
+            for name, value in self.variables(launch).items():
+                if not (is_name(name) and can_hold(value)):
+                    raise InputError(
+                        f"{target} cannot hold {one_line(name)}={value!r} so that it is read back "
+                        'unchanged; export the "python" format (to_python), which can.'
+                    )
 
     def notes(self) -> list[str]:
         """The verdict's notes, and what holds for this row alone."""

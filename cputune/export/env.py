@@ -5,7 +5,15 @@ from pathlib import Path
 
 from cputune import disk
 from cputune.envfile import parse as envfile
-from cputune.envfile.merge import BEGIN, COMMENT, end_line, merge, mergeable_statements
+from cputune.envfile.merge import (
+    BEGIN,
+    COMMENT,
+    assignment,
+    end_line,
+    is_writable,
+    merge,
+    mergeable_statements,
+)
 from cputune.errors import InputError
 from cputune.export.choice import Choice, one_line
 from cputune.export.deploy.plan import WORKERS_VARIABLE, workers_note
@@ -16,7 +24,7 @@ from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.variables import is_portable
 
 
-def _variables(choice: Choice, instance: int | None) -> dict[str, str]:
+def env_variables(choice: Choice, instance: int | None = None) -> dict[str, str]:
     """One instance's variables, or those that all instances share."""
     count = {WORKERS_VARIABLE: str(choice.server_workers)} if choice.server_workers else {}
     each = [choice.variables(launch) | count for launch in choice.launches]
@@ -47,7 +55,7 @@ def _carries_threads(choice: Choice) -> bool:
     return str(launch.options.get("threads")) in map(choice.variables(launch).get, names)
 
 
-def _left_out(choice: Choice, unportable: list[str]) -> list[str]:
+def _left_out(choice: Choice) -> list[str]:
     launch = choice.launches[0]
     carried = {"cpus", PARAMS, "threads"} if _carries_threads(choice) else {"cpus", PARAMS}
     options = [f"{name}={v}" for name, v in launch.options.items() if name not in carried]
@@ -56,7 +64,6 @@ def _left_out(choice: Choice, unportable: list[str]) -> list[str]:
         parts.append("the process mask")
     if len(choice.launches) > 1:
         parts.append("the number of processes")
-    parts += [f"{name}, whose value not every reader takes alike" for name in unportable]
     advice = choice.params_advice()
     if parts and choice.summary.header.workload.kind == SERVICE:
         advice.append('The "gunicorn" export gives a server the rest.')
@@ -71,29 +78,23 @@ def _instances(choice: Choice, instance: int | None, shared: dict[str, str]) -> 
     lines = []
     for number, launch in enumerate(choice.launches):
         if len(choice.launches) > 1 and instance in (None, number):
-            own = launch.variables_alone().variables
-            words = [f"{name}={value}" for name, value in own.items() if name not in shared]
+            words = [assignment(n, v) for n, v in launch.variables.items() if n not in shared]
             if launch.cpus:
                 words.append(f"taskset -c {format_cpus(launch.cpus)}")
             lines.append(f"Start instance {number} with: {' '.join([*words, 'PROGRAM'])}")
     return lines
 
 
-def env_variables(choice: Choice, instance: int | None = None) -> dict[str, str]:
-    """The variables that the env file sets."""
-    return {name: v for name, v in _variables(choice, instance).items() if is_portable(v)}
-
-
 def env_text(choice: Choice, instance: int | None = None) -> str:
     """cputune's block, which is a whole env file."""
     variables = env_variables(choice, instance)
-    unportable = [name for name in _variables(choice, instance) if name not in variables]
+    choice.refuse_values(is_writable, "an env file")
     launch = choice.launches[0]
     carried = launch.variables_alone()
     if choice.server_workers and not choice.own_params and launch.options.keys() == {PARAMS}:
         carried = replace(carried, options=launch.options)
     whole = choice.launches == (carried,)
-    comments = [*choice.provenance(), _gain(choice, whole), *_left_out(choice, unportable)]
+    comments = [*choice.provenance(), _gain(choice, whole), *_left_out(choice)]
     comments += choice.layout() + _instances(choice, instance, variables)
     if choice.server_workers:
         comments.append(workers_note(choice.server_workers))
@@ -102,10 +103,15 @@ def env_text(choice: Choice, instance: int | None = None) -> str:
             f"{', '.join(early)}: read only at launch, which is too early for python-dotenv. "
             "Start with: set -a; . ./THIS_FILE; set +a; PROGRAM"
         )
+    if quoted := [name for name, value in variables.items() if value and not is_portable(value)]:
+        comments.append(
+            f"Do not give this file to docker --env-file, which keeps the quotes of "
+            f'{", ".join(quoted)} in the value. Use the "dockerfile" or "compose" export there.'
+        )
     lines = [
         BEGIN,
         *(COMMENT + one_line(comment) for comment in comments),
-        *(f"{name}={value}" for name, value in variables.items()),
+        *(assignment(name, value) for name, value in variables.items()),
         end_line(variables),
     ]
     return "".join(f"{line}\n" for line in lines)

@@ -1,9 +1,11 @@
 """A sweep as one page that needs nothing else: no script, no network, no other file."""
 
+from collections.abc import Callable
 from importlib.resources import files
 
 from markupsafe import Markup
 
+from cputune.errors import InputError
 from cputune.export.choice import Choice
 from cputune.export.code import sweep_call
 from cputune.export.env import env_text
@@ -46,6 +48,13 @@ _PAGE = Markup("""\
 """)
 
 
+def _or_refusal(export: Callable[[Choice], str], choice: Choice) -> str:
+    try:
+        return export(choice)
+    except InputError as error:
+        return f"There is none, as {error}"
+
+
 def page(choice: Choice) -> str:
     from cputune.charts.render import svg  # Altair takes seconds to import
     from cputune.charts.views import VIEWS, informative
@@ -53,7 +62,11 @@ def page(choice: Choice) -> str:
     summary, header, chosen = choice.summary, choice.summary.header, choice.row
     texts = {"The call that repeats this sweep": sweep_call(header)}
     if choice.is_winner or not chosen.baseline:
-        texts = {"Env file": env_text(choice), "Python snippet": python_module(choice), **texts}
+        texts = {
+            "Env file": _or_refusal(env_text, choice),
+            "Python snippet": _or_refusal(python_module, choice),
+            **texts,
+        }
     title = "The baseline" if chosen.baseline else f"Row {chosen.index}"
     rows = leading_rows(summary, MAX_TABLE_ROWS)
     hidden = len(summary.rows) - len(rows)

@@ -16,7 +16,7 @@ from cputune.settings.axes import AXES, LAUNCH_AXES, thread_variable
 from cputune.settings.axis import Axis, Configuration, Watched
 from cputune.settings.rules import RULES
 from cputune.settings.runtimes import Runtime, Variables
-from cputune.settings.variables import BINDING_VARIABLES, is_portable, with_agreeing
+from cputune.settings.variables import BINDING_VARIABLES, with_agreeing
 
 Options = Mapping[str, Any]
 """What the workload's own library is told, as JSON values."""
@@ -33,7 +33,7 @@ class Launch:
 
     def variables_alone(self) -> "Launch":
         """The part that an env file can carry."""
-        return Launch({name: v for name, v in self.variables.items() if is_portable(v)})
+        return Launch(self.variables)
 
 
 def _hold_blas(

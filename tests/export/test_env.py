@@ -114,16 +114,41 @@ def test_each_instance_has_its_own_settings():
 
 
 def test_users_text_stays_text():
-    header = simulated_header({"KNOB": ["$(touch x)\nEVIL=1"]})
+    header = simulated_header({"KNOB": ["$(touch x); EVIL=1"]})
     header = replace(header, workload=replace(header.workload, name='a\nEVIL=1\r"""\u2028\\'))
     result = simulate(header, faster)
-    assert values(result.to_env()) == {}
-    assert all(line.startswith("#") for line in result.to_env().splitlines())
-    assert "gain not measured" in result.to_env()
+    settings = [line for line in result.to_env().splitlines() if not line.startswith("#")]
+    assert settings == ["KNOB='$(touch x); EVIL=1'"]
     namespace = {}
     exec(result.to_python(), namespace)
     assert "EVIL" not in namespace
-    assert namespace["SETTINGS"][0]["variables"] == {"KNOB": "$(touch x)\nEVIL=1"}
+    assert namespace["SETTINGS"][0]["variables"] == {"KNOB": "$(touch x); EVIL=1"}
+
+
+@pytest.mark.parametrize("existing", ["", "export A=1\nexport XLA_FLAGS=old\n"])
+@pytest.mark.parametrize("value", ["--a=1 --b=false", 'x "y" #z $HOME {1,2} `id`'])
+def test_a_value_with_a_space_is_read_back_unchanged(existing, value, tmp_path):
+    (path := tmp_path / ".env").write_text(existing)
+    result = simulate({"XLA_FLAGS": [value]}, faster)
+    once = result.to_env(path).read_text()
+    assert result.to_env(path).read_text() == once
+    shell = ["bash", "-c", 'set -a; . "$0"; printenv XLA_FLAGS', path]
+    assert subprocess.check_output(shell, text=True) == f"{value}\n"
+    assert dotenv_values(path)["XLA_FLAGS"] == value
+    assert "Gain of this file alone, for a simulation: 2.00x" in once
+    assert "Do not give this file to docker --env-file" in once
+    later = dotenv_values(simulate({"threads": [1]}, faster).to_env(path))
+    assert later.get("XLA_FLAGS") == ("old" if existing else None)
+
+
+@pytest.mark.parametrize("value", ["it's", "a\\b", "${HOME}", "a\nEVIL=1"])
+def test_a_value_that_readers_take_differently_is_refused(value, tmp_path):
+    result = simulate({"KNOB": [value]}, faster)
+    with pytest.raises(ct.InputError, match=r"cannot hold KNOB=.*to_python"):
+        result.to_env(tmp_path / ".env")
+    assert not (tmp_path / ".env").exists()
+    exec(result.to_python(), tuned := {})
+    assert tuned["SETTINGS"][0]["variables"] == {"KNOB": value}
 
 
 @pytest.mark.parametrize(

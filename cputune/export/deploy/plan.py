@@ -9,7 +9,7 @@ from cputune.hardware.cpulist import format_cpus
 from cputune.settings import allocators
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP
-from cputune.settings.variables import BINDING_VARIABLES, is_name
+from cputune.settings.variables import BINDING_VARIABLES
 
 TITLE = "Exported by cputune"
 MEASURED_CPUS = "CPUs measured: "
@@ -32,6 +32,9 @@ class Plan:
     """What the target keeps: no CPU numbers, one mask for all processes, or one for each."""
     image: bool = False
     """Whether it runs in a container, where this machine's paths mean nothing."""
+
+    def __post_init__(self) -> None:
+        self.choice.refuse_values(str.isprintable, "a deployment file")
 
     @property
     def workers(self) -> int:
@@ -65,8 +68,6 @@ class Plan:
         return [self.choice.variables(launch) for launch in self.choice.launches]
 
     def _why_dropped(self, name: str, value: str) -> str | None:
-        if not (is_name(name) and value.isprintable()):
-            return "not one line of text"
         binds = name in BINDING_VARIABLES and value.lower() not in ("false", "none")
         if binds and not self.keeps_pinning:
             return "it would bind processes to CPUs that are not their own"
@@ -159,7 +160,6 @@ class Plan:
         as_env_file = (
             len(choice.launches) == 1
             and not (self._dropped or self._pool_sizes or self.choice.server_workers)
-            and launch.variables == launch.variables_alone().variables
             and (not self.mask or self.masks == "none")
         )
         if choice.is_winner and as_env_file and (alone := verdict.variables_alone):

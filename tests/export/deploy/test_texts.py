@@ -92,11 +92,21 @@ def test_an_image_gets_the_allocators_package_and_no_path_of_this_machine():
 @pytest.mark.parametrize("name", NAMES)
 def test_no_text_of_the_users_starts_a_line(name):
     evil = "x\nINJECTED\rINJECTED\u2028INJECTED\x85INJECTED \\"
-    launch = Launch({"A": evil, evil: "1"}, options={evil: evil})
-    text = won({"A": evil}, launch, name=evil).export(name)
-    assert "A (not one line of text)" in text
+    for variables in ({"A": evil}, {evil: "1"}):
+        with pytest.raises(ct.InputError, match=r"cannot hold .*to_python"):
+            won({"A": evil}, Launch(variables)).export(name)
+    text = won({"A": evil}, Launch(options={evil: evil}), name=evil).export(name)
     assert "INJECTED" not in " ".join(body(text))
     assert not any(line.endswith("\\") for line in text.splitlines())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_value_with_a_space_is_carried_with_its_gain(name):
+    result = served(XLA_FLAGS="--a=1 --b=2")
+    assert re.search(
+        r"""XLA_FLAGS\W+(value\W+)?--a=1 --b=2["']""", " ".join(body(result.export(name)))
+    )
+    assert f"on that machine: {result.verdict.speedup:.2f}x" in result.export(name)
 
 
 def test_values_stay_text_for_bash_python_and_docker(tmp_path):
