@@ -1,6 +1,6 @@
 """ct.check: does the file that is shipped still deliver?"""
 
-import re
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,17 +16,13 @@ from cputune.disk import AnyPath
 from cputune.engine.request import check_request, checked_workload
 from cputune.engine.session import Session
 from cputune.envfile.parse import MAX_ENV_BYTES
-from cputune.envfile.shipped import shipped_variables
+from cputune.envfile.shipped import TunedFor, read_shipped
 from cputune.errors import BaselineError
 from cputune.hardware.detect import machine
 from cputune.records.header import Objective
 from cputune.workloads.base import Workload
 from cputune.workloads.pair import VERSION
 from cputune.workloads.shipped import Shipped, Snippet
-
-_OBJECTIVE = re.compile(rb"^#.*\(objective:[\s#]*(latency|p99|throughput|cpu)\)", re.MULTILINE)
-_PROCESSES = re.compile(rb"^#: Assumes (\d{1,4}) processes side by side(, on CPUs)?", re.MULTILINE)
-_NEEDS_PARAMS = b"your own parameters ("
 
 
 def check(
@@ -52,19 +48,20 @@ def check(
     """
     source, path = disk.read_bytes(file, MAX_ENV_BYTES), Path(file).expanduser()
     snippet = Snippet.read(path, source) if path.suffix == ".py" else None
-    variables, tuned = (
-        (snippet.at_launch, set(snippet.tuned)) if snippet else shipped_variables(source, file)
-    )
-    stated: Any = found[1].decode() if (found := _OBJECTIVE.search(source)) else "latency"
-    inner = checked_workload(workload).for_objective(objective or stated)
-    shipped = Shipped(inner, path.name, variables, snippet)
+    measured = snippet.measured if snippet else {}
+    if snippet:  # Each process of a snippet pins itself.
+        stated = measured.get("objective") or TunedFor.in_comments(source).objective
+        tuned_for = TunedFor(stated, snippet.processes)
+        variables, tuning = snippet.at_launch, set(snippet.tuned)
+    else:
+        variables, tuning, tuned_for = read_shipped(source, file)
+    judged_on: Any = objective or tuned_for.objective or "latency"
+    inner = checked_workload(workload).for_objective(judged_on)
+    shipped = Shipped(inner, path.name, variables, tuning, snippet)
     shipped.code = f"{path.name!r}, {inner.code}"
     axes: dict[str, object] = {VERSION.name: "new"}
-    measured = snippet.measured if snippet else {}
-    if snippet and snippet.processes > 1:
-        axes |= {"instances": snippet.processes, "affinity": "none"}  # each pins itself
-    elif not snippet and (layout := _PROCESSES.search(source)):
-        axes |= {"instances": int(layout[1]), "affinity": None if layout[2] else "none"}
+    if tuned_for.processes > 1:
+        axes |= {"instances": tuned_for.processes, "affinity": None if tuned_for.pinned else "none"}
     if quality is None and measured.get("quality"):
         quality = parsed_floor(str(measured["quality"]))
     request = check_request(
@@ -74,7 +71,7 @@ def check(
         question="check",
         params={name: [value] for name, value in snippet.params.items()} if snippet else None,
         items=measured.get("items"),
-        objective=objective or stated,
+        objective=judged_on,
         baseline={},
         at_least=at_least,
         quality=quality,
@@ -85,11 +82,20 @@ def check(
         seed=seed,
     )
     # A variable that a sweep chose is tuning too, even where this process has inherited it.
-    untuned = {n: v for n, v in request.baseline.environment.items() if n not in tuned}
+    untuned = {n: v for n, v in request.baseline.environment.items() if n not in tuning}
     request = replace(request, baseline=replace(request.baseline, environment=untuned))
     try:
-        return run_session(Session(request, None, False, (stop or Event()).is_set), progress)
+        result = run_session(Session(request, None, False, (stop or Event()).is_set), progress)
     except BaselineError as error:
-        if not snippet and _NEEDS_PARAMS in source:
-            error.add_note("An env file carries no params. Fill them in, or check the snippet.")
+        if not snippet:
+            error.add_note(
+                "An env file carries no params. If the workload needs some, check the snippet."
+            )
         raise
+    if result.verdict.outcome == "slower" and not (objective or tuned_for.objective):
+        warnings.warn(
+            f"cputune: {path.name} does not say what it was tuned for, so it was judged on "
+            "latency; if it serves another objective, pass objective=.",
+            stacklevel=2,
+        )
+    return result

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cputune.disk import AnyPath, read_bytes
 from cputune.envfile import parse as envfile
+from cputune.envfile.merge import TUNED_FOR
 from cputune.errors import InputError
 from cputune.settings import syntax
 from cputune.settings.performance import MACHINE_VARIABLES, is_performance
@@ -57,7 +58,7 @@ def _from_file(path: AnyPath, swept: Collection[str]) -> tuple[dict[str, str], t
         raise InputError(f"{path}: {cause}; write {name}=value on a line of its own.")
     last = {setting.name: setting for setting in found}
     variables = {name: _checked(setting, path) for name, setting in last.items()}
-    return variables, tuple(sorted(others - wanted))
+    return variables, tuple(sorted(others - wanted - {TUNED_FOR}))
 
 
 def _from_mapping(given: Mapping[str, object], swept: Collection[str]) -> dict[str, str]:

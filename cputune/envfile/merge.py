@@ -15,6 +15,8 @@ from cputune.settings.variables import BINDING_VARIABLES, agreeing, is_portable
 BEGIN = "# >>> cputune: the next export replaces this block"
 COMMENT = "#: "
 SUPERSEDED = "# superseded by cputune: "
+TUNED_FOR = "CPUTUNE_TUNED_FOR"
+"""A variable and not a comment, since many tools that handle env files drop the comments."""
 _END = "# <<< cputune:"
 _EXPORT = "export "
 
@@ -25,8 +27,8 @@ def end_line(names: Iterable[str]) -> str:
 
 
 def _rivals(variables: Variables) -> set[str]:
-    """The names of `variables`, and of those that would override them."""
-    rivals = {*variables, *agreeing(variables)}
+    """The names of `variables`, of those that would override them, and of an earlier TUNED_FOR."""
+    rivals = {TUNED_FOR, *variables, *agreeing(variables)}
     return rivals | BINDING_VARIABLES if BINDING_VARIABLES & rivals else rivals
 
 

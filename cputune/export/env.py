@@ -8,18 +8,21 @@ from cputune.envfile import parse as envfile
 from cputune.envfile.merge import (
     BEGIN,
     COMMENT,
+    TUNED_FOR,
     assignment,
     end_line,
     is_writable,
     merge,
     mergeable_statements,
 )
+from cputune.envfile.shipped import TunedFor
 from cputune.errors import InputError
 from cputune.export.choice import Choice, one_line
 from cputune.export.deploy.plan import WORKERS_VARIABLE, workers_note
 from cputune.hardware.cpulist import format_cpus
 from cputune.records.load import SERVICE
 from cputune.settings.params import PARAMS
+from cputune.settings.performance import is_performance
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.variables import is_portable
 
@@ -85,6 +88,15 @@ def _instances(choice: Choice, instance: int | None, shared: dict[str, str]) -> 
     return lines
 
 
+def _tuned_for(choice: Choice, variables: dict[str, str]) -> dict[str, str]:
+    """What `check` must be told. It assumes latency in one process, and takes no service."""
+    header, count = choice.summary.header, len(choice.launches)
+    if (header.objective, count) == ("latency", 1) or header.workload.kind == SERVICE:
+        return {}
+    swept = tuple(name for name, value in variables.items() if not is_performance(name, value))
+    return {TUNED_FOR: str(TunedFor(header.objective, count, bool(choice.launches[0].cpus), swept))}
+
+
 def env_text(choice: Choice, instance: int | None = None) -> str:
     """cputune's block, which is a whole env file."""
     variables = env_variables(choice, instance)
@@ -108,6 +120,7 @@ def env_text(choice: Choice, instance: int | None = None) -> str:
             f"Do not give this file to docker --env-file, which keeps the quotes of "
             f'{", ".join(quoted)} in the value. Use the "dockerfile" or "compose" export there.'
         )
+    variables |= _tuned_for(choice, variables)
     lines = [
         BEGIN,
         *(COMMENT + one_line(comment) for comment in comments),

@@ -4,7 +4,7 @@ import ast
 import importlib.util
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -96,10 +96,19 @@ class Shipped(Pair):
     axes = (VERSION, INSTANCES, AFFINITY)
 
     def __init__(
-        self, workload: Workload, file: str, variables: Mapping[str, str], snippet: Snippet | None
+        self,
+        workload: Workload,
+        file: str,
+        variables: Mapping[str, str],
+        tuning: Collection[str],
+        snippet: Snippet | None,
     ) -> None:
-        """`variables` may hold secrets. They reach the workers, and no result."""
-        untuned = Side.of(workload)
+        """Both sides get `variables`, but only the tuned side gets those named in `tuning`.
+
+        They may hold secrets, so they reach the workers and no result.
+        """
+        own = {name: value for name, value in variables.items() if name not in tuning}
+        untuned = Side.of(workload, WorkerHost(variables=own))
         tuned = Side(untuned.pickled, untuned.digest, WorkerHost(variables=dict(variables)))
         super().__init__(untuned, tuned, workload, f"{workload.name} with {file}")
         self._snippet = snippet
@@ -122,8 +131,8 @@ class Shipped(Pair):
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker needs neither the defaults, nor the variables that it was started with."""
-        tuned = Side(self._new.pickled, self._new.digest)
-        return {**vars(self), "_defaults": {}, "_new": tuned}
+        bare = Side(self._new.pickled, self._new.digest)
+        return {**vars(self), "_defaults": {}, "_old": bare, "_new": bare}
 
     def is_lossy(self, configuration: Configuration) -> bool:
         return self.is_new(configuration)

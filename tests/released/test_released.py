@@ -67,6 +67,7 @@ def test_the_winners_row_has_the_verdicts_figure(name):
 def test_a_result_exports_the_variables_that_it_did_and_a_snippet_that_compiles(name):
     result = opened(name)
     variables = dotenv_values(stream=io.StringIO(result.to_env()))
+    variables.pop("CPUTUNE_TUNED_FOR", None)  # No release up to 0.2.0 wrote it.
     assert [f"{k}={v}" for k, v in variables.items()] == said(name)["variables"]
     assert "apply" in compile(result.to_python(), "tuned.py", "exec").co_names
     question = Path(name).name if name.endswith(("check", "versus")) else "sweep"
