@@ -4,17 +4,22 @@ import hashlib
 import os
 import secrets
 import shutil
+import tempfile
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import IO
 
-from cputune import disk
+from cputune import disk, units
 from cputune.errors import CputuneError, OverwriteError
 
 Files = Mapping[str, Path | bytes]
 """Each relative POSIX name with its content, or with the file to copy."""
 
 CHECKSUM = "checksum"
+# A browser holds a download whole before it saves it, and Chromium keeps 2 GiB in memory.
+MAX_ZIP_BYTES = 2 * 2**30
 
 
 def beside(file: Path) -> Path:
@@ -96,3 +101,22 @@ def replacing(folder: Path, files: Files) -> Iterator[None]:
             raise CputuneError(f"cannot write {folder}: {error}; nothing was changed.") from None
         raise
     shutil.rmtree(scratch, ignore_errors=True)
+
+
+def zipped(name: str, content: bytes, files: Files) -> IO[bytes]:
+    """A zip of the file `name` and its folder, in a temporary file that closing it removes."""
+    size = sum(len(c) if isinstance(c, bytes) else c.stat().st_size for c in files.values())
+    if size > MAX_ZIP_BYTES:
+        raise CputuneError(
+            f"the export takes {units.size(size)}, and a download may take "
+            f"{units.size(MAX_ZIP_BYTES)}; save it, and copy it from the kernel's machine."
+        )
+    archive = tempfile.TemporaryFile()  # noqa: SIM115
+    # Weights hardly compress, so the files are stored as they are.
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as writer:
+        (file := Path(scratch, name)).write_bytes(content)
+        _fill(beside(file), files)
+        for path in _contents(file.parent):
+            writer.write(path, path.relative_to(scratch))
+    archive.seek(0)
+    return archive

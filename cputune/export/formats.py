@@ -25,7 +25,7 @@ _BUILT_IN = {
     "python": Format(
         snippet.python_module,
         "tuned.py",
-        "All of the row's settings, as a module with apply().",
+        "All of the row's settings, as a module with apply(). A model goes in a folder beside it.",
         label="Python snippet",
         files=snippet.python_files,
     ),
@@ -109,24 +109,24 @@ def write(
     overwrite: bool = False,
     /,
     **options: object,
-) -> bool:
-    """Whether it was written: with no winner and no `row`, an earlier file's settings stay."""
+) -> str | None:
+    """Names what it wrote. With no winner and no `row`, an earlier file stays, giving None."""
     found, content = find(name), text(name, summary, row, **options)
     nothing_new = found.of_row and row is None and not summary.winner
     if nothing_new and disk.has_content(disk.writable(path)):
-        return False
+        return None
     beside = files(name, summary, row, **options)
     target = check_target(name, path, overwrite, bool(beside))
     if found.merge:
         with disk.reaching(path, "write") as given:
             found.merge(Choice.of(summary, row), given, **options)
-        return True
+        return str(path)
     place = folder.beside(target)
     # An earlier export's folder goes even if this one has none. The user's own then stays.
     changes_folder = beside or (found.files and folder.is_untouched(place))
     with folder.replacing(place, beside) if changes_folder else nullcontext():
         disk.write_atomically(target, content.encode(errors="replace"))
-    return True
+    return f"{path} and {place.name}/" if beside else str(path)
 
 
 def left_alone(path: AnyPath) -> str:

@@ -45,8 +45,8 @@ def exported(
     options: Mapping[str, object],
 ) -> str:
     """Write one export, and say what was done."""
-    if formats.write(name, result.stored_summary, path, row, overwrite, **options):
-        return f"wrote {path}"
+    if written := formats.write(name, result.stored_summary, path, row, overwrite, **options):
+        return f"wrote {written}"
     return f"cputune: {formats.left_alone(path)}"
 
 

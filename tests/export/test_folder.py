@@ -11,6 +11,7 @@ import pytest
 import cputune as ct
 from cputune import disk
 from cputune.export import snippet
+from cputune.export.folder import zipped
 from tests.simulation import fake_machine, simulate, simulated_header
 
 FUNCTIONS = """
@@ -213,3 +214,10 @@ def test_each_of_many_processes_has_its_own_settings(shipping):
     assert [each["cpus"] for each in tuned["SETTINGS"]] == [[0, 1], [2, 3], [4, 5], [6, 7]]
     assert tuned["SETTINGS"][3]["variables"]["OMP_PLACES"] == "{6},{7}"
     assert tuned["SETTINGS"][3]["variables"]["OMP_NUM_THREADS"] == "2"
+
+
+def test_a_zip_too_large_for_a_browser_is_refused_with_a_way_out(tmp_path):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.truncate(3 * 2**30)
+    with pytest.raises(ct.CputuneError, match=r"takes 3\.0 GiB.* 2\.0 GiB; save it"):
+        zipped("fast.py", b"", {"weights": tmp_path / "sparse"})
