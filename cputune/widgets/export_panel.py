@@ -1,26 +1,26 @@
 """Preview, copy, download and save an export."""
 
 import inspect
+import io
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import anywidget
 import ipywidgets as w
-import traitlets
 from markupsafe import Markup
 
 from cputune import disk
 from cputune.api.result import Result
 from cputune.errors import CputuneError
-from cputune.export import formats
+from cputune.export import folder, formats
 from cputune.present import fragments
 from cputune.present.errors import error_text
 from cputune.records.header import BASELINE
 from cputune.records.summary import Summary
 from cputune.settings.typed import literal
 from cputune.widgets import parts, typed
+from cputune.widgets.handover import Handover
 
 _OPTIONS = {
     "instance": "instance=0 gives the first process's own file",
@@ -28,15 +28,6 @@ _OPTIONS = {
     "deployment": "deployment=web names your Deployment",
     "container": "container=api names its container",
 }
-
-
-class Handover(anywidget.AnyWidget):
-    """Copy and Download, which only the browser can do."""
-
-    _esm = Path(__file__).with_name("handover.js").read_text(encoding="utf-8")
-
-    text = traitlets.Unicode().tag(sync=True)
-    file_name = traitlets.Unicode().tag(sync=True)
 
 
 def _label(name: str) -> str:
@@ -56,7 +47,8 @@ class ExportPanel:
         """The file name typed for each format."""
         labels = [(_label(name), name) for name in formats.names()]
         self.format = parts.classed(parts.labelled(w.Dropdown(options=labels), "Export"), "ct-lead")
-        self.handover, self.preview, self.remark = Handover(), parts.html(), parts.html()
+        self.handover = Handover(self._download)
+        self.preview, self.remark = parts.html(), parts.html()
         self.options = parts.entry("options", width=270)
         self.path = parts.entry("file", width=220)
         self.save = w.Button(description="Save")
@@ -81,7 +73,6 @@ class ExportPanel:
 
     def _renamed(self) -> None:
         self._paths[self.format.value] = self.path.value
-        self.handover.file_name = Path(self.path.value.strip()).name or self.path.placeholder
 
     def _options(self) -> dict[str, Any]:
         given = typed.assignments(self.options.value, "name=value")
@@ -117,7 +108,6 @@ class ExportPanel:
             found = formats.find(self.format.value)
             self.path.placeholder = found.file_name
             self.path.value = self._paths.get(self.format.value, found.file_name)
-            self._renamed()
             advice = self._offer_options(list(inspect.signature(found.text).parameters)[1:])
             text = formats.text(*self._arguments(), **self._options())
         except Exception as error:  # another package's format may raise anything
@@ -127,7 +117,19 @@ class ExportPanel:
             if found.previewed:
                 self.preview.value = str(Markup('<pre class="ct-code">{}</pre>').format(text))
         self.handover.text = text
-        self.save.disabled = not text
+        self.save.disabled = self.handover.disabled = not text
+
+    def _download(self) -> tuple[str, IO[bytes]] | None:
+        """The text on show or, if the export has a folder, a zip of both."""
+        file_name = Path(self.path.value.strip()).name or self.path.placeholder
+        try:
+            content = formats.text(*self._arguments(), **self._options()).encode(errors="replace")
+            if files := formats.files(*self._arguments(), **self._options()):
+                return f"{Path(file_name).stem}.zip", folder.zipped(file_name, content, files)
+        except Exception as error:
+            parts.say(self.remark, error_text(error), error=True)
+            return None
+        return file_name, io.BytesIO(content)
 
     def _save(self) -> None:
         path = self.path.value.strip() or self.path.placeholder
@@ -140,6 +142,6 @@ class ExportPanel:
             problem = error_text(error).replace(", or pass overwrite=True", "")
             parts.say(self.remark, problem, error=True)
         else:
-            done = fragments.note(f"Saved {path}.", "done")
+            done = fragments.note(f"Saved {written}.", "done")
             kept = fragments.note(f"Not saved: {formats.left_alone(path)}", "error")
             self.remark.value = str(done if written else kept)

@@ -1,6 +1,7 @@
 """The tuner in JupyterLab at 1280x800. The tests share one server and one page."""
 
 import re
+import zipfile
 from contextlib import suppress
 
 import nbformat
@@ -155,10 +156,57 @@ def test_a_row_clicked_by_its_name_is_exported_under_the_name_typed(lab, board, 
     expect(field(board, "file")).to_have_value("mine.py")
     field(board, "file").press("Enter")
     expect(board.locator(".ct-done")).to_have_text("Saved mine.py.")
+    download = downloaded(lab, board)
+    assert download.suggested_filename == "mine.py"
+    assert download.path().read_text() == (lab.folder / "mine.py").read_text()
+
+
+def downloaded(lab, board):
     with lab.page.expect_download() as download:
         button(board, "Download").click()
-    assert download.value.suggested_filename == "mine.py"
-    assert download.value.path().read_text() == (lab.folder / "mine.py").read_text()
+    return download.value
+
+
+def test_download_gives_what_was_chosen_last_even_while_a_cell_runs(lab, board, finished):
+    field(board, "Export").select_option("Report")
+    report = downloaded(lab, board)
+    assert report.suggested_filename == "cputune-report.html"
+    assert report.path().read_text().startswith("<!doctype html>")
+
+    field(board, "Export").select_option("Env file")
+    expect(board.locator(".ct-export pre")).to_contain_text(">>> cputune")
+    start(lab, "import time; time.sleep(3)")
+    for row in (2, 0, 1):
+        rows = field(board, "Selected row")
+        rows.select_option(rows.locator("option", has_text=f"[{row}]").inner_text())
+    assert "Settings: seconds=0.001" in downloaded(lab, board).path().read_text()
+
+
+SHIP_A_MODEL = """
+import os, pathlib, unittest.mock
+from cputune.workloads.function import Function
+pathlib.Path("weights").write_bytes(os.urandom(20 * 2**20 + 1))
+files = {"model/weights": pathlib.Path("weights")}
+shipping = unittest.mock.patch.object(Function, "snippet_files", lambda *_: files)
+shipping.start()
+"""
+
+
+def test_a_snippet_with_a_folder_is_saved_with_it_and_downloaded_as_a_zip(lab, board, finished):
+    lab.python(SHIP_A_MODEL)
+    field(board, "Export").select_option("Python snippet")
+    expect(board.locator(".ct-export pre")).to_contain_text("def apply(")
+    field(board, "file").fill("fast.py")
+    download = downloaded(lab, board)
+    button(board, "Save").click()
+    expect(board.locator(".ct-done")).to_have_text("Saved fast.py and fast_files/.")
+    lab.python("shipping.stop()")
+    assert download.suggested_filename == "fast.zip"
+    with zipfile.ZipFile(download.path()) as archive:
+        names = sorted(archive.namelist())
+        assert names == ["fast.py", "fast_files/checksum", "fast_files/model/weights"]
+        assert all(archive.read(name) == (lab.folder / name).read_bytes() for name in names)
+        assert archive.read(names[-1]) == (lab.folder / "weights").read_bytes()
 
 
 def test_the_lesson_opens_in_the_same_jupyterlab(lab, board, finished):
