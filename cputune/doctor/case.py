@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cputune.doctor.host import Host, file_names
 from cputune.doctor.program import Program, Workers, number
 from cputune.envfile.parse import Assignment
-from cputune.export.deploy.plan import WORKERS_VARIABLE
+from cputune.export.deploy.deployment import WORKERS_VARIABLE
 from cputune.hardware.cpulist import MAX_CPUS
 from cputune.settings import allocators, runtimes
 from cputune.settings.syntax import first_count

@@ -17,7 +17,7 @@ from cputune.doctor.spelling import misspelt
 from cputune.envfile.parse import Assignment
 from cputune.errors import InputError
 from cputune.export import seal
-from cputune.export.deploy.plan import MEASURED_CPUS
+from cputune.export.deploy.deployment import MEASURED_CPUS
 from cputune.settings.syntax import expected
 
 

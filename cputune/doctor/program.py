@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from cputune.doctor.findings import Finding
 from cputune.envfile.parse import MAX_VALUE_CHARS, Assignment
-from cputune.export.deploy.plan import WORKERS_VARIABLE
+from cputune.export.deploy.deployment import WORKERS_VARIABLE
 from cputune.settings.variables import TUNING_VARIABLES
 
 DUPLICATES_OK = "KMP_DUPLICATE_LIB_OK"

@@ -18,7 +18,7 @@ from cputune.envfile.merge import (
 from cputune.envfile.shipped import TunedFor
 from cputune.errors import InputError
 from cputune.export.choice import Choice, one_line
-from cputune.export.deploy.plan import WORKERS_VARIABLE, workers_note
+from cputune.export.deploy.deployment import WORKERS_VARIABLE, workers_note
 from cputune.hardware.cpulist import format_cpus
 from cputune.records.load import SERVICE
 from cputune.settings.params import PARAMS

@@ -3,7 +3,7 @@
 import re
 
 from cputune.export.choice import Choice
-from cputune.export.deploy.plan import Plan
+from cputune.export.deploy.deployment import Deployment
 from cputune.export.format import Format
 
 
@@ -12,15 +12,15 @@ def _quoted(value: str) -> str:
 
 
 def _text(choice: Choice) -> str:
-    plan = Plan(choice, "none", image=True)
-    header = plan.header(
+    deployed = Deployment(choice, "none", image=True)
+    header = deployed.header(
         "Paste these lines into the last stage of your Dockerfile, before any USER line.",
-        *plan.workers_note(),
-        left_out=(f"the CPU limit, which no image holds (docker run --cpus={plan.cpus:g})",),
+        *deployed.workers_note(),
+        left_out=(f"the CPU limit, which no image holds (docker run --cpus={deployed.cpus:g})",),
     )
-    lines = [f"ENV {name}={_quoted(value)}" for name, value in plan.variables.items()]
-    if plan.packages:  # first, or the loader would warn of LD_PRELOAD in this very step
-        install = f"apt-get install -y --no-install-recommends {' '.join(plan.packages)}"
+    lines = [f"ENV {name}={_quoted(value)}" for name, value in deployed.variables.items()]
+    if deployed.packages:  # first, or the loader would warn of LD_PRELOAD in this very step
+        install = f"apt-get install -y --no-install-recommends {' '.join(deployed.packages)}"
         lines.insert(0, f"RUN apt-get update && {install} && rm -rf /var/lib/apt/lists/*")
     return header + "".join(f"{line}\n" for line in lines)
 

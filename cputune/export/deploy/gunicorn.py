@@ -1,7 +1,7 @@
 """A gunicorn configuration file. It imports nothing of cputune's."""
 
 from cputune.export.choice import Choice
-from cputune.export.deploy.plan import Plan
+from cputune.export.deploy.deployment import Deployment
 from cputune.export.format import Format
 from cputune.settings.variables import acts_only_at_launch
 
@@ -39,23 +39,23 @@ def post_fork(server, worker):
 
 
 def _text(choice: Choice) -> str:
-    plan = Plan(choice, "each")
-    each = [plan.variables_of(process) for process in range(len(choice.launches))]
+    deployed = Deployment(choice, "each")
+    each = [deployed.variables_of(process) for process in range(len(choice.launches))]
     shared = {name: v for name, v in each[0].items() if all(o.get(name) == v for o in each)}
-    header = plan.header(
+    header = deployed.header(
         "Start with: gunicorn -c THIS_FILE YOUR_APP. A -w on the command line overrides it.",
-        left_out=() if plan.mask else ("a CPU limit, which gunicorn cannot set",),
+        left_out=() if deployed.mask else ("a CPU limit, which gunicorn cannot set",),
     )
     early = sorted(filter(acts_only_at_launch, shared))
-    starts = bool(early or plan.mask)
+    starts = bool(early or deployed.mask)
     lines = ["import os", "import sys", ""] if starts else ["import os", ""] if shared else []
-    if plan.sets_workers:
-        lines.append(f"workers = {plan.workers}")
+    if deployed.sets_workers:
+        lines.append(f"workers = {deployed.workers}")
     # Not raw_env, which any --env on the command line would replace whole.
     lines += [f"os.environ[{name!r}] = {value!r}" for name, value in shared.items()]
     if starts:
-        lines += ["", f"_AT_LAUNCH = {early!r}", f"_MASK = {plan.mask!r}{_STARTING.rstrip()}"]
-    if plan.mask and len(each) > 1:
+        lines += ["", f"_AT_LAUNCH = {early!r}", f"_MASK = {deployed.mask!r}{_STARTING.rstrip()}"]
+    if deployed.mask and len(each) > 1:
         lines += ["", "", "_PLACES = ["]
         for launch, variables in zip(choice.launches, each, strict=True):
             own = {name: value for name, value in variables.items() if name not in shared}

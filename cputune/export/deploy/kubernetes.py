@@ -1,8 +1,8 @@
 """A strategic merge patch for a Deployment, which kubectl and Kustomize both take."""
 
 from cputune.export.choice import Choice
+from cputune.export.deploy.deployment import Deployment
 from cputune.export.deploy.manifest import checked_name, scalar
-from cputune.export.deploy.plan import Plan
 from cputune.export.format import Format
 
 _NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
@@ -12,17 +12,17 @@ _LETTERS = "lower-case letters, digits and '-'"
 def _text(choice: Choice, deployment: str = "app", container: str | None = None) -> str:
     name = checked_name("deployment", deployment, _NAME, _LETTERS)
     target = checked_name("container", container or deployment, _NAME, _LETTERS)
-    plan = Plan(choice, "none", image=True)
-    header = plan.header(
+    deployed = Deployment(choice, "none", image=True)
+    header = deployed.header(
         f"For the container {target}: kubectl patch deployment {deployment} --patch-file THIS_FILE",
-        *plan.workers_note(),
-        *plan.quota_note(),
+        *deployed.workers_note(),
+        *deployed.quota_note(),
     )
-    cpu = f'cpu: "{plan.cpus:g}"'
+    cpu = f'cpu: "{deployed.cpus:g}"'
     fields = ["resources:", "  requests:", f"    {cpu}", "  limits:", f"    {cpu}"]
-    if plan.variables:
+    if deployed.variables:
         fields.append("env:")
-    for variable, value in plan.variables.items():
+    for variable, value in deployed.variables.items():
         fields += [f"  - name: {scalar(variable)}", f"    value: {scalar(value)}"]
     lines = [
         *("apiVersion: apps/v1", "kind: Deployment", "metadata:", f"  name: {name}"),

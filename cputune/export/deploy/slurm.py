@@ -4,20 +4,20 @@ import math
 from shlex import quote
 
 from cputune.export.choice import Choice
-from cputune.export.deploy.plan import Plan
+from cputune.export.deploy.deployment import Deployment
 from cputune.export.format import Format
 
 
 def _text(choice: Choice) -> str:
-    plan = Plan(choice, "none")
+    deployed = Deployment(choice, "none")
     tasks = len(choice.launches)  # a server is one task, which starts its own workers
-    cpus = max(1, math.ceil(plan.cpus) // tasks)
-    header = plan.header(
+    cpus = max(1, math.ceil(deployed.cpus) // tasks)
+    header = deployed.header(
         "Submit with: sbatch THIS_FILE PROGRAM ARGUMENTS, or start your own job script with it.",
         "Slurm chooses the CPUs, and srun binds each task to its own.",
-        *(plan.workers_note() if choice.server_workers else []),
+        *(deployed.workers_note() if choice.server_workers else []),
     )
-    variables = plan.variables if choice.server_workers else plan.variables_of(0)
+    variables = deployed.variables if choice.server_workers else deployed.variables_of(0)
     lines = [
         "#SBATCH --nodes=1",
         f"#SBATCH --ntasks={tasks}",

@@ -3,7 +3,7 @@
 import re
 
 from cputune.export.choice import Choice
-from cputune.export.deploy.plan import Plan
+from cputune.export.deploy.deployment import Deployment
 from cputune.export.format import Format
 from cputune.hardware.cpulist import format_cpus
 
@@ -14,18 +14,18 @@ def _quoted(text: str) -> str:
 
 
 def _text(choice: Choice) -> str:
-    plan = Plan(choice, "shared")
-    header = plan.header(
+    deployed = Deployment(choice, "shared")
+    header = deployed.header(
         "Put it in /etc/systemd/system/YOUR.service.d/, run systemctl daemon-reload, and restart.",
-        *plan.workers_note(),
-        *plan.quota_note(),
+        *deployed.workers_note(),
+        *deployed.quota_note(),
         "A variable in the unit's EnvironmentFile= overrides the one here.",
     )
     lines = ["[Service]"]
-    lines += [f"Environment={_quoted(f'{name}={v}')}" for name, v in plan.variables.items()]
-    if plan.mask:  # the empty line clears the unit's own list, to which this would be added
-        lines += ["CPUAffinity=", f"CPUAffinity={format_cpus(plan.mask)}"]
-    lines.append(f"CPUQuota={round(plan.cpus * 100, 1):g}%")
+    lines += [f"Environment={_quoted(f'{name}={v}')}" for name, v in deployed.variables.items()]
+    if deployed.mask:  # the empty line clears the unit's own list, to which this would be added
+        lines += ["CPUAffinity=", f"CPUAffinity={format_cpus(deployed.mask)}"]
+    lines.append(f"CPUQuota={round(deployed.cpus * 100, 1):g}%")
     return header + "".join(f"{line}\n" for line in lines)
 
 

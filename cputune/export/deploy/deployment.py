@@ -26,7 +26,7 @@ def workers_note(count: int) -> str:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Deployment:
     choice: Choice
     masks: Literal["none", "shared", "each"]
     """What the target keeps: no CPU numbers, one mask for all processes, or one for each."""
