@@ -65,16 +65,20 @@ def has_content(target: Path) -> bool:
     return target.exists() and target.stat().st_size > 0
 
 
+def not_ours(path: AnyPath) -> OverwriteError:
+    return OverwriteError(
+        f"{path} was not written by cputune, or was edited since; choose another name, "
+        "or pass overwrite=True."
+    )
+
+
 def replaceable(path: AnyPath, untouched: Callable[[Path], bool], overwrite: bool) -> Path:
     """Like `writable`, but refuses a file that is not exactly as cputune wrote it."""
     target = writable(path)
     with reaching(path, "read"):
         safe = overwrite or not has_content(target) or untouched(target)
     if not safe:
-        raise OverwriteError(
-            f"{path} was not written by cputune, or was edited since; choose another name, "
-            "or pass overwrite=True."
-        )
+        raise not_ours(path)
     return target
 
 

@@ -1,4 +1,4 @@
-"""Which row an export carries, and what its header may claim."""
+"""The row that an export carries, and the facts about it that every format gives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,10 +11,15 @@ from cputune.records.summary import Row, Summary
 from cputune.records.verdict import ZERO_RATE
 from cputune.settings.launch import Launch
 from cputune.settings.params import PARAMS
-from cputune.settings.runtimes import RUNTIMES
+from cputune.settings.runtimes import RUNTIMES, Runtime
 from cputune.settings.variables import acts_only_at_launch, is_name
 
 _DYNAMIC = "OMP_DYNAMIC"
+
+
+def shared(each: list[dict[str, str]]) -> dict[str, str]:
+    """The variables that have the same value in every process."""
+    return {name: v for name, v in each[0].items() if all(other.get(name) == v for other in each)}
 
 
 def one_line(text: str) -> str:
@@ -52,6 +57,12 @@ class Choice:
         return self.row.launches or (Launch(),)
 
     @property
+    def runtimes(self) -> list[Runtime]:
+        """The thread pools that do the row's work."""
+        names = self.summary.header.candidates[self.row.index].runtimes
+        return [RUNTIMES[name] for name in names if name in RUNTIMES]
+
+    @property
     def server_workers(self) -> int | None:
         """A server's own worker count. Another workload's parameter or axis may share its name."""
         if self.summary.header.workload.kind != SERVICE:
@@ -61,7 +72,7 @@ class Choice:
 
     @property
     def own_params(self) -> str:
-        """Those that differ from the baseline's and that only the user can pass, as name=value."""
+        """The changed parameters, as name=value. Only the user's own code can pass them."""
         params = dict(self.launches[0].options.get(PARAMS, {}))
         if self.server_workers:
             params.pop(WORKERS, None)
@@ -91,7 +102,7 @@ class Choice:
         return dynamic and any(RUNTIMES[name].needs_full_team for name in loaded & RUNTIMES.keys())
 
     def variables(self, launch: Launch) -> dict[str, str]:
-        """What was measured, but never dynamic teams where they are unsafe."""
+        """The measured variables, with OMP_DYNAMIC turned off where it gives wrong numbers."""
         safe = {_DYNAMIC: "false"} if self._risks_short_teams(launch) else {}
         return self._measured(launch) | safe
 

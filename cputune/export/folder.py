@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from cputune import disk, units
-from cputune.errors import CputuneError, OverwriteError
+from cputune.errors import CputuneError
 
 Files = Mapping[str, Path | bytes]
 """Each relative POSIX name with its content, or with the file to copy."""
@@ -57,10 +57,7 @@ def check_replaceable(folder: Path) -> None:
     with disk.reaching(folder, "read"):
         is_empty = folder.is_dir() and not os.listdir(folder)
     if os.path.lexists(folder) and not is_empty and not is_untouched(folder):
-        raise OverwriteError(
-            f"{folder} was not written by cputune, or was edited since; choose another name, "
-            "or pass overwrite=True."
-        )
+        raise disk.not_ours(folder)
 
 
 def _fill(folder: Path, files: Files) -> None:

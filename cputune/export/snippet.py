@@ -9,12 +9,12 @@ from collections.abc import Collection
 from importlib.resources import files
 from pathlib import Path
 from pprint import pformat
-from shlex import quote
 from string import Template
 from textwrap import wrap
 from typing import Any
 
 from cputune.export.choice import Choice, one_line
+from cputune.export.claim import module_claim
 from cputune.export.folder import Files
 from cputune.hardware.machine import Machine
 from cputune.hardware.model import cpuinfo_values
@@ -22,7 +22,7 @@ from cputune.records.header import BASELINE
 from cputune.records.verdict import OUTPUT_CHANGES
 from cputune.runtime import pinning
 from cputune.settings.params import PARAMS
-from cputune.settings.runtimes import RUNTIMES, Runtime
+from cputune.settings.runtimes import Runtime
 from cputune.settings.variables import BINDING_VARIABLES, TUNING_VARIABLES
 from cputune.workloads.kinds import workload_class
 
@@ -45,9 +45,7 @@ def _reads(runtime: Runtime, name: str) -> bool:
 
 def _readers(choice: Choice) -> dict[str, list[str]]:
     """For each variable, the modules after whose import it is too late to set it."""
-    known = choice.summary.header.candidates[choice.row.index].runtimes
-    used = [RUNTIMES[name] for name in known if name in RUNTIMES]
-    readers = {}
+    used, readers = choice.runtimes, {}
     for name in choice.variables(choice.launches[0]):
         runtimes = [r for r in used if _reads(r, name)] if name in TUNING_VARIABLES else used
         if modules := sorted({module for runtime in runtimes for module in runtime.modules}):
@@ -117,14 +115,7 @@ def _workload_arguments(choice: Choice) -> tuple[dict[str, Any], dict[str, Any]]
 
 
 def _header(choice: Choice, functions: str) -> str:
-    comments = [*choice.provenance(), f"Gain of this module: {choice.gain()}.", *choice.layout()]
-    options = choice.launches[0].options
-    if early := " ".join(f"{name}={quote(value)}" for name, value in choice.at_launch().items()):
-        comments.append(f"That gain needs this at launch: {early} PROGRAM")
-    if options.keys() - {PARAMS} and not functions:
-        comments.append("That gain needs your code to use what options() returns.")
-    if PARAMS in options:
-        comments.append("That gain needs your code to use PARAMS.")
+    comments = [*choice.provenance(), *module_claim(choice, bool(functions)), *choice.layout()]
     return "\n".join(
         f"# {line}"
         for comment in comments

@@ -1,4 +1,4 @@
-"""A workload under an env file or a snippet exactly as it is shipped, beside itself untuned."""
+"""The two sides of `check`: a workload with no tuning, and under an env file or snippet."""
 
 import ast
 import importlib.util
@@ -81,7 +81,7 @@ class Snippet:
 
 
 def _check_preloads() -> None:
-    """The loader passes over a missing library with a warning that nobody reads."""
+    """Fail if a library in LD_PRELOAD did not load. The dynamic loader itself only warns."""
     loaded = {_stem(path) for path in loaded_libraries()}
     if not loaded.issuperset(map(_stem, preloaded(os.environ.get("LD_PRELOAD", "")))):
         raise UnsupportedError("LD_PRELOAD names a library that did not load; install it")
@@ -124,7 +124,7 @@ class Shipped(Pair):
         return self._snippet.params if self._snippet else {}
 
     def param_default(self, name: str) -> object:
-        """What the sweep's baseline had, where the snippet says."""
+        """The value that the sweep's baseline had, if the snippet gives it; else the default."""
         measured = self._snippet.measured.get("baseline", {}) if self._snippet else {}
         default = measured.get(name, self._defaults[name])
         return self._shipped_params[name] if default is NO_DEFAULT else default

@@ -1,19 +1,18 @@
-"""What a row comes to in a target that keeps only some of it, and the header that says so."""
+"""The variables, workers and CPUs that a deployment format writes for a row, and its header."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from cputune.export.choice import Choice, one_line
-from cputune.hardware.cpulist import format_cpus
+from cputune.export.choice import Choice, one_line, shared
+from cputune.export.claim import Claim
 from cputune.settings import allocators
-from cputune.settings.params import PARAMS
-from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP
+from cputune.settings.runtimes import STANDARD_OPENMP
 from cputune.settings.variables import BINDING_VARIABLES
 
-TITLE = "Exported by cputune"
 MEASURED_CPUS = "CPUs measured: "
 WORKERS_VARIABLE = "WEB_CONCURRENCY"
+_UNMEASURED = "Gain of this file alone: not measured, as the sweep ran with more than it holds."
 # What each allocator's Debian package installs. The loader finds these on any architecture.
 _SONAMES = {"tcmalloc": "libtcmalloc_minimal.so.4", "jemalloc": "libjemalloc.so.2"}
 
@@ -42,7 +41,7 @@ class Deployment:
 
     @property
     def sets_workers(self) -> bool:
-        """One bare process says nothing about how many workers a server should have."""
+        """False for a sweep of one process, which says nothing about a server's worker count."""
         asked = "instances" in self.choice.row.configuration
         return bool(self.choice.server_workers) or self.workers > 1 or asked
 
@@ -71,7 +70,7 @@ class Deployment:
         binds = name in BINDING_VARIABLES and value.lower() not in ("false", "none")
         if binds and not self.keeps_pinning:
             return "it would bind processes to CPUs that are not their own"
-        if self.masks != "each" and any(other.get(name) != value for other in self._measured):
+        if self.masks != "each" and name not in shared(self._measured):
             return "it differs between processes"
         return None
 
@@ -82,7 +81,7 @@ class Deployment:
 
     @cached_property
     def _pool_sizes(self) -> dict[str, str]:
-        """A pool with no count takes one thread for each CPU in sight, whatever the limit."""
+        """Thread counts to add, since a pool without one takes a thread for each visible CPU."""
         row, header, launch = self.choice.row, self.choice.summary.header, self.choice.launches[0]
         whole_host = not self.image and len(header.machine.cpus) == header.machine.online
         if self.keeps_pinning and (self.mask or whole_host):
@@ -90,13 +89,13 @@ class Deployment:
         seen = row.readback.threads if row.readback else {}
         usual = launch.options.get("threads") or len(set(launch.cpus) or header.machine.cpus)
         sizes: dict[str, str] = {}
-        for name in header.candidates[row.index].runtimes:
-            # It stands in where no pool was seen. Only a command can end before one shows.
-            if name == STANDARD_OPENMP.name and header.workload.kind != "command":
+        for runtime in self.choice.runtimes:
+            # STANDARD_OPENMP means that no pool was seen. Only a command may have one even so.
+            if runtime.name == STANDARD_OPENMP.name and header.workload.kind != "command":
                 continue
-            variables = RUNTIMES[name].thread_variables if name in RUNTIMES else ()
+            variables = runtime.thread_variables
             if variables and self._measured[0].keys().isdisjoint(variables):
-                sizes.setdefault(variables[0], str(int(seen.get(name) or usual)))
+                sizes.setdefault(variables[0], str(int(seen.get(runtime.name) or usual)))
         return sizes
 
     @property
@@ -120,51 +119,9 @@ class Deployment:
 
     @property
     def variables(self) -> dict[str, str]:
-        """For a target that has only a variable to carry the worker count."""
+        """The first process's variables, with the worker count as one more."""
         count = {WORKERS_VARIABLE: str(self.workers)} if self.sets_workers else {}
         return self.variables_of(0) | count
-
-    @property
-    def _options(self) -> dict[str, object]:
-        """What the library was told, less what the mask or a variable tells it as well."""
-        options = dict(self.choice.launches[0].options)
-        carried = {"cpus", PARAMS, "workers"} if self.choice.server_workers else {"cpus", PARAMS}
-        used = self.choice.summary.header.candidates[self.choice.row.index].runtimes
-        names = [name for r in used if r in RUNTIMES for name in RUNTIMES[r].thread_variables]
-        if str(options.get("threads")) in map(self.variables_of(0).get, names):
-            carried.add("threads")
-        return {name: value for name, value in options.items() if name not in carried}
-
-    def _left_out(self) -> list[str]:
-        launch, parts = self.choice.launches[0], []
-        if options := ", ".join(f"{name}={value}" for name, value in self._options.items()):
-            parts.append(f"library options ({options})")
-        if self.choice.own_params:
-            parts.append(f"your own parameters ({self.choice.own_params})")
-        if self.mask and not self.keeps_pinning:
-            masks = " | ".join(format_cpus(each.cpus) for each in self.choice.launches)
-            parts.append(f"the pinning of each process (CPUs {masks})")
-        elif launch.options.get("cpus"):
-            parts.append("the library's own pinning of its threads")
-        return parts + [f"{name} ({why})" for name, why in self._dropped.items()]
-
-    def _gain(self) -> str:
-        choice, verdict = self.choice, self.choice.summary.verdict
-        program, launch = choice.summary.header.workload.program, choice.launches[0]
-        if choice.is_winner and (cause := verdict.env_file_failed) and launch.options:
-            return f"Do not use this file alone: {program} failed without its options ({cause})."
-        start = f"Gain of these settings, for {program} on that machine"
-        # A server has no options but its arguments; any other library was told by a call.
-        if not self._left_out() and (self.choice.server_workers or not launch.options):
-            return f"{start}: {choice.gain()}."
-        as_env_file = (
-            len(choice.launches) == 1
-            and not (self._dropped or self._pool_sizes or self.choice.server_workers)
-            and (not self.mask or self.masks == "none")
-        )
-        if choice.is_winner and as_env_file and (alone := verdict.variables_alone):
-            return f"{start}: {alone.speedup:.2f}x ({alone.interval})."
-        return "Gain of this file alone: not measured, as the sweep ran with more than it holds."
 
     def _remarks(self) -> list[str]:
         remarks = []
@@ -185,25 +142,24 @@ class Deployment:
         return [workers_note(self.workers)] if self.sets_workers else []
 
     def header(self, usage: str, *notes: str, left_out: tuple[str, ...] = ()) -> str:
-        """Comment lines. The first two, where readers look for directives, hold no user's text."""
-        missing = "; ".join([*self._left_out(), *left_out]) or "nothing"
+        """Comment lines. Docker takes directives from the first, so they hold no user's text."""
+        claim = Claim(self.choice, self.variables_of(0), self.keeps_pinning, True, self._dropped)
+        program = self.choice.summary.header.workload.program
         lines = [
-            TITLE,
+            "Exported by cputune",
             f"{MEASURED_CPUS}{self.cpus:g}",
             usage,
             *self.choice.provenance(),
-            self._gain(),
-            f"Leaves out: {missing}.",
-            *self.choice.params_advice(),
+            claim.gain(f"Gain of these settings, for {program} on that machine", _UNMEASURED),
+            f"Leaves out: {'; '.join([*claim.left_out(), *left_out]) or 'nothing'}.",
+            *claim.advice(),
             *self._remarks(),
             *notes,
         ]
-        if self._options:
-            lines.append("The Python snippet (to_python) applies the library options.")
         return "".join(f"# {one_line(line)}\n" for line in lines)
 
     def quota_note(self) -> list[str]:
-        """For a target that enforces `cpus` as a share of time."""
+        """A warning for a format that limits CPU time, unless the sweep ran under that limit."""
         if self.choice.summary.header.machine.quota == self.cpus:
             return []
         if self.mask and self.masks != "none":

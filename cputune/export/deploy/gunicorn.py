@@ -1,6 +1,6 @@
 """A gunicorn configuration file. It imports nothing of cputune's."""
 
-from cputune.export.choice import Choice
+from cputune.export.choice import Choice, shared
 from cputune.export.deploy.deployment import Deployment
 from cputune.export.format import Format
 from cputune.settings.variables import acts_only_at_launch
@@ -41,24 +41,24 @@ def post_fork(server, worker):
 def _text(choice: Choice) -> str:
     deployed = Deployment(choice, "each")
     each = [deployed.variables_of(process) for process in range(len(choice.launches))]
-    shared = {name: v for name, v in each[0].items() if all(o.get(name) == v for o in each)}
+    common = shared(each)
     header = deployed.header(
         "Start with: gunicorn -c THIS_FILE YOUR_APP. A -w on the command line overrides it.",
         left_out=() if deployed.mask else ("a CPU limit, which gunicorn cannot set",),
     )
-    early = sorted(filter(acts_only_at_launch, shared))
+    early = sorted(filter(acts_only_at_launch, common))
     starts = bool(early or deployed.mask)
-    lines = ["import os", "import sys", ""] if starts else ["import os", ""] if shared else []
+    lines = ["import os", "import sys", ""] if starts else ["import os", ""] if common else []
     if deployed.sets_workers:
         lines.append(f"workers = {deployed.workers}")
     # Not raw_env, which any --env on the command line would replace whole.
-    lines += [f"os.environ[{name!r}] = {value!r}" for name, value in shared.items()]
+    lines += [f"os.environ[{name!r}] = {value!r}" for name, value in common.items()]
     if starts:
         lines += ["", f"_AT_LAUNCH = {early!r}", f"_MASK = {deployed.mask!r}{_STARTING.rstrip()}"]
     if deployed.mask and len(each) > 1:
         lines += ["", "", "_PLACES = ["]
         for launch, variables in zip(choice.launches, each, strict=True):
-            own = {name: value for name, value in variables.items() if name not in shared}
+            own = {name: value for name, value in variables.items() if name not in common}
             lines.append(f"    {(sorted(set(launch.cpus)), own)!r},")
         lines.append(f"]\n{_PINNING.rstrip()}")
     return header + "".join(f"{line}\n" for line in lines)
