@@ -74,6 +74,13 @@ def test_a_result_exports_the_variables_that_it_did_and_a_snippet_that_compiles(
     assert question in compile(result.to_code(), "repeat.py", "eval").co_names
 
 
+@pytest.mark.parametrize("name", ["command", "fc", "improved", "instances", "params", "service"])
+def test_a_snippet_with_no_model_is_short_and_has_no_folder(name, tmp_path):
+    path = opened(f"0.2.0/{name}").to_python(tmp_path / "tuned.py")
+    assert len(path.read_text().splitlines()) <= 150
+    assert list(tmp_path.iterdir()) == [path]
+
+
 @each_result
 def test_a_result_saved_again_says_the_same(name, tmp_path):
     result = opened(name)
