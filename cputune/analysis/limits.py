@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 
+from cputune.analysis import service
 from cputune.records.entries import ZERO_RATE_S, Slice, Timing
+from cputune.records.load import Probe
 from cputune.records.run import Run
-from cputune.records.verdict import MIN_PAIRS, ZERO_RATE
+from cputune.records.verdict import MIN_PAIRS
 from cputune.units import duration, size
 
 MISSES_ALLOWED = 0.01
+ZERO_RATE = "the rate is 0"
 TAIL_CALLS = 300
 """With this many calls, three may be slower than the 99th percentile."""
 # With fewer, a row is put out only if so many misses would be this unlikely within the limit.
@@ -42,27 +45,34 @@ def _breaks_p99(slices: Sequence[Slice], limit_s: float) -> float | None:
     return p99_s if _too_many(misses, calls) else None
 
 
+def zero_rates(run: Run) -> set[int]:
+    """The commands that printed a rate of 0, and the servers that hold no rate."""
+    printed = {i for i, own in run.scored().items() if _has_zero_rate(own)}
+    return service.zero_rates(run) if run.is_service else printed
+
+
+def _has_zero_rate(slices: Sequence[Slice]) -> bool:
+    return any(piece.timing.elapsed_s >= ZERO_RATE_S for piece in slices)
+
+
 def _broken(slices: Sequence[Slice], peak_bytes: int, limits: dict[str, float]) -> list[str]:
     timings, found = [piece.timing for piece in slices], []
-    if any(timing.elapsed_s >= ZERO_RATE_S for timing in timings):
-        return [ZERO_RATE]
     if peak_bytes > limits.get("memory", math.inf):
         found.append(f"memory {size(peak_bytes)} is over the limit of {size(limits['memory'])}")
-    call_s = sum(timing.elapsed_s for timing in timings) / sum(t.calls for t in timings)
-    if call_s > limits.get("latency", math.inf):
-        found.append(
-            f"latency {duration(call_s)} is over the limit of {duration(limits['latency'])}"
-        )
+    if "latency" in limits:
+        call_s = sum(timing.elapsed_s for timing in timings) / sum(t.calls for t in timings)
+        if call_s > (limit_s := limits["latency"]):
+            found.append(f"latency {duration(call_s)} is over the limit of {duration(limit_s)}")
     if "p99" in limits and (p99_s := _breaks_p99(slices, limits["p99"])):
         found.append(f"p99 {duration(p99_s)} is over the limit of {duration(limits['p99'])}")
     return found
 
 
 def broken_limits(run: Run) -> dict[int, str]:
-    """By candidate, in words. A printed rate of 0 counts as a broken limit too."""
-    readbacks, found = run.readbacks(), {}
-    for index, slices in run.scored().items():
+    """By candidate, in words. A rate of 0 counts as a broken limit too."""
+    readbacks, slices, found = run.readbacks(), run.scored(), {}
+    for index in {*slices, *(probe.candidate for probe in run.all(Probe))}:
         peak_bytes = readbacks[index].peak_bytes if index in readbacks else 0
-        if reasons := _broken(slices, peak_bytes, run.header.limits):
+        if reasons := _broken(slices.get(index, ()), peak_bytes, run.header.limits):
             found[index] = "; ".join(reasons)
-    return found
+    return found | dict.fromkeys(zero_rates(run), ZERO_RATE)

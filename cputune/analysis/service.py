@@ -1,6 +1,5 @@
-"""A service's probes and trials, as the standings, limits and rows that any sweep has."""
+"""A service's probes and trials, as the standings and rows that any sweep has."""
 
-import math
 from dataclasses import replace
 from statistics import fmean, median
 
@@ -9,11 +8,12 @@ from cputune.analysis.layouts import Level, by_candidate, levels, limit_of, repo
 from cputune.analysis.standings import Standing, Standings
 from cputune.records.header import BASELINE
 from cputune.records.load import Probe, Trial
+from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.records.summary import Row
-from cputune.records.verdict import ZERO_RATE, Verdict
+from cputune.records.verdict import Verdict
 from cputune.settings.axes import label
-from cputune.units import duration, rate, size
+from cputune.units import duration, rate
 
 
 def standings(run: Run) -> Standings:
@@ -34,15 +34,9 @@ def standings(run: Run) -> Standings:
     return Standings(rows if BASELINE in rows else {})
 
 
-def broken_limits(run: Run) -> dict[int, str]:
-    found, most = {}, run.header.limits.get("memory", math.inf)
-    readbacks = run.readbacks()
-    for index, probes in by_candidate(run, Probe).items():
-        if capacity.misses_alone(probes, limit_of(run)):
-            found[index] = ZERO_RATE
-        elif index in readbacks and (used := readbacks[index].peak_bytes) > most:
-            found[index] = f"memory {size(used)} is over the limit of {size(most)}"
-    return found
+def zero_rates(run: Run) -> set[int]:
+    probes = by_candidate(run, Probe)
+    return {index for index in probes if capacity.misses_alone(probes[index], limit_of(run))}
 
 
 def measured(row: Row, run: Run) -> Row:
@@ -65,13 +59,11 @@ def measured(row: Row, run: Run) -> Row:
     return replace(row, throughput=held, p99_seconds=nearest.p99_s)
 
 
-def why_rate_is_zero(run: Run, index: int) -> str:
+def why_rate_is_zero(run: Run, index: int) -> Remark:
     probes = by_candidate(run, Probe)[index]
     misses, requests = sum(p.misses for p in probes), sum(p.requests for p in probes)
-    return (
-        f"{misses} of {requests} requests missed the limit of {duration(limit_of(run))} even "
-        f"when sent one at a time (median {duration(median(p.alone_s for p in probes))})"
-    )
+    data = {"misses": misses, "requests": requests, "limit_s": limit_of(run)}
+    return Remark("misses-alone", data | {"median_s": median(p.alone_s for p in probes)})
 
 
 def why_none_fits(run: Run) -> str:

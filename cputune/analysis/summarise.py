@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import geometric_mean
 
-from cputune.analysis import limits, service
+from cputune.analysis import service
 from cputune.analysis.costs import plain_cost
 from cputune.analysis.effects import effects
-from cputune.analysis.limits import pooled_p99
+from cputune.analysis.limits import ZERO_RATE, broken_limits, pooled_p99, zero_rates
 from cputune.analysis.standings import Standings, groups_in, standings_of
-from cputune.records.entries import Note, Slice
+from cputune.records.entries import Slice
 from cputune.records.header import BASELINE, Header
+from cputune.records.remarks import Note
 from cputune.records.run import SCORED, Run
 from cputune.records.summary import Row, Summary
-from cputune.records.verdict import MIN_PAIRS, ZERO_RATE, Estimate, Outcome, Verdict
+from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome, Verdict
 from cputune.settings.axes import PACKED
 
 MAX_CALL_SAMPLE = 200
@@ -30,13 +31,9 @@ def counted_in(run: Run, verdict: Verdict, standings: Standings) -> Verdict:
     return replace(verdict, tried=len(usable) - waiting, total=len(usable))
 
 
-def broken_limits(run: Run) -> dict[int, str]:
-    return service.broken_limits(run) if run.is_service else limits.broken_limits(run)
-
-
 def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
     """A verdict for a sweep that has no confirmation to go by."""
-    notes = tuple(note.text for note in run.all(Note) if note.candidate is None)
+    notes = tuple(run.remarks(None))
     standings, broken, header = shown_standings(run, {}), broken_limits(run), run.header
     verdict = Verdict(
         outcome,
@@ -44,6 +41,7 @@ def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
         advice=advice,
         notes=notes,
         baseline_breaks=broken.get(BASELINE, ""),
+        zero_baseline=BASELINE in zero_rates(run),
         question=header.question,
         at_least=header.at_least,
     )
@@ -114,14 +112,12 @@ def _with_payoff(rows: list[Row]) -> list[Row]:
     return [replace(row, payoff_calls=payoff(row)) for row in rows]
 
 
-def _against_slowest(rows: list[Row]) -> list[Row]:
+def _against_slowest(rows: list[Row], remarks: list[str]) -> list[Row]:
     """Nothing can be a multiple of a baseline whose rate is 0."""
     if not (unit := min((row.speedup for row in rows if row.speedup), default=0.0)):
         return rows
-    reason = rows[BASELINE].reason.replace(
-        ZERO_RATE, f"{ZERO_RATE}, so speedups are against the slowest row that has a rate", 1
-    )
-    return [replace(rows[BASELINE], reason=reason)] + [
+    said = [f"{ZERO_RATE}, so speedups are against the slowest row that has a rate", *remarks]
+    return [replace(rows[BASELINE], reason="; ".join(said))] + [
         replace(row, speedup=row.speedup / unit, low=None, high=None) if row.speedup else row
         for row in rows[1:]
     ]
@@ -152,11 +148,11 @@ def summarise(run: Run) -> Summary:
     standings, failures = shown_standings(run, verdict.finalists), run.failures()
     verdict = counted_in(run, verdict, standings)
     confirmed = {i for i, estimate in verdict.finalists.items() if estimate.samples >= MIN_PAIRS}
-    slices, broken = run.scored(), broken_limits(run)
+    slices, broken, zero = run.scored(), broken_limits(run), zero_rates(run)
     readbacks, baseline_cost = run.readbacks(), _baseline_cost(run)
     remarks: dict[int | None, list[str]] = {}
     for note in run.all(Note):
-        remarks.setdefault(note.candidate, []).append(note.text)
+        remarks.setdefault(note.candidate, []).append(str(note.remark))
 
     rows: list[Row] = []
     for index, candidate in enumerate(run.candidates):
@@ -166,7 +162,7 @@ def summarise(run: Run) -> Summary:
             row = replace(row, status="unsupported", reason=candidate.unsupported)
         elif failure := failures.get(index):
             row = replace(row, status=failure.status, reason=failure.reason, detail=failure.detail)
-        elif broken.get(index) == ZERO_RATE:
+        elif index in zero:
             reason = "; ".join([ZERO_RATE, *remarks.get(index, [])])
             row = replace(row, status="over-limit", reason=reason, throughput=0.0)
         elif index in standings:
@@ -190,8 +186,8 @@ def summarise(run: Run) -> Summary:
             reason = "not reached within the budget" if ended else "not reached yet"
             row = replace(row, status="not-run", reason=reason)
         rows.append(row)
-    if broken.get(BASELINE) == ZERO_RATE:
-        rows = _against_slowest(rows)
+    if BASELINE in zero:
+        rows = _against_slowest(rows, remarks.get(BASELINE, []))
     rows = [
         row if candidate.same_as is None else _twin(row, rows[candidate.same_as])
         for row, candidate in zip(rows, run.candidates, strict=True)

@@ -10,7 +10,6 @@ from typing import Any, cast
 import altair as alt
 
 from cputune.records.summary import Effect, Row, Summary
-from cputune.records.verdict import ZERO_RATE
 from cputune.settings.axis import Configuration, Value
 from cputune.units import counted
 
@@ -57,7 +56,7 @@ def per(summary: Summary) -> str:
 
 def unit_row(summary: Summary) -> str:
     """The row that stands at 1x."""
-    no_rate = summary.verdict.baseline_breaks == ZERO_RATE
+    no_rate = summary.verdict.zero_baseline
     return "the slowest row that has a rate" if no_rate else "the baseline"
 
 

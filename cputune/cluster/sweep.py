@@ -21,8 +21,9 @@ from cputune.hardware.cpulist import format_cpus
 from cputune.present.errors import error_text
 from cputune.present.progress import display
 from cputune.records import file
-from cputune.records.entries import Note, Resumed
+from cputune.records.entries import Resumed
 from cputune.records.header import BASELINE
+from cputune.records.remarks import Note, Remark
 from cputune.records.run import Run
 from cputune.workloads.base import Workload
 
@@ -79,7 +80,7 @@ def _labelled(run: Run, node: Node, given: Baseline | None) -> Result:
     text = f"The baseline ran with {source}"
     if given and given.left_out:
         text += f"; not used, as they do not tune: {', '.join(given.left_out)}"
-    note = Note(BASELINE, text)
+    note = Note(BASELINE, Remark("text", {"text": text}))
     entries = run.entries if note in run.entries else [note, *run.entries]
     return Result(Run(replace(run.header, baseline_source=source), entries))
 

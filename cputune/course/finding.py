@@ -38,8 +38,8 @@ class Finding:
         busy = [
             f"Close other programs for truer figures: this was {note}."
             for result in self.results
-            for note in result.verdict.notes
-            if note.startswith("measured while") and not isinstance(result, Recorded)
+            for note in result.verdict.noted("busy-machine")
+            if not isinstance(result, Recorded)
         ]
         return [*(scope + label for label in dict.fromkeys(recorded)), *busy[:1]]
 

@@ -2,24 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
-from cputune.engine.contract import WorkerFailure
+from cputune.engine.failures import NotApplied
 from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus, parse_cpus
 from cputune.records.entries import Readback
 from cputune.records.header import Candidate
+from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.settings.axes import ALLOCATOR, BIND, DYNAMIC, ISA, RUNTIME, THREADS, WAIT
 from cputune.settings.launch import Launch
 from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP
-from cputune.units import counted
 
-NOT_APPLIED = "not applied"
 # Handing work from one thread to another keeps both busy for a moment.
 SPARE_THREADS = 0.2
-
-
-def _not_applied(cause: str) -> WorkerFailure:
-    return WorkerFailure("unsupported", f"{NOT_APPLIED}: {cause}")
 
 
 def _asked(candidate: Candidate) -> dict[str, int]:
@@ -44,50 +39,50 @@ def excess_threads(candidate: Candidate, readback: Readback) -> int | None:
     return max(round(busy), allowed + 1) if busy > allowed + SPARE_THREADS else None
 
 
-def _threads(candidate: Candidate, readback: Readback, baseline: Readback) -> list[str]:
+def _threads(candidate: Candidate, readback: Readback, baseline: Readback) -> list[Remark]:
     asked: Mapping[str, int] = _asked(candidate)
     if not asked:
         return []
     pools = {name: count for name, count in sorted(readback.threads.items()) if name in asked}
     may_shrink = candidate.configuration.get(DYNAMIC.name)
     misses = [
-        f"{name} runs {counted(count, 'thread')}, not {asked[name]}"
+        Remark("pool-size", {"runtime": name, "seen": count, "asked": asked[name]})
         for name, count in pools.items()
         if count > asked[name] or (count < asked[name] and not may_shrink)
     ]
     if pools and len(misses) == len(pools):
-        raise _not_applied("; ".join(misses))
+        raise NotApplied("; ".join(map(str, misses)))
     most, busy = max(asked.values()), readback.busy_threads
     if worked := excess_threads(candidate, readback):
-        misses.insert(0, f"{worked} threads worked at once, not {most}")
+        misses.insert(0, Remark("too-many-threads", {"seen": worked, "asked": most}))
         if (baseline.busy_threads or 0) < (busy or 0) + 1 - SPARE_THREADS:
-            raise _not_applied("; ".join(misses))
+            raise NotApplied("; ".join(map(str, misses)))
     elif not pools and (busy is None or busy < most - 1 + SPARE_THREADS):
-        return ["thread count not read back"]
+        return [Remark("not-read-back", {"setting": "thread count"})]
     return misses
 
 
-def _masks(candidate: Candidate, launch: Launch, readback: Readback) -> list[str]:
+def _masks(candidate: Candidate, launch: Launch, readback: Readback) -> list[Remark]:
     if not launch.cpus:
         return []
     masks = [set(parse_cpus(mask)) for mask in readback.masks]
     if outside := set().union(*masks) - set(launch.cpus):
-        raise _not_applied(
+        raise NotApplied(
             f"threads may run on CPUs {format_cpus(outside)}, outside {format_cpus(launch.cpus)}"
         )
     shared = len(set(launch.cpus)) > 1 and all(len(mask) > 1 for mask in masks)
     if shared and candidate.configuration.get(BIND.name, True):
-        return [f"threads share CPUs {format_cpus(launch.cpus)} and are not pinned one by one"]
+        return [Remark("unpinned", {"cpus": format_cpus(launch.cpus)})]
     return []
 
 
-def _unverified(candidate: Candidate) -> list[str]:
+def _unverified(candidate: Candidate) -> list[Remark]:
     """Axes that went out as variables, where nothing shows that they were obeyed."""
     axes = [ISA, RUNTIME]
     if STANDARD_OPENMP.name in candidate.runtimes:  # it stands in for a runtime that did not show
         axes += [WAIT, DYNAMIC]
     sent = candidate.configuration.keys() - candidate.launches[0].options.keys()
-    return [f"{axis.name} not read back" for axis in axes if axis.name in sent]
+    return [Remark("not-read-back", {"setting": axis.name}) for axis in axes if axis.name in sent]
 
 
 def check_consumed(run: Run) -> None:
@@ -104,12 +99,13 @@ def check_consumed(run: Run) -> None:
 
 def check_applied(
     candidate: Candidate, readbacks: Sequence[Readback], baseline: Readback
-) -> list[str]:
-    """Remarks on what was applied only in part. Raises WorkerFailure for what was not at all."""
-    remarks = _unverified(candidate) + [f"{axis} is not used" for axis in readbacks[0].unread]
+) -> list[Remark]:
+    """Remarks on what was applied only in part. Raises NotApplied for what was not at all."""
+    remarks = _unverified(candidate)
+    remarks += [Remark("unused-axis", {"axis": axis}) for axis in readbacks[0].unread]
     for launch, readback in zip(candidate.launches, readbacks, strict=True):
         allocator = candidate.configuration.get(ALLOCATOR.name, readback.allocator)
         if allocator != readback.allocator:
-            raise _not_applied(f"the allocator is {readback.allocator}, not {allocator}")
+            raise NotApplied(f"the allocator is {readback.allocator}, not {allocator}")
         remarks += _threads(candidate, readback, baseline) + _masks(candidate, launch, readback)
-    return list(dict.fromkeys(remarks))
+    return remarks

@@ -11,12 +11,10 @@ from cputune.engine.pace import Pace
 from cputune.engine.vetting import Vetting
 from cputune.records.entries import Slice, Stage
 from cputune.records.header import BASELINE, Candidate, Conversion
+from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.settings.axes import THREADS
 from cputune.settings.launch import Launch
-from cputune.units import size
-
-PRINTED = "printed"
 
 
 class Bench:
@@ -149,5 +147,5 @@ class Bench:
         for index, worker in leaving.items():
             if worker.printed_bytes and index not in self._printed:
                 self._printed.add(index)
-                self.run.note(index, f"{PRINTED} {size(worker.printed_bytes)}, which was discarded")
+                self.run.note(index, Remark("printed", {"total_bytes": worker.printed_bytes}))
         self.crew.end(leaving.values())

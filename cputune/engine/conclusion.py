@@ -6,16 +6,13 @@ from dataclasses import replace
 from cputune.analysis.limits import TAIL_CALLS
 from cputune.analysis.summarise import shown_standings, unconfirmed_verdict
 from cputune.engine import policy
-from cputune.engine.applied import NOT_APPLIED
-from cputune.engine.bench import PRINTED
 from cputune.engine.confirm import MAX_PAIRS, Confirmation
 from cputune.engine.contest import Contest
-from cputune.records.entries import Note
 from cputune.records.header import BASELINE
+from cputune.records.remarks import Remark, lower_precision
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS, Outcome, Verdict
 from cputune.settings.axes import label
-from cputune.units import counted
 
 NAMED_RIVALS = 2
 # What it usually takes to separate one rival.
@@ -24,31 +21,24 @@ PROCESSES_PER_RIVAL = 6
 MAX_ADVISED_S = 3600
 
 
-def _unapplied(run: Run, best: int | None) -> list[str]:
-    """What was asked for and not seen: in the best row, and in rows that it put out."""
-    own = [n.text for n in run.all(Note) if n.candidate == best and not n.text.startswith(PRINTED)]
-    clauses = [f"in that row, {text}" for text in own if best is not None]
-    refused = [f for f in run.failures().values() if f.reason.startswith(NOT_APPLIED)]
-    for failure in refused[:1]:
-        cause = failure.reason.removeprefix(f"{NOT_APPLIED}: ")
-        row = label(run.candidates[failure.candidate].configuration)
-        more = f", nor were {counted(len(refused) - 1, 'other row')}" if refused[1:] else ""
-        clauses.append(f"{row} was {NOT_APPLIED} ({cause}){more}")
-    return clauses
-
-
-def _caveats(run: Run, best: int | None) -> list[str]:
-    """What the best row gives up, and what its limit rests on."""
-    if best is None:
+def _unapplied(run: Run) -> list[Remark]:
+    """Names the first row that is out because a setting did not take effect."""
+    if not (refused := [failure for failure in run.failures().values() if failure.not_applied]):
         return []
-    clauses = []
+    settings = label(run.candidates[refused[0].candidate].configuration)
+    data = {"settings": settings, "cause": refused[0].not_applied, "others": len(refused) - 1}
+    return [Remark("not-applied", data)]
+
+
+def _caveats(run: Run, best: int) -> list[Remark]:
+    """What the best row gives up, what its limit rests on, and what was remarked on it."""
+    found = []
     if run.candidates[best].lossy and (floor := run.header.quality):
-        figure = run.readbacks()[best].quality
-        clauses.append(f"at a lower precision: {floor.describe(figure, met=True)}")
+        found.append(lower_precision(floor, run.readbacks()[best].quality))
     calls = sum(piece.timing.calls for piece in run.scored().get(best, ()))
     if "p99" in run.header.limits and calls < TAIL_CALLS:
-        clauses.append(f"its p99 rests on only {counted(calls, 'call')}")
-    return clauses
+        found.append(Remark("few-calls", {"calls": calls}))
+    return found + [replace(own, row=best) for own in run.remarks(best) if own.kind != "printed"]
 
 
 def _needed_s(contest: Contest, verdict: Verdict, pairs: int) -> float | None:
@@ -99,7 +89,7 @@ def _without_challenger(contest: Contest) -> tuple[Outcome, str]:
         return "keep", "no configuration differs from them"
     if statuses.keys() == {"wrong-output"}:
         return "keep", f"no alternative can be used ({counts})"
-    causes = [f.reason for f in failures if not f.reason.startswith(NOT_APPLIED)]
+    causes = [f.reason for f in failures if not f.not_applied]
     causes += [candidate.unsupported for candidate in run.candidates if candidate.unsupported]
     first = f"; the first cause: {causes[0].rstrip('.')}" if causes else ""
     return "inconclusive", f"no alternative could be measured ({counts}){first}"
@@ -139,5 +129,6 @@ def conclude(contest: Contest, confirmation: Confirmation | None) -> Verdict:
         pairs = 2 * MIN_PAIRS
     else:
         verdict = unconfirmed_verdict(run, *_without_challenger(contest))
-    verdict, best = _with_advice(contest, contest.qualified(verdict), pairs), verdict.candidate
-    return replace(verdict, notes=(*verdict.notes, *_caveats(run, best), *_unapplied(run, best)))
+    verdict = _with_advice(contest, contest.qualified(verdict), pairs)
+    caveats = _caveats(run, verdict.candidate) if verdict.candidate else []
+    return replace(verdict, notes=(*verdict.notes, *caveats, *_unapplied(run)))

@@ -8,7 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
-from cputune.analysis.summarise import broken_limits, shown_standings
+from cputune.analysis.limits import broken_limits
+from cputune.analysis.summarise import shown_standings
 from cputune.engine import policy
 from cputune.engine.contract import Budget
 from cputune.engine.timeplan import TimePlan

@@ -8,10 +8,10 @@ from cputune.engine import outputs
 from cputune.engine.outputs import Difference
 from cputune.errors import BaselineError, CputuneError, InputError
 from cputune.records.header import Candidate
-from cputune.records.verdict import NOT_CHECKED
+from cputune.records.remarks import Remark
 from cputune.workloads.values import Leaf
 
-VARIES = f"{NOT_CHECKED}, as it varies between runs of the baseline"
+VARIES = Remark("output-not-checked", {"cause": "it varies between runs of the baseline"})
 
 Inputs = frozenset[tuple[str, object]]
 """A candidate's values on the axes that change the output by design. The baseline's is empty."""
@@ -42,7 +42,7 @@ class OutputCheck:
         self._tolerance, self.quality = tolerance, quality
         self.repeatable = False
         """Whether a difference is known to be the challenger's fault."""
-        self.caveat = outputs.unchecked(output.leaves) if output else ""
+        self.caveat = outputs.unchecked(output.leaves) if output else None
         """A clause for the verdict, if the check does not cover everything."""
         if reference and output:
             # The tolerance belongs to the precision that the work is done in.

@@ -6,6 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
+from cputune.records.remarks import Remark
 from cputune.workloads.values import Leaf
 
 # Another order of summation stays far inside these; a lower precision does not.
@@ -72,12 +73,13 @@ def compare(
     return None
 
 
-def unchecked(output: Sequence[Leaf]) -> str:
-    """A clause for the verdict if some of `output` cannot be compared. It is safe to store."""
+def unchecked(output: Sequence[Leaf]) -> Remark | None:
+    """A remark for the verdict if some of `output` cannot be compared. It is safe to store."""
     if all(leaf.data is None for leaf in output):
-        return "output not checked, as the workload returns none"
+        return Remark("output-not-checked", {"cause": "the workload returns none"})
     opaque = [index for index, leaf in enumerate(output) if leaf.kind == "opaque"]
     if not opaque:
-        return ""
-    where = f" in part {opaque[0] + 1} of {len(output)}" if len(opaque) < len(output) else ""
-    return f"output not checked{where}, as a {output[opaque[0]].data} cannot be compared"
+        return None
+    part = f"part {opaque[0] + 1} of {len(output)}" if len(opaque) < len(output) else ""
+    cause = f"a {output[opaque[0]].data} cannot be compared"
+    return Remark("output-not-checked", {"cause": cause, "part": part})

@@ -13,6 +13,7 @@ from cputune.analysis.quality import Floor
 from cputune.engine.request import Request
 from cputune.errors import UnsupportedError
 from cputune.records.header import (
+    BASELINE,
     AxisRecord,
     Candidate,
     Header,
@@ -20,7 +21,9 @@ from cputune.records.header import (
     QualityRecord,
     WorkloadRecord,
 )
+from cputune.records.remarks import Remark
 from cputune.records.replies import Surroundings
+from cputune.records.run import Run
 from cputune.settings.axes import AXES
 from cputune.settings.axis import Configuration, Value
 from cputune.settings.launch import Launch, Options, resolve
@@ -140,12 +143,12 @@ def _quality(request: Request) -> QualityRecord | None:
     return None if request.quality is None else QualityRecord("")
 
 
-def remarks(request: Request, loaded: Collection[str]) -> list[str]:
-    """Sentences about the whole sweep, shown beside the verdict."""
-    found = request.workload.missing(loaded) if request.chooses else []
+def add_remarks(run: Run, request: Request, loaded: Collection[str]) -> None:
+    """Remarks on the whole sweep, which are shown beside the verdict."""
+    for text in request.workload.missing(loaded) if request.chooses else ():
+        run.note(BASELINE, Remark("text", {"text": text}))
     if left_out := request.baseline.left_out:
-        found.append(f"Not used from the baseline, as they do not tune: {', '.join(left_out)}.")
-    return found
+        run.note(BASELINE, Remark("ignored-variables", {"names": list(left_out)}))
 
 
 def header(

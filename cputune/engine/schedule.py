@@ -12,11 +12,11 @@ from cputune.engine.contract import OutOfTime, Stopped
 from cputune.engine.duel import duel
 from cputune.engine.playoff import choose, play_off
 from cputune.errors import BaselineError
-from cputune.records.entries import HeatEnded, Note
+from cputune.records.entries import HeatEnded
+from cputune.records.remarks import Remark
 from cputune.records.verdict import MIN_PAIRS, Verdict
 
 STOPPED = "it was stopped before confirmation ended"
-BESIDE_OTHERS = "measured while other programs kept"
 # The first row to be confirmed gets this share of the chance of error, and any later one half
 # of what is left.
 FIRST_SHARE = 0.8
@@ -60,9 +60,9 @@ def _note_load(contest: Contest) -> None:
     Call it while nothing of the sweep's own is running.
     """
     run = contest.run
-    is_noted = any(note.text.startswith(BESIDE_OTHERS) for note in run.all(Note))
+    is_noted = any(remark.kind == "busy-machine" for remark in run.remarks(None))
     if not is_noted and contest.budget.left > 0 and (busy := contest.outside_load()):
-        run.note(None, f"{BESIDE_OTHERS} {busy:.1f} of {len(run.header.machine.cpus)} CPUs busy")
+        run.note(None, Remark("busy-machine", {"busy": busy, "cpus": len(run.header.machine.cpus)}))
 
 
 def schedule(contest: Contest, race: Callable[[], None]) -> Verdict:

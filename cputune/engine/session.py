@@ -26,6 +26,7 @@ from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import SERVICE
 from cputune.records.progress import Progress
+from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.records.verdict import Verdict
 from cputune.settings.launch import Launch
@@ -106,9 +107,8 @@ class Session:
             run = self._open(header)
             run.add(baseline.readbacks[0])
             for text in baseline.notes:
-                run.note(None, text)
-            for text in plan.remarks(request, loaded):
-                run.note(BASELINE, text)
+                run.note(None, Remark("text", {"text": text}))
+            plan.add_remarks(run, request, loaded)
             bench = Bench(run, crew, budget, pace, check, request.seed)
             build = partial(plan.candidate, request, loaded)
             _, later = plan.stages(request, loaded - seen.idle_runtimes)

@@ -10,8 +10,8 @@ from cputune.engine.policy import complexity
 from cputune.engine.state import observed_state
 from cputune.records.entries import Same
 from cputune.records.header import BASELINE, Candidate
+from cputune.records.remarks import Remark
 from cputune.records.run import Run
-from cputune.records.verdict import OUTPUT_CHANGES
 
 DefaultOutput = Callable[[Candidate], Output | None]
 """Runs default settings with a candidate's parameters."""
@@ -80,11 +80,7 @@ class Vetting:
         assert expected
         self._check.learn(inputs_of(candidate), expected)
         if self._check.difference(BASELINE_INPUTS, expected):
-            self._run.note(
-                None,
-                f"{OUTPUT_CHANGES} {' or '.join(candidate.varied)}, so rows were checked "
-                "against default settings at the same parameters",
-            )
+            self._run.note(None, Remark("output-changes", {"axes": list(candidate.varied)}))
 
     def _grade(self, index: int, output: Output) -> None:
         figure, meets = self._check.grade(inputs_of(self._run.candidates[index]), output)

@@ -7,8 +7,8 @@ from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus
 from cputune.records.header import BASELINE
 from cputune.records.load import SERVICE, WORKERS
+from cputune.records.remarks import lower_precision
 from cputune.records.summary import Row, Summary
-from cputune.records.verdict import ZERO_RATE
 from cputune.settings.launch import Launch
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES, Runtime
@@ -118,15 +118,13 @@ class Choice:
 
     def notes(self) -> list[str]:
         """The verdict's notes, and what holds for this row alone."""
-        notes = list(self.summary.verdict.notes)
-        said, reason = {*notes, *self.summary.remarks}, self.row.reason
-        if reason and said.isdisjoint([reason, f"in that row, {reason}"]):
-            notes.append(reason)
-        header = self.summary.header
-        if header.quality and header.candidates[self.row.index].lossy and not self.is_winner:
-            notes.append(
-                f"at a lower precision: {header.quality.describe(self.row.quality, met=True)}"
-            )
+        row, header = self.row, self.summary.header
+        own = None if row.baseline else row.index
+        notes = [str(note) for note in self.summary.verdict.notes if not own or note.row != own]
+        if own and row.reason:
+            notes.append(row.reason)
+        if header.quality and header.candidates[row.index].lossy and not self.is_winner:
+            notes.append(str(lower_precision(header.quality, row.quality)))
         if self._risks_short_teams(self.launches[0]):
             notes.append(
                 f"{_DYNAMIC} is off here, though it was on when measuring: with it, oneDNN and "
@@ -155,7 +153,7 @@ class Choice:
         row = self.row
         if row.baseline or row.same_as == BASELINE:
             return "none, as nothing is changed"
-        if self.summary.verdict.baseline_breaks == ZERO_RATE:
+        if self.summary.verdict.zero_baseline:
             return f"{self.summary.figure(row)}, against a rate of 0"
         if row.confirmed:
             return f"{row.speedup:.2f}x (95% interval {row.low:.2f}-{row.high:.2f})"

@@ -19,7 +19,6 @@ from cputune.export.folder import Files
 from cputune.hardware.machine import Machine
 from cputune.hardware.model import cpuinfo_values
 from cputune.records.header import BASELINE
-from cputune.records.verdict import OUTPUT_CHANGES
 from cputune.runtime import pinning
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import Runtime
@@ -92,7 +91,7 @@ def _measured(choice: Choice) -> dict[str, object]:
         "processes": len(choice.launches),
         "baseline": summary.params(summary.rows[BASELINE]),
         "items": header.arguments.get("items"),
-        "output_changes": any(note.startswith(OUTPUT_CHANGES) for note in summary.verdict.notes),
+        "output_changes": bool(summary.verdict.noted("output-changes")),
     }
     if header.quality and header.quality.name and header.candidates[choice.row.index].lossy:
         found["quality"] = f"{header.quality.name}:{header.quality.floor}"

@@ -16,7 +16,6 @@ from cputune.hardware.cpulist import format_cpus
 from cputune.present.table import basis, cells, headings, interval
 from cputune.records.load import SERVICE
 from cputune.records.summary import Row, Summary
-from cputune.records.verdict import ZERO_RATE
 from cputune.settings.axes import label
 from cputune.units import counted, duration, size
 
@@ -106,7 +105,7 @@ def _measurements(summary: Summary, row: Row) -> dict[str, object]:
     rests_on = (
         "confirmed in fresh processes" if row.confirmed else f"in {basis(row)}, not confirmed"
     )
-    if summary.verdict.baseline_breaks == ZERO_RATE:
+    if summary.verdict.zero_baseline:
         within = " the slowest row that has a rate"
     return {
         "Speedup": f"{row.speedup:.2f}x{within}, {rests_on}",

@@ -91,6 +91,8 @@ class Failure:
     """In cputune's own words."""
     detail: str = ""
     """The workload's own text. It may hold a secret, so it is shown but never stored."""
+    not_applied: str = ""
+    """What the worker showed instead, if the row is out because a setting did not take effect."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,14 +108,6 @@ class Same:
 
     candidate: int
     same_as: int
-
-
-@dataclass(frozen=True, slots=True)
-class Note:
-    """A remark on one candidate or, with None, a clause that the verdict must carry."""
-
-    candidate: int | None
-    text: str
 
 
 @dataclass(frozen=True, slots=True)

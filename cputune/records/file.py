@@ -13,17 +13,18 @@ import msgspec
 
 from cputune.disk import AnyPath, read_bytes
 from cputune.errors import CputuneError, InputError
-from cputune.records.entries import Added, Failure, HeatEnded, Note, Readback, Resumed, Same, Slice
+from cputune.records.entries import Added, Failure, HeatEnded, Readback, Resumed, Same, Slice
 from cputune.records.header import BASELINE, Candidate, Header
 from cputune.records.load import LIMIT, SERVICE, Probe, Trial
+from cputune.records.migration import migrated
+from cputune.records.remarks import Note
 from cputune.records.run import Entry, Run
 from cputune.records.verdict import Verdict
 from cputune.settings.params import shown
 from cputune.settings.variables import is_name
 
-VERSION = 2
-# Version 2 only adds fields and kinds of line, so a file of version 1 reads as it is.
-READABLE_VERSIONS = (1, 2)
+VERSION = 3
+READABLE_VERSIONS = (1, 2, 3)
 # A sweep at the limit on configurations writes about a fifth of this.
 MAX_FILE_BYTES = 512 * 2**20
 
@@ -152,6 +153,7 @@ def read(path: AnyPath) -> Run:
     number = 1
     try:
         run = Run(_header(path, lines[0]))
+        is_older = json.loads(lines[0])["version"] < VERSION
         for number, line in enumerate(lines[1:], start=2):
             try:
                 fields = json.loads(line)
@@ -159,11 +161,12 @@ def read(path: AnyPath) -> Run:
                 if number == len(lines) or not line.strip():
                     continue
                 raise
-            run.add(_entry(fields, run))
+            run.add(_entry(migrated(fields) if is_older else fields, run))
     except InputError:
         raise
     except (
         ValueError,
+        ArithmeticError,
         SyntaxError,
         KeyError,
         TypeError,

@@ -8,7 +8,6 @@ from cputune.records.entries import (
     Added,
     Failure,
     HeatEnded,
-    Note,
     Readback,
     Resumed,
     Same,
@@ -17,6 +16,7 @@ from cputune.records.entries import (
 )
 from cputune.records.header import BASELINE, Candidate, Header
 from cputune.records.load import SERVICE, Probe, Trial
+from cputune.records.remarks import Note, Remark
 from cputune.records.verdict import Verdict
 
 Entry = (
@@ -57,10 +57,13 @@ class Run:
         if self.listener:
             self.listener(entry)
 
-    def note(self, candidate: int | None, text: str) -> None:
-        """Add a Note, unless it is empty or already there."""
-        if text and (note := Note(candidate, text)) not in self.all(Note):
+    def note(self, candidate: int | None, remark: Remark | None) -> None:
+        """Add a Note, unless it is None or already there."""
+        if remark and (note := Note(candidate, remark)) not in self.all(Note):
             self.add(note)
+
+    def remarks(self, candidate: int | None) -> list[Remark]:
+        return [note.remark for note in self.all(Note) if note.candidate == candidate]
 
     def snapshot(self) -> "Run":
         return Run(self.header, list(self.entries))

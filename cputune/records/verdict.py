@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cputune.records.header import Objective, Question
+from cputune.records.remarks import Remark
 from cputune.settings.axes import label
 from cputune.settings.axis import Value
 
@@ -22,12 +23,8 @@ Outcome = Literal[
 """The last four answer `versus` and `check`."""
 
 SAME_WITHIN = 1.05
-ZERO_RATE = "the rate is 0"
-
 MIN_PAIRS = 4
 """No verdict of "improved" or "keep" rests on fewer pairs of fresh processes."""
-NOT_CHECKED = "output not checked"
-OUTPUT_CHANGES = "the output changes with"
 
 _BETTER: dict[Objective, str] = {
     "latency": "faster than",
@@ -71,7 +68,7 @@ class Verdict:
     """The gain from the winner's variables without its mask and options, if measured."""
     advice: str = ""
     """What was left undone, and what would help. The next four fields say it in figures."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Remark, ...] = ()
     tried: int = 0
     total: int = 0
     """The configurations that could have been tried."""
@@ -83,6 +80,8 @@ class Verdict:
     """Why the winner's variables failed when they ran without its mask and options."""
     baseline_breaks: str = ""
     """The limit that the baseline breaks. The best row within the limits then wins."""
+    zero_baseline: bool = False
+    """Whether the baseline's rate is 0, so that no speedup is a multiple of it."""
     question: Question = "sweep"
     at_least: float | None = None
 
@@ -102,7 +101,7 @@ class Verdict:
 
     @property
     def output_checked(self) -> bool:
-        return not any(note.startswith(NOT_CHECKED) for note in self.notes)
+        return not self.noted("output-not-checked")
 
     @property
     def pairs(self) -> int:
@@ -114,11 +113,14 @@ class Verdict:
     def improved(self) -> bool:
         return self.outcome in ("improved", "faster")
 
+    def noted(self, kind: str) -> list[Remark]:
+        return [note for note in self.notes if note.kind == kind]
+
     def advising(self, *clauses: str) -> "Verdict":
         return replace(self, advice="; ".join(filter(None, [self.advice, *clauses])))
 
     def _against_baseline(self, ratio: float | None) -> float | None:
-        return math.inf if ratio and self.baseline_breaks == ZERO_RATE else ratio
+        return math.inf if ratio and self.zero_baseline else ratio
 
     @property
     def speedup(self) -> float | None:
@@ -133,18 +135,17 @@ class Verdict:
         return self._against_baseline(self.estimate.high if self.estimate else None)
 
     def __str__(self) -> str:
+        subject = "sweep" if self.question == "sweep" else "comparison"
         opening = {
             "improved": "",
             "keep": "Keep your current settings: ",
-            "inconclusive": "The sweep was inconclusive: ",
-            "unconfirmed": "The sweep is unconfirmed: ",
+            "inconclusive": f"The {subject} was inconclusive: ",
+            "unconfirmed": f"The {subject} is unconfirmed: ",
             "none-fits": "Nothing stays within the limits: ",
             "same": "The same within 5%: ",
         }.get(self.outcome, f"{self.outcome.capitalize()}: ")
-        finding = self._finding()
-        if self.question != "sweep":
-            opening, finding = opening.replace("sweep", "comparison"), self._duel()
-        return f"{opening}{'; '.join(filter(None, [finding, self.advice, *self.notes]))}."
+        finding = self._finding() if self.question == "sweep" else self._duel()
+        return f"{opening}{'; '.join(filter(None, [finding, self.advice, *map(str, self.notes)]))}."
 
     def _duel(self) -> str:
         new, old = ("the new version", "the old")
@@ -170,7 +171,7 @@ class Verdict:
         gain, settings = f"{found.speedup:.2f}x", label(self.configuration)
         if self.baseline_breaks:
             best = f"{unfit}; the best that fits is {settings}"
-            if self.baseline_breaks != ZERO_RATE:
+            if not self.zero_baseline:
                 best += f", at {gain} their speed ({found.interval})"
             return best[0].upper() + best[1:] if self.improved else best
         if self.outcome == "improved":

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 import cputune as ct
+from cputune.analysis.limits import ZERO_RATE
 from cputune.charts import style
 from cputune.charts.views import VIEWS, informative
 from cputune.present import fragments
 from cputune.records.entries import Readback
 from cputune.records.header import QualityRecord
-from cputune.records.verdict import ZERO_RATE
 from tests.charts.support import HOSTILE, data, hostile, known, texts
 from tests.simulation import simulate
 
@@ -64,7 +64,9 @@ def test_a_row_under_the_floor_has_a_figure_but_no_speed():
 
 def test_a_baseline_with_no_rate_gives_no_infinite_figure():
     zero = {"status": "over-limit", "reason": ZERO_RATE, "speedup": None, "seconds": None}
-    summary = summary_of({0: zero}, {"objective": "throughput"}, baseline_breaks=ZERO_RATE)
+    summary = summary_of(
+        {0: zero}, {"objective": "throughput"}, baseline_breaks=ZERO_RATE, zero_baseline=True
+    )
     result = ct.Result(known().run)
     result.summary = summary
     charts = [view.draw(summary) for view in VIEWS.values()]

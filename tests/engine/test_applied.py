@@ -9,7 +9,8 @@ from cputune.settings.launch import Launch
 
 def check(configuration, cpus=(), **seen):
     candidate = Candidate(configuration, (Launch(cpus=cpus),), ("OpenBLAS", "GNU OpenMP"))
-    return check_applied(candidate, [Readback(1, **seen)], Readback(0, busy_threads=3))
+    remarks = check_applied(candidate, [Readback(1, **seen)], Readback(0, busy_threads=3))
+    return list(map(str, remarks))
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_keys_and_column_names_are_shown_but_not_stored(wrap):
     found = compare(sample(wrap(1.0)), sample(wrap(2.0)), None)
     assert "hunter2" in found.detail
     assert "hunter2" not in found.reason
-    assert "hunter2" not in unchecked(sample({"a": 1, "hunter2": object()}))
+    assert "hunter2" not in repr(unchecked(sample({"a": 1, "hunter2": object()})))
 
 
 def test_nan_matches_nan():
@@ -98,15 +98,15 @@ def test_nan_matches_nan():
 
 
 def test_what_cannot_be_compared_is_said():
-    assert unchecked(list(leaves(X))) == ""
-    assert "returns none" in unchecked(list(leaves(None)))
-    assert "in part 2 of 2, as a object" in unchecked(list(leaves([X, object()])))
+    assert unchecked(list(leaves(X))) is None
+    assert "returns none" in str(unchecked(list(leaves(None))))
+    assert "in part 2 of 2, as a object" in str(unchecked(list(leaves([X, object()]))))
 
 
 def test_an_output_with_a_cycle_is_opaque():
     loop = Fit(None)
     loop.weights = [loop]
-    assert unchecked(sample(loop)) == "output not checked, as a Fit cannot be compared"
+    assert str(unchecked(sample(loop))) == "output not checked, as a Fit cannot be compared"
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@ from itertools import count
 import pytest
 
 from cputune.hardware import load
-from cputune.records.entries import Note, Resumed
+from cputune.records.entries import Resumed
 from tests.simulation import fake_machine, simulate
 
 
@@ -46,4 +46,4 @@ def test_a_resumed_sweep_says_once_that_the_machine_was_busy(monkeypatch):
     run = simulate(grid, lambda c: 1e-3).run
     run.add(Resumed("later"))
     simulate(grid, lambda c: 1e-3, run=run)
-    assert sum("other programs" in note.text for note in run.all(Note)) == 1
+    assert [(r.kind, r.data["busy"]) for r in run.remarks(None)] == [("busy-machine", 1.5)]

@@ -20,7 +20,7 @@ def path(result, tmp_path):
 
 def test_a_saved_result_is_json_lines_and_loads_whole(result, path):
     header, *entries = map(json.loads, path.read_text().splitlines())
-    assert (header["format"], header["version"]) == ("cputune", 2)
+    assert (header["format"], header["version"]) == ("cputune", 3)
     assert sum(entry["type"] == "slice" for entry in entries) > 10
     assert ct.load(path).summary == result.summary
 
@@ -50,7 +50,7 @@ def test_a_file_cut_anywhere_after_its_header_loads(path):
     ("old", "new", "message"),
     [
         ('{"format"', "format", "does not start with a whole cputune header"),
-        ('"version":2', '"version":99', "version 99 .* upgrade cputune"),
+        ('"version":3', '"version":99', "version 99 .* upgrade cputune"),
         ('"type":"slice"', '"type":"slice', "damaged at line"),
         ('"type":"slice"', '"type":"exec"', "damaged at line"),
         ('"calls":', '"calls":-', "damaged at line .* no calls"),

@@ -68,14 +68,14 @@ def test_errors_count_as_misses_however_fast_they_come(start):
     job, _ = start(path="/flaky", p99=5)
     tried = job.trial(200, 2 * 50, "seed")
     assert sum(seconds > 5 for seconds in tried.latencies_s) == 2
-    assert tried.remarks == ["some requests got status 500"]
+    assert list(map(str, tried.remarks)) == ["some requests got status 500"]
 
 
 def test_a_dropped_request_is_a_miss_and_is_not_sent_again(start):
     job, _ = start(path="/drops", p99=5)
     tried = job.trial(200, 2 * 50, "seed")
     assert sum(seconds > 5 for seconds in tried.latencies_s) == 2
-    assert tried.remarks == ["some requests got a dropped connection"]
+    assert list(map(str, tried.remarks)) == ["some requests got a dropped connection"]
 
 
 def test_a_probe_says_when_the_generator_was_the_ceiling(start, monkeypatch):
@@ -84,7 +84,7 @@ def test_a_probe_says_when_the_generator_was_the_ceiling(start, monkeypatch):
     assert not job.probe(0.02, 0.02).remarks
     monkeypatch.setattr(traffic.time, "process_time", time.perf_counter)
     (remark,) = job.probe(0.02, 0.02).remarks
-    assert "load generator reached its own limit" in str(remark)
+    assert remark.kind == "generator-ceiling"
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
 """Vets servers and puts them under load. Whatever happens goes into the run."""
 
+from dataclasses import replace
 from statistics import median
 
 from cputune.analysis import capacity
 from cputune.analysis.layouts import levels, limit_of
 from cputune.analysis.service import why_rate_is_zero
-from cputune.engine.applied import NOT_APPLIED
 from cputune.engine.contract import Budget, WorkerFailure
-from cputune.engine.failures import record_failure
+from cputune.engine.failures import NotApplied, record_failure
 from cputune.engine.output_check import Output, OutputCheck
 from cputune.engine.service.aims import AIMS, aim
 from cputune.engine.service.servers import Running, Servers
@@ -16,9 +16,10 @@ from cputune.hardware.detect import free_memory
 from cputune.records.entries import Stage
 from cputune.records.header import BASELINE, Candidate
 from cputune.records.load import WORKERS, Probe, Trial
+from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.settings.launch import Launch
-from cputune.units import counted, size
+from cputune.units import size
 from cputune.workloads.service.replies import Probed, Tried
 from cputune.workloads.service.workload import WORKERS_VARIABLE
 
@@ -27,7 +28,6 @@ FEWEST_IN_TRIAL, MOST_IN_TRIAL = 5, 10_000
 RACE_LOAD_SHARE, LEAST_LOAD_S = 1 / 75, 0.3
 # Starts vary, so this much more than their usual time is allowed for.
 START_SLACK = 1.15
-FELL_BEHIND = "the load generator could not keep up, so that rate may be too low and {}"
 
 
 class ServiceBench:
@@ -49,12 +49,12 @@ class ServiceBench:
     def starts_s(self, rows: list[int]) -> float:
         return START_SLACK * sum(self.servers.start_s(self.workers(index)) for index in rows)
 
-    def _note(self, index: int, text: str) -> None:
+    def _note(self, index: int, remark: Remark) -> None:
         """What befalls the baseline bears on every speedup, so the verdict carries it."""
         if index == BASELINE:
-            self.run.note(None, f"with your current settings, {text}")
+            self.run.note(None, replace(remark, row=BASELINE))
         else:
-            self.run.note(index, text)
+            self.run.note(index, remark)
 
     def _default_output(self, candidate: Candidate) -> Output | None:
         launch = candidate.at_defaults or Launch()
@@ -74,13 +74,11 @@ class ServiceBench:
             self._baseline_accepting = accepting
         if accepting == (asked := self.workers(index)):
             return
-        seen = f"{counted(accepting, 'process', 'processes')} took connections, not {asked}"
+        seen = Remark("worker-count", {"seen": accepting, "asked": asked})
         (launch,) = self.run.candidates[index].launches
         if WORKERS_VARIABLE in launch.variables and accepting == self._baseline_accepting:
-            raise WorkerFailure(
-                "unsupported",
-                f"{NOT_APPLIED}: {seen}; the server ignores {WORKERS_VARIABLE}, so put "
-                "{workers} in its command",
+            raise NotApplied(
+                f"{seen}; the server ignores {WORKERS_VARIABLE}, so put {{workers}} in its command"
             )
         self._note(index, seen)
 
@@ -98,8 +96,7 @@ class ServiceBench:
         if kept_up:
             self._late.discard((index, step))
         elif (index, step) in self._late:
-            effect = "speedups too high" if index == BASELINE else "its speedup too"
-            self._note(index, FELL_BEHIND.format(effect))
+            self._note(index, Remark("generator-late", {"baseline": index == BASELINE}))
         else:
             self._late.add((index, step))
             return False

@@ -8,8 +8,10 @@ from cputune.engine import plan
 from cputune.engine.request import Request
 from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus, parse_cpus
-from cputune.records.header import Candidate
+from cputune.records.header import BASELINE, Candidate
 from cputune.records.load import WORKERS
+from cputune.records.remarks import Remark
+from cputune.records.run import Run
 from cputune.settings.axes import AFFINITY
 from cputune.settings.launch import Launch
 from cputune.settings.params import PARAMS, Param
@@ -17,7 +19,6 @@ from cputune.workloads.service.workload import WORKER_COUNT, WORKERS_VARIABLE, S
 
 # With fewer cores, giving one to the load generator would change which layout is best.
 ENOUGH_CORES = 4
-SHARED = "the load generator shared the server's CPUs"
 
 
 def service_of(request: Request) -> Service:
@@ -74,9 +75,11 @@ def for_service(request: Request) -> Request:
     return replace(request, baseline=baseline)
 
 
-def placement_remark(service: Service) -> str:
-    cpus = format_cpus(service.spare_cpus)
-    return f"The load generator had CPUs {cpus} to itself, and the server had the others."
+def note_placement(run: Run, service: Service) -> None:
+    if service.spare_cpus:
+        run.note(BASELINE, Remark("generator-apart", {"cpus": format_cpus(service.spare_cpus)}))
+    else:
+        run.note(None, Remark("generator-shared"))
 
 
 def _count_as_variable(launch: Launch) -> Launch:

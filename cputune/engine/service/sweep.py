@@ -13,7 +13,7 @@ from cputune.engine.request import Request
 from cputune.engine.schedule import schedule
 from cputune.engine.service.bench import ServiceBench
 from cputune.engine.service.contest import ServiceContest
-from cputune.engine.service.plan import SHARED, adapted, placement_remark, service_of
+from cputune.engine.service.plan import adapted, note_placement, service_of
 from cputune.engine.service.servers import Servers
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
@@ -70,12 +70,8 @@ def sweep_service(
             header = plan.header(request, loaded, worker.surroundings(find_idle=False))
             rows = tuple(adapted(request, loaded, row) for row in header.candidates)
             run = open_run(replace(header, candidates=rows))
-            for text in plan.remarks(request, ()):
-                run.note(BASELINE, text)
-            if service.spare_cpus:
-                run.note(BASELINE, placement_remark(service))
-            else:
-                run.note(None, SHARED)
+            plan.add_remarks(run, request, ())
+            note_placement(run, service)
             check = OutputCheck(worker.output, None, request.tolerance)
             worker.output, worker.readbacks = None, []  # they are what the others are held to
             run.add(readback)

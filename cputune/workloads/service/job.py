@@ -11,16 +11,15 @@ from statistics import median
 import psutil
 
 from cputune.errors import CputuneError
-from cputune.records.load import MISS_SHARE
+from cputune.records.load import DROPPED, MISS_SHARE, UNANSWERED, Problem, describe_problem
+from cputune.records.remarks import Remark
 from cputune.units import duration
 from cputune.workloads.job import Inspection, Job
 from cputune.workloads.service.endpoint import Endpoint
 from cputune.workloads.service.replies import Probed, Tried
 from cputune.workloads.service.server import POLL_S, SHOWN_BYTES, Server, is_alive
 from cputune.workloads.service.traffic import (
-    DROPPED,
     MAX_CONNECTIONS,
-    UNANSWERED,
     Answer,
     Generator,
     Traffic,
@@ -29,7 +28,7 @@ from cputune.workloads.service.traffic import (
 
 CHECKED_BODIES = 32
 # What a server, or a proxy in front of its workers, says while it is loading.
-NOT_YET = (DROPPED, UNANSWERED, "status 502", "status 503")
+NOT_YET = (DROPPED, UNANSWERED, 502, 503)
 # The other workers get this long, and this many times what the first one took.
 LATE_WORKERS_S, LATE_WORKERS_FACTOR = 10.0, 3
 # Warming up goes on, and users are added, while that raises the rate by this factor.
@@ -40,8 +39,6 @@ FAILED_LIMITS = 2
 # A request counts as sent late if it left more than this share of the limit after it was due.
 LATE_LIMITS = 0.1
 RESTART_S = 1.0
-REPLACED = "a worker of the server died, or was recycled, under load"
-CEILING = "the load generator reached its own limit, so the server may hold a higher rate"
 
 
 def _parsed(body: bytes) -> object:
@@ -65,9 +62,9 @@ class ServiceJob(Job):
         self._users = 0
         """How many keep the server busy; 0 until it is warm."""
 
-    def _refusal(self, problem: str, body: bytes, extent: str = "") -> CputuneError:
-        reason = f"the endpoint gave {problem}{extent}"
-        if problem.startswith("status 3"):
+    def _refusal(self, problem: Problem, body: bytes, extent: str = "") -> CputuneError:
+        reason = f"the endpoint gave {describe_problem(problem)}{extent}"
+        if problem in range(300, 400):
             reason += ", and redirects are not followed; give the final path"
         if not all(map(is_alive, self._workers)) and problem == DROPPED:
             reason = f"a worker of the server died, and {reason}"
@@ -104,9 +101,8 @@ class ServiceJob(Job):
         waited = f"within {duration(patience_s)} (see timeout=)"
         if answer.problem:
             path = "endpoint" if asked is not None else "readiness path"
-            raise server.failure(
-                f"the server never answered {waited}: its {path} gave {answer.problem}"
-            )
+            gave = describe_problem(answer.problem)
+            raise server.failure(f"the server never answered {waited}: its {path} gave {gave}")
         others = ", ".join(server.other_addresses())
         elsewhere = f"; it listens on {others}" if others else ""
         raise server.failure(
@@ -160,9 +156,9 @@ class ServiceJob(Job):
         return len(self._workers)
 
     @contextmanager
-    def _measuring(self) -> Iterator[list[str]]:
+    def _measuring(self) -> Iterator[list[Remark]]:
         """Keeps the generator on its own CPUs. The list gets remarks on what befell the server."""
-        remarks: list[str] = []
+        remarks: list[Remark] = []
         own = os.sched_getaffinity(0) if self._spare_cpus else None
         if own:
             os.sched_setaffinity(0, self._spare_cpus)
@@ -174,7 +170,7 @@ class ServiceJob(Job):
             time.sleep(RESTART_S)
             if len(self._server.listeners()) < self._listening:
                 raise self._server.failure("a worker of the server died, and was not replaced")
-            remarks.append(REPLACED)
+            remarks.append(Remark("worker-replaced"))
             self._workers = set(filter(is_alive, self._workers))
 
     def _saturated(self, seconds: float) -> Traffic:
@@ -196,7 +192,7 @@ class ServiceJob(Job):
             hopeless = median(alone.latencies_s) >= self._limit_s
             saturated = alone if hopeless else self._saturated(saturated_s)
         if saturated.generator_was_busy:
-            remarks.append(CEILING)
+            remarks.append(Remark("generator-ceiling"))
         self._service_s = 1 / max(saturated.rate, alone.rate)
         return Probed(
             self._latencies(alone),
@@ -218,7 +214,7 @@ class ServiceJob(Job):
             traffic = self._generator.open_loop(arrivals_s, self._limit_s, self._timeout_s)
             if UNANSWERED in traffic.problems:  # the server may still be working through them
                 self._server.wait_until_idle(self._timeout_s)
-        remarks += [f"some requests got {problem}" for problem in sorted(set(traffic.errors))]
+        remarks += [Remark("failed-requests", {"problem": p}) for p in Counter(traffic.errors)]
         late = sum(lag_s > LATE_LIMITS * self._limit_s for lag_s in traffic.lags_s)
         on_time = late <= max(2, 5 * MISS_SHARE * len(traffic.lags_s))
         kept_up = on_time and not traffic.generator_was_busy

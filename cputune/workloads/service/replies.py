@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from cputune.records.remarks import Remark
+
 
 @dataclass(frozen=True, slots=True)
 class Probed:
@@ -14,7 +16,7 @@ class Probed:
     saturated: float
     """Answers a second when the server is never idle."""
     memory_bytes: int
-    remarks: list[str]
+    remarks: list[Remark]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +24,7 @@ class Tried:
     due_s: list[float]
     latencies_s: list[float]
     """A request that failed counts as well over the limit."""
-    remarks: list[str]
+    remarks: list[Remark]
     kept_up: bool
     """Whether the generator sent the requests on time."""
     unqueued: int = 0

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import aiohttp
 
+from cputune.records.load import DROPPED, NOT_HTTP, UNANSWERED, Problem
 from cputune.workloads.service.endpoint import Endpoint
 from cputune.workloads.service.server import HOST
 
@@ -31,13 +32,10 @@ CHECK_EVERY_S = 0.1
 HOPELESS_SHARE, HOPELESS_MISSES = 0.1, 20
 # A busy host can slow all requests by this much for a while, which is no stall.
 SLOW_SPELL = 2
-UNANSWERED = "no answer"
-DROPPED = "a dropped connection"
 
 
 class Answer(NamedTuple):
-    problem: str
-    """Empty for a status of 2xx. It is in cputune's own words."""
+    problem: Problem
     body: bytes = b""
 
 
@@ -48,7 +46,7 @@ class Traffic:
     due_s: list[float] = field(default_factory=list)
     """Like the other lists, in the order of the answers."""
     latencies_s: list[float] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     lags_s: list[float] = field(default_factory=list)
     """How long after it was due the generator got round to each."""
     elapsed_s: float = 0.0
@@ -56,7 +54,7 @@ class Traffic:
     error_body: bytes = b""
 
     @property
-    def errors(self) -> list[str]:
+    def errors(self) -> list[Problem]:
         return list(filter(None, self.problems))
 
     @property
@@ -130,12 +128,12 @@ class Generator:
         try:
             url = self._origin + path
             async with client.request(method, url, data=body, allow_redirects=False) as reply:
-                problem = "" if 200 <= reply.status < 300 else f"status {reply.status}"
+                problem: Problem = "" if 200 <= reply.status < 300 else reply.status
                 return Answer(problem, await reply.read())
         except TimeoutError:
             return Answer(UNANSWERED)
         except aiohttp.ClientResponseError:
-            return Answer("an answer that is not HTTP")
+            return Answer(NOT_HTTP)
         except (aiohttp.ClientError, OSError):
             self._checked_at = 0.0
             return Answer(DROPPED)

@@ -1,0 +1,98 @@
+"""Remarks on a sweep or on one of its rows. Code looks at their kind and data, never the words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from cputune.records.header import BASELINE, QualityRecord
+from cputune.records.load import describe_problem
+from cputune.units import counted, duration, size
+
+_WORDING: dict[str, Callable[..., str]] = {
+    "text": lambda text: text,
+    "busy-machine": lambda busy, cpus: (
+        f"measured while other programs kept {busy:.1f} of {cpus} CPUs busy"
+    ),
+    "ignored-variables": lambda names: (
+        f"Not used from the baseline, as they do not tune: {', '.join(names)}."
+    ),
+    "printed": lambda total_bytes: f"printed {size(total_bytes)}, which was discarded",
+    "few-calls": lambda calls: f"its p99 rests on only {counted(calls, 'call')}",
+    # Outputs
+    "output-not-checked": lambda cause, part="": (
+        f"output not checked{part and ' in ' + part}, as {cause}"
+    ),
+    "output-changes": lambda axes: (
+        f"the output changes with {' or '.join(axes)}, so rows were checked against default "
+        "settings at the same parameters"
+    ),
+    "lower-precision": lambda measure, floor, figure: (
+        f"at a lower precision: {QualityRecord(measure, floor).describe(figure, met=True)}"
+    ),
+    # Settings that a worker did not show, or showed only in part
+    "not-applied": lambda settings, cause, others: (
+        f"{settings} was not applied ({cause})"
+        + (f", nor were {counted(others, 'other row')}" if others else "")
+    ),
+    "not-read-back": lambda setting: f"{setting} not read back",
+    "unused-axis": lambda axis: f"{axis} is not used",
+    "pool-size": lambda runtime, seen, asked: (
+        f"{runtime} runs {counted(seen, 'thread')}, not {asked}"
+    ),
+    "too-many-threads": lambda seen, asked: f"{seen} threads worked at once, not {asked}",
+    "unpinned": lambda cpus: f"threads share CPUs {cpus} and are not pinned one by one",
+    # Services
+    "worker-count": lambda seen, asked: (
+        f"{counted(seen, 'process', 'processes')} took connections, not {asked}"
+    ),
+    "worker-replaced": lambda: "a worker of the server died, or was recycled, under load",
+    "failed-requests": lambda problem: f"some requests got {describe_problem(problem)}",
+    "misses-alone": lambda misses, requests, limit_s, median_s: (
+        f"{misses} of {requests} requests missed the limit of {duration(limit_s)} even when sent "
+        f"one at a time (median {duration(median_s)})"
+    ),
+    "generator-shared": lambda: "the load generator shared the server's CPUs",
+    "generator-apart": lambda cpus: (
+        f"The load generator had CPUs {cpus} to itself, and the server had the others."
+    ),
+    "generator-ceiling": lambda: (
+        "the load generator reached its own limit, so the server may hold a higher rate"
+    ),
+    "generator-late": lambda baseline: (
+        "the load generator could not keep up, so that rate may be too low and "
+        + ("speedups too high" if baseline else "its speedup too")
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """`str()` words it. The kind "text" is for words that a workload or a caller supplies."""
+
+    kind: str
+    data: dict[str, Any] = field(default_factory=dict)
+    """The arguments of its kind's wording. A remark from an older file has only its "text"."""
+    row: int | None = None
+    """In a verdict, the row that it concerns, unless that is the whole sweep."""
+
+    def __post_init__(self) -> None:
+        str(self)  # raises for an unknown kind, or for data that does not suit the kind
+
+    def __str__(self) -> str:
+        text = _WORDING["text" if "text" in self.data else self.kind](**self.data)
+        if self.row is None:
+            return text
+        return f"{'with your current settings' if self.row == BASELINE else 'in that row'}, {text}"
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A remark on one candidate or, with None, one that the verdict must carry."""
+
+    candidate: int | None
+    remark: Remark
+
+
+def lower_precision(floor: QualityRecord, figure: float | None) -> Remark:
+    data = {"measure": floor.name, "floor": floor.floor, "figure": figure}
+    return Remark("lower-precision", data)
