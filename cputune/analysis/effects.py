@@ -18,7 +18,7 @@ def effects(rows: Sequence[Row]) -> tuple[Effect, ...]:
         values.insert(0, rows[0].configuration.get(axis))
         groups: dict[frozenset[tuple[str, Value]], dict[Value | None, Row]] = {}
         for row in [*measured, *rows[:1]] if axis != "backend" else measured:
-            others = frozenset(item for item in row.configuration.items() if item[0] != axis)
+            others = row.apart_from(axis)
             if row.speedup:
                 groups.setdefault(others, {}).setdefault(row.configuration.get(axis), row)
         ratios: dict[tuple[Value, Value | None, str | None], list[float]] = {}

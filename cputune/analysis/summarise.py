@@ -95,15 +95,12 @@ def _measured(row: Row, slices: Sequence[Slice], cost: float, header: Header) ->
 
 def _with_payoff(rows: list[Row]) -> list[Row]:
     """Packing pays off against the same configuration unpacked."""
-
-    def twin_key(row: Row) -> frozenset[object]:
-        return frozenset(item for item in row.configuration.items() if item[0] != PACKED.name)
-
-    unpacked = {twin_key(r): r for r in rows if r.configuration.get(PACKED.name) is False}
+    axis = PACKED.name
+    unpacked = {r.apart_from(axis): r for r in rows if r.configuration.get(axis) is False}
 
     def payoff(row: Row) -> int | None:
-        twin, pack_s = unpacked.get(twin_key(row)), row.readback and row.readback.pack_s
-        packed = row.configuration.get(PACKED.name)
+        twin, pack_s = unpacked.get(row.apart_from(axis)), row.readback and row.readback.pack_s
+        packed = row.configuration.get(axis)
         if not (packed and twin and twin.seconds and row.seconds and pack_s):
             return None
         saved_s = twin.seconds - row.seconds

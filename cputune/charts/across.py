@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import altair as alt
 
-from cputune.charts import style
+from cputune.charts import marks, style
 from cputune.records.summary import Row, Summary
 from cputune.units import duration
 
@@ -14,12 +14,12 @@ Runs = Mapping[str, Summary]
 
 ROW_WIDTH = 300
 MAX_LINES = len(style.PALETTE)
+KINDS = {"baseline": (style.GREY, "square"), "winner": (style.BLUE, "circle")}
 SEPARATE = "Separate runs, not a paired comparison: each has its own baseline."
 
 
 def _names(runs: Runs, most: int = 44) -> list[str]:
-    names = [style.short(name, most) for name in runs]
-    return [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
+    return style.distinct([style.short(name, most) for name in runs])
 
 
 def _challenger(summary: Summary) -> Row | None:
@@ -57,21 +57,12 @@ def speedups(runs: Runs) -> alt.LayerChart:
         )
     base = style.source(data).encode(y=style.by_name())
     axis = alt.Axis(labelExpr=style.TIMES, tickCount=5)
+    x = alt.X("speedup:Q", scale=alt.Scale(domain=[0, end]), axis=axis, title=None)
     layers = [
         style.figures(base, "gain", ROW_WIDTH + 10, fontWeight="bold"),
         style.figures(base, "note", ROW_WIDTH + 58, opacity=0.7),
-        base.transform_filter("isValid(datum.speedup)")
-        .mark_bar(height=14, cornerRadiusEnd=3, strokeWidth=1)
-        .encode(
-            x=alt.X("speedup:Q", scale=alt.Scale(domain=[0, end]), axis=axis, title=None),
-            fill=alt.Fill("colour:N", scale=None),
-            stroke=alt.Stroke("colour:N", scale=None),
-            fillOpacity=alt.condition("datum.confirmed", alt.value(1), alt.value(0.22)),
-        ),
-        base.transform_filter("isValid(datum.low)")
-        .mark_rule(color=style.INK, strokeWidth=1.5, aria=False)
-        .encode(x="low:Q", x2="high:Q"),
-        style.arrowheads(base),
+        marks.bars(base.transform_filter("isValid(datum.speedup)"), x, cornerRadiusEnd=3),
+        *marks.intervals(base),
         style.unity(x="one:Q"),
     ]
     heading = style.title(
@@ -87,7 +78,7 @@ def times(runs: Runs) -> alt.LayerChart:
 
     Runs with different objectives have only the time per call in common.
     """
-    kinds, first = ["baseline", "winner"], next(iter(runs.values()))
+    first = next(iter(runs.values()))
     alike = len({summary.header.objective for summary in runs.values()}) == 1
     per = " or ".join(sorted({style.per(summary) for summary in runs.values()}))
     if alike and first.header.objective == "p99":
@@ -127,7 +118,7 @@ def times(runs: Runs) -> alt.LayerChart:
                 "name": name,
                 "value": end,
                 "kind": "baseline" if row.baseline else "winner",
-                "sure": row.confirmed,
+                "confirmed": row.confirmed,
             }
             for end, row in zip(ends, rows, strict=True)
         ]
@@ -136,27 +127,17 @@ def times(runs: Runs) -> alt.LayerChart:
         "value:Q",
         title=f"{per}s per second" if is_rate else f"{unit} per {per}",
         scale=alt.Scale(type="log", nice=False, padding=14) if wide else alt.Scale(zero=True),
-        axis=alt.Axis(tickCount=5, format=",~r", labelOverlap="greedy", labelSeparation=8),
+        axis=marks.number_axis(5),
     )
     base = style.source(lines).encode(y=style.by_name())
-    colours = alt.Scale(domain=kinds, range=[style.GREY, style.BLUE])
     layers = [
         style.figures(base, "text", style.ROW_WIDTH + 12),
         base.transform_filter("isValid(datum.value)")
         .mark_rule(color=style.GREY, strokeWidth=2, opacity=0.6, aria=False)
         .encode(x=x, x2="end:Q"),
-        style.source(points)
-        .mark_point(size=100, filled=True, opacity=1, strokeWidth=1.5)
-        .encode(
-            x=x,
-            y=style.by_name(),
-            color=alt.Color("kind:N", scale=colours, legend=alt.Legend(title=None, orient="top")),
-            stroke=alt.Stroke("kind:N", scale=colours),
-            shape=alt.Shape("kind:N", scale=alt.Scale(domain=kinds, range=["square", "circle"])),
-            fillOpacity=alt.condition("datum.sure", alt.value(1), alt.value(0.12)),
-        ),
+        marks.points(points, KINDS, x=x, y=style.by_name()),
     ]
-    title = style.title(heading, "Solid: confirmed. Hollow: not confirmed.", SEPARATE)
+    title = style.title(heading, marks.HOLLOW, SEPARATE)
     return alt.LayerChart(layer=layers, title=title, width=style.ROW_WIDTH, height=26 * len(runs))
 
 
@@ -192,10 +173,7 @@ def trends(runs: Runs, axis: str | None = None) -> alt.LayerChart:
     )
     y_axis = alt.Axis(values=ticks, labelExpr=style.TIMES)
     y = alt.Y("speedup:Q", scale=scale, axis=y_axis, title="speedup from the change")
-    legend = alt.Legend(title=None, orient="bottom", columns=2, columnPadding=20, symbolOpacity=1)
-    colour = alt.Color(
-        "change:N", scale=alt.Scale(domain=shown, range=style.PALETTE), legend=legend
-    )
+    colour, shape = marks.series("change:N", shown, columns=2, columnPadding=20, symbolOpacity=1)
     base = style.source(data).encode(x=x)
     layers = [
         base.mark_line(aria=False).encode(y=y, color=colour),
@@ -203,11 +181,7 @@ def trends(runs: Runs, axis: str | None = None) -> alt.LayerChart:
             y="least:Q", y2="most:Q", color=colour
         ),
         style.unity(y="one:Q"),
-        base.mark_point(size=80, strokeWidth=2, opacity=1).encode(
-            y=y,
-            color=colour,
-            shape=alt.Shape("change:N", scale=alt.Scale(domain=shown, range=style.SHAPES)),
-        ),
+        base.mark_point(size=80, strokeWidth=2, opacity=1).encode(y=y, color=colour, shape=shape),
     ]
     title = style.title(
         heading,

@@ -2,7 +2,7 @@
 
 import altair as alt
 
-from cputune.charts import style
+from cputune.charts import marks, style
 from cputune.charts.style import ROW_WIDTH
 from cputune.records.summary import Summary
 
@@ -41,22 +41,14 @@ def distribution(summary: Summary) -> alt.LayerChart:
         domain=[fastest / unit_s / 1.05, slowest / unit_s * 1.05],
         nice=False,
     )
-    axis = alt.Axis(tickCount=6, format=",~r", labelOverlap="greedy", labelSeparation=8)
-    x = alt.X("time:Q", scale=scale, axis=axis, title=f"{unit} per call")
-    fill = alt.Fill("colour:N", scale=None)
+    x = alt.X("time:Q", scale=scale, axis=marks.number_axis(6), title=f"{unit} per call")
     base = style.source(boxes).encode(y=style.by_name())
     layers = [
         style.targets(base, ROW_WIDTH + 64),
         style.source(dots)
         .mark_circle(size=14, opacity=0.5, aria=False)
-        .encode(x=x, y=style.by_name(), fill=fill),
-        base.mark_bar(height=14, strokeWidth=1, aria=False).encode(
-            x=x,
-            x2="upper:Q",
-            fill=fill,
-            stroke=alt.Stroke("colour:N", scale=None),
-            fillOpacity=alt.condition("datum.confirmed", alt.value(1), alt.value(0.22)),
-        ),
+        .encode(x=x, y=style.by_name(), fill=alt.Fill("colour:N", scale=None)),
+        marks.bars(base, x, aria=False).encode(x2="upper:Q"),
         base.mark_tick(color=style.INK, thickness=2, size=18, opacity=1, aria=False).encode(
             x="median:Q"
         ),

@@ -2,7 +2,7 @@
 
 import altair as alt
 
-from cputune.charts import style
+from cputune.charts import marks, style
 from cputune.records.load import LIMIT, Trial
 from cputune.records.summary import Row, Summary
 from cputune.units import counted, duration, rate, size
@@ -73,9 +73,7 @@ def load(summary: Summary) -> alt.LayerChart:
         scale=alt.Scale(type="log", domain=[low, high], nice=False),
         axis=alt.Axis(values=[tick for tick in ticks if low <= tick <= high], format=",~f"),
     )
-    legend = alt.Legend(title=None, orient="bottom", direction="vertical", labelLimit=0)
-    colour = alt.Color("name:N", scale=alt.Scale(domain=names, range=style.PALETTE), legend=legend)
-    shape = alt.Shape("name:N", scale=alt.Scale(domain=names, range=style.SHAPES))
+    colour, shape = marks.series("name:N", names, direction="vertical", labelLimit=0)
     limit = style.source([{"p99": limit_s / unit_s}]).encode(y=y)
     layers = [
         limit.mark_rule(color=style.INK, opacity=0.7, strokeDash=[6, 4], aria=False),

@@ -15,8 +15,7 @@ def twins(summary: Summary, axis: str) -> list[tuple[Row, Row]]:
     """Rows with the flag off and on that agree on every other axis, best first."""
     groups: dict[frozenset[object], dict[object, Row]] = {}
     for row in style.measured(summary):
-        others = frozenset(item for item in row.configuration.items() if item[0] != axis)
-        groups.setdefault(others, {})[row.configuration.get(axis)] = row
+        groups.setdefault(row.apart_from(axis), {})[row.configuration.get(axis)] = row
     return [(g[False], g[True]) for g in groups.values() if False in g and True in g]
 
 

@@ -4,15 +4,17 @@ from collections.abc import Iterable
 
 import altair as alt
 
-from cputune.charts import style
+from cputune.charts import marks, style
 from cputune.records.summary import Row, Summary
 
 HEADING = "Latency against throughput"
 FEW_POINTS, MAX_POINTS, WIDTH = 6, 300, 440
-# Labels closer than this share of the height would overlap.
-LABEL_GAP = 0.05
-KINDS = {"on the front": style.BLUE, "beaten on both": style.ORANGE, "baseline": style.GREY}
 OVER_LIMIT = "over a limit"
+KINDS = {
+    "on the front": (style.BLUE, "diamond"),
+    "beaten on both": (style.ORANGE, "circle"),
+    "baseline": (style.GREY, "square"),
+}
 
 
 def front(rows: Iterable[Row]) -> list[Row]:
@@ -33,11 +35,8 @@ def pareto(summary: Summary) -> alt.LayerChart:
     quickest_s = min(row.seconds or 0 for row in measured)
     leading = {row.index for row in best}
     rows = [r for n, r in enumerate(measured) if n < MAX_POINTS or r.baseline or r.index in leading]
-    labelled = best[-1:]
-    for row in [*reversed(best), *(rows if len(rows) <= FEW_POINTS else ())]:
-        gaps = (abs((other.throughput or 0) - (row.throughput or 0)) for other in labelled)
-        if min(gaps, default=top) > LABEL_GAP * top:
-            labelled.append(row)
+    wanted = [*reversed(best), *(rows if len(rows) <= FEW_POINTS else ())]
+    labelled = marks.labelled(wanted, lambda row: row.throughput or 0, top)
     names = style.row_names(summary, labelled)
     unit_s, unit = style.time_unit(quickest_s)
 
@@ -58,7 +57,7 @@ def pareto(summary: Summary) -> alt.LayerChart:
         "latency:Q",
         title=f"{unit} per {style.per(summary)} (lower is better)",
         scale=alt.Scale(type="log" if wide else "linear", zero=False, nice=False, padding=24),
-        axis=alt.Axis(tickCount=7, format=",~r", labelOverlap="greedy", labelSeparation=8),
+        axis=marks.number_axis(7),
     )
     y = alt.Y(
         "throughput:Q",
@@ -66,27 +65,13 @@ def pareto(summary: Summary) -> alt.LayerChart:
         scale=alt.Scale(domain=[0, top], nice=False),
         axis=alt.Axis(tickCount=6),
     )
-    kinds = KINDS | ({OVER_LIMIT: style.PALETTE[3]} if any(r.status != "ok" for r in rows) else {})
-    colours = alt.Scale(domain=list(kinds), range=list(kinds.values()))
-    shapes = alt.Scale(domain=list(kinds), range=["diamond", "circle", "square", "cross"])
+    over = {OVER_LIMIT: (style.PALETTE[3], "cross")} if any(r.status != "ok" for r in rows) else {}
     edge = style.source(map(datum, best)).encode(x=x, y=y)
     named = style.source(map(datum, labelled)).encode(x=x, y=y)
     layers = [
-        named.mark_rule(color=style.BLUE, strokeDash=[1, 3], aria=False).encode(
-            x2=alt.value(WIDTH + 4)
-        ),
+        marks.leader_lines(named, WIDTH, style.BLUE),
         edge.mark_line(color=style.BLUE, interpolate="step-after", opacity=0.6, aria=False),
-        style.source(map(datum, reversed(rows)))
-        .mark_point(size=100, filled=True, opacity=1, strokeWidth=1.5)
-        .encode(
-            x=x,
-            y=y,
-            color=alt.Color("kind:N", scale=colours, legend=alt.Legend(title=None, orient="top")),
-            stroke=alt.Stroke("kind:N", scale=colours),
-            shape=alt.Shape("kind:N", scale=shapes),
-            fillOpacity=alt.condition("datum.confirmed", alt.value(1), alt.value(0.12)),
-            description="about:N",
-        ),
+        marks.points(map(datum, reversed(rows)), KINDS | over, x=x, y=y, description="about:N"),
         style.figures(named, "name", WIDTH + 8),
     ]
     several = any(len(row.launches) > 1 for row in rows)
@@ -94,7 +79,7 @@ def pareto(summary: Summary) -> alt.LayerChart:
     heading = style.title(
         HEADING,
         "The Pareto front joins the rows that nothing beats on both.",
-        "Solid: confirmed. Hollow: not confirmed." + style.more(len(rows), len(measured), "rows"),
+        marks.HOLLOW + style.more(len(rows), len(measured), "rows"),
         "" if several else hint,
     )
     return alt.LayerChart(layer=layers, title=heading, width=WIDTH, height=300)

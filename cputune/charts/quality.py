@@ -2,13 +2,11 @@
 
 import altair as alt
 
-from cputune.charts import style
+from cputune.charts import marks, style
 from cputune.records.summary import Row, Summary
 
 HEADING = "Speed against quality"
 MAX_POINTS, WIDTH, HEIGHT = 300, 420, 280
-# Labels closer than this share of the height would overlap.
-LABEL_GAP = 0.05
 FULL, MEETS, UNDER = "full precision", "meets the floor", "under the floor: not timed"
 KINDS = {
     FULL: (style.GREY, "square"),
@@ -40,11 +38,8 @@ def quality(summary: Summary) -> alt.LayerChart:
     ]
     rows = [r for n, r in enumerate(placed) if n < MAX_POINTS or r.baseline or not r.speedup]
     top = 1.1 * max(row.speedup or 1 for row in rows)
-    labelled: list[Row] = []
-    for row in sorted(rows, key=lambda row: not (row is summary.winner or row.baseline)):
-        gaps = (abs((other.speedup or 0) - (row.speedup or 0)) for other in labelled)
-        if row.speedup and min(gaps, default=top) > LABEL_GAP * top:
-            labelled.append(row)
+    wanted = sorted(rows, key=lambda row: not (row is summary.winner or row.baseline))
+    labelled = marks.labelled((r for r in wanted if r.speedup), lambda row: row.speedup or 0, top)
     under = sorted((row for row in rows if not row.speedup), key=agreement, reverse=True)
     names = style.row_names(summary, [*labelled, *under])
     if under[1:]:
@@ -66,7 +61,7 @@ def quality(summary: Summary) -> alt.LayerChart:
         "quality:Q",
         title=f"{record.quantity} (1 is the same output)",
         scale=alt.Scale(domain=[least - margin, 1 + margin], nice=False),
-        axis=alt.Axis(tickCount=5, format="~f", labelOverlap="greedy", labelSeparation=8),
+        axis=marks.number_axis(5, "~f"),
     )
     y = alt.Y(
         "speedup:Q",
@@ -74,35 +69,18 @@ def quality(summary: Summary) -> alt.LayerChart:
         scale=alt.Scale(domain=[-0.04 * top, top], nice=False),
         axis=alt.Axis(tickCount=6, labelExpr=f"datum.value ? {style.TIMES} : 'not timed'"),
     )
-    colours, shapes = (
-        alt.Scale(domain=list(KINDS), range=r) for r in zip(*KINDS.values(), strict=True)
-    )
     named = style.source(map(datum, [*labelled, *under[:1]])).encode(x=x, y=y)
     limit = style.source([{"quality": floor, "text": f"floor {floor:g}"}]).encode(x=x)
     layers = [
-        named.mark_rule(color=style.GREY, strokeDash=[1, 3], aria=False).encode(
-            x2=alt.value(WIDTH + 4)
-        ),
+        marks.leader_lines(named, WIDTH, style.GREY),
         limit.mark_rule(color=style.ORANGE, strokeDash=[4, 3], aria=False),
         limit.mark_text(color=style.INK, dy=-7, aria=False).encode(y=alt.value(0), text="text:N"),
-        style.source(map(datum, reversed(rows)))
-        .mark_point(size=100, filled=True, opacity=1, strokeWidth=1.5)
-        .encode(
-            x=x,
-            y=y,
-            color=alt.Color(
-                "kind:N", scale=colours, legend=alt.Legend(title=None, orient="bottom")
-            ),
-            stroke=alt.Stroke("kind:N", scale=colours),
-            shape=alt.Shape("kind:N", scale=shapes),
-            fillOpacity=alt.condition("datum.confirmed", alt.value(1), alt.value(0.12)),
-            description="about:N",
-        ),
+        marks.points(map(datum, reversed(rows)), KINDS, "bottom", x=x, y=y, description="about:N"),
         style.figures(named, "name", WIDTH + 8),
     ]
     heading = style.title(
         HEADING,
         "Up is faster, and right is closer to the baseline. Rows at full precision stand at 1.",
-        "Solid: confirmed. Hollow: not confirmed." + style.more(len(rows), len(placed), "rows"),
+        marks.HOLLOW + style.more(len(rows), len(placed), "rows"),
     )
     return alt.LayerChart(layer=layers, title=heading, width=WIDTH, height=HEIGHT)

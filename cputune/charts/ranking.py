@@ -2,7 +2,7 @@
 
 import altair as alt
 
-from cputune.charts import style
+from cputune.charts import marks, style
 from cputune.charts.style import BLUE, GREY, INK, ORANGE, ROW_WIDTH
 from cputune.records.summary import Row, Summary
 
@@ -73,21 +73,13 @@ def ranking(summary: Summary) -> alt.LayerChart:
     tags = {datum["tag"] for datum in data} - {""}
     base = style.source(data).encode(y=style.by_name())
     measured = base.transform_filter("isValid(datum.speedup)")
-    scale = alt.Scale(domain=[0, end], nice=False)
     axis = alt.Axis(labelExpr=style.TIMES, tickCount=6)
+    x = alt.X("speedup:Q", scale=alt.Scale(domain=[0, end], nice=False), axis=axis, title=None)
     sureness = alt.condition("datum.confirmed", alt.value(1), alt.value(0.45))
     layers = [
         style.targets(base, TAGS_X + (56 if tags else 0)),
-        measured.mark_bar(height=14, cornerRadiusEnd=3, strokeWidth=1, aria=False).encode(
-            x=alt.X("speedup:Q", scale=scale, axis=axis, title=None),
-            fill=alt.Fill("colour:N", scale=None),
-            stroke=alt.Stroke("colour:N", scale=None),
-            fillOpacity=alt.condition("datum.confirmed", alt.value(1), alt.value(0.22)),
-        ),
-        base.transform_filter("isValid(datum.low)")
-        .mark_rule(color=INK, strokeWidth=1.5, aria=False)
-        .encode(x="low:Q", x2="high:Q", opacity=sureness),
-        style.arrowheads(base).encode(opacity=sureness),
+        marks.bars(measured, x, cornerRadiusEnd=3, aria=False),
+        *marks.intervals(base, opacity=sureness),
         style.unity(x="one:Q", y=alt.value(0), y2=alt.value(style.ROW_HEIGHT * bars)),
         style.figures(base, "gain", ROW_WIDTH + 10, fontWeight="bold"),
         style.figures(base, "figure", ROW_WIDTH + 60, opacity=0.7),

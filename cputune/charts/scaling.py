@@ -2,7 +2,7 @@
 
 import altair as alt
 
-from cputune.charts import style
+from cputune.charts import marks, style
 from cputune.records.summary import Row, Summary
 from cputune.settings.axes import BLAS_THREADS, OMP_THREADS, THREADS
 
@@ -19,8 +19,7 @@ def lines(summary: Summary) -> tuple[str, list[list[Row]]]:
         groups: dict[frozenset[object], list[Row]] = {}
         for row in style.measured(summary):
             if axis in row.configuration:
-                others = frozenset(item for item in row.configuration.items() if item[0] != axis)
-                groups.setdefault(others, []).append(row)
+                groups.setdefault(row.apart_from(axis), []).append(row)
         if found := [rows for rows in groups.values() if len(rows) > 1]:
             return axis, found
     return THREAD_AXES[0], []
@@ -33,7 +32,7 @@ def scaling(summary: Summary) -> alt.LayerChart:
     shown = found[:MAX_LINES]
     differing = style.varying([rows[0].configuration for rows in shown]) - {axis}
     names = [style.brief(summary, rows[0].configuration, differing) or "measured" for rows in shown]
-    names = [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
+    names = style.distinct(names)
     points = [
         (name, int(row.configuration[axis]), row.speedup or 1, row)
         for name, rows in zip(names, shown, strict=True)
@@ -57,8 +56,7 @@ def scaling(summary: Summary) -> alt.LayerChart:
         {"name": name, "count": count, "speedup": gain, "about": style.describe(summary, row)}
         for name, count, gain, row in points
     )
-    legend = alt.Legend(title=None, orient="bottom", columns=2, columnPadding=20)
-    colour = alt.Color("name:N", scale=alt.Scale(domain=names, range=style.PALETTE), legend=legend)
+    colour, shape = marks.series("name:N", names, columns=2, columnPadding=20)
     guide = style.source(ideal).encode(x=x, y=y)
     layers = [
         guide.mark_line(color=style.GREY, strokeDash=[6, 4], aria=False),
@@ -67,11 +65,7 @@ def scaling(summary: Summary) -> alt.LayerChart:
         ),
         base.mark_line(aria=False).encode(x=x, y=y, color=colour),
         base.mark_point(size=80, strokeWidth=2, opacity=1).encode(
-            x=x,
-            y=y,
-            color=colour,
-            shape=alt.Shape("name:N", scale=alt.Scale(domain=names, range=style.SHAPES)),
-            description="about:N",
+            x=x, y=y, color=colour, shape=shape, description="about:N"
         ),
     ]
     heading = style.title(

@@ -49,6 +49,11 @@ def short(text: object, most: int = MAX_LABEL) -> str:
     return f"{line[: most // 2]}…{line[1 - most // 2 :]}"
 
 
+def distinct(names: list[str]) -> list[str]:
+    """Names that came out alike get their position added."""
+    return [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
+
+
 def per(summary: Summary) -> str:
     """What the times and rates count."""
     return "item" if summary.header.per_item else "call"
@@ -162,13 +167,6 @@ def unity(**channel: Any) -> alt.Chart:
     """The dashed line at 1x; give `x="one:Q"` or `y="one:Q"`."""
     rule = source([{"one": 1}]).mark_rule(color=INK, opacity=0.6, strokeDash=[4, 3], aria=False)
     return cast(alt.Chart, rule.encode(**channel))
-
-
-def arrowheads(base: alt.Chart) -> alt.Chart:
-    """Marks the end of each interval that is `cut` at `high`."""
-    cut = base.transform_filter("datum.cut")
-    head = cut.mark_point(shape="triangle-right", size=40, filled=True, color=INK, aria=False)
-    return cast(alt.Chart, head.encode(x="high:Q"))
 
 
 def figures(base: alt.Chart, field: str, x: int, **style: Any) -> alt.Chart:

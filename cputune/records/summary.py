@@ -72,6 +72,10 @@ class Row:
     def label(self) -> str:
         return "baseline" if self.baseline else label(self.configuration) or "no change"
 
+    def apart_from(self, axis: str) -> frozenset[tuple[str, Value]]:
+        """Its other settings, which are equal for rows that differ in this axis alone."""
+        return frozenset(item for item in self.configuration.items() if item[0] != axis)
+
 
 @dataclass(frozen=True, slots=True)
 class Effect:
