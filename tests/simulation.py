@@ -75,7 +75,7 @@ class SimulatedWorker:
     def __init__(self, crew, order, seconds, stalling=None):
         self.stalling, self.calls = stalling, stalling and crew.rng.randrange(stalling.every)
         self.crew, self.seconds, self.processes = crew, seconds, len(order.launches)
-        self.notes, self.output = [], None
+        self.notes, self.outputs = [], []
         allocator = crew.candidates[order.candidate].configuration.get("allocator", "system")
         readback = Readback(order.candidate, runtimes=(GNU_OPENMP.name,), allocator=allocator)
         self.readbacks = [readback] * self.processes * order.read_back

@@ -1,16 +1,18 @@
 """Starts workers and times them. Whatever happens goes into the run."""
 
+import math
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from cputune.engine.contract import Budget, Crew, Order, Worker, WorkerFailure
 from cputune.engine.failures import record_failure
-from cputune.engine.output_check import Output, OutputCheck
-from cputune.engine.pace import Pace
+from cputune.engine.output_check import OutputCheck
+from cputune.engine.pace import LONG_CALL_S, Pace
 from cputune.engine.vetting import Vetting
 from cputune.records.entries import Slice, Stage
-from cputune.records.header import BASELINE, Candidate, Conversion
+from cputune.records.header import BASELINE, Conversion
 from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.settings.axes import THREADS
@@ -25,7 +27,8 @@ class Bench:
         self.random = random.Random(seed)
         self._heats = max((piece.heat for piece in run.all(Slice)), default=-1)
         self._printed: set[int] = set()
-        self.vetting = Vetting(run, check, self._default_output)
+        self.vetting = Vetting(run, check, budget, self._default_worker)
+        self._checked_later = {BASELINE}
         self._converted: dict[str, WorkerFailure | None] = {}
         self.converting_s = 0.0
         self.announce: Callable[[str], None] = lambda message: None
@@ -78,24 +81,24 @@ class Bench:
 
     def order(self, index: int, launches: tuple[Launch, ...] | None = None) -> Order:
         candidate, timeout_s = self.run.candidates[index], self.pace.start_timeout_s()
+        if self.run.header.question != "sweep":  # no other row waits, so set-up may take its time
+            timeout_s = self.pace.timeout_s or math.inf
         unseen = index not in self.vetting.readbacks
         threads = candidate.configuration.get(THREADS.name)
         watch = int(threads) if unseen and threads else None
-        grade = unseen and candidate.lossy and self._check.quality is not None
+        grade = self.vetting.answers.is_graded(index)
         return Order(index, launches or candidate.launches, unseen, timeout_s, watch, grade)
 
-    def _default_output(self, candidate: Candidate) -> Output | None:
-        """From one more worker. Raises WorkerFailure for the candidate if that one fails."""
-        order = self.order(BASELINE, (candidate.at_defaults or Launch(),))
-        grade = bool(candidate.varied) and self._check.quality is not None
+    @contextmanager
+    def _default_worker(self, launch: Launch) -> Iterator[Worker]:
+        order, grade = self.order(BASELINE, (launch,)), self._check.quality is not None
         (worker,) = self.crew.start([order._replace(grade=grade, wants_output=True)])
         if isinstance(worker, WorkerFailure):
-            if not candidate.varied:
-                self.fail(BASELINE, worker)
-            reason = f"default settings fail at these parameters: {worker.reason}"
-            raise WorkerFailure("failed", reason, worker.detail)
-        self.crew.end([worker])
-        return worker.output
+            raise worker
+        try:
+            yield worker
+        finally:
+            self.crew.end([worker])
 
     def fail(self, index: int, failure: WorkerFailure) -> None:
         record_failure(self.run, index, failure)
@@ -123,8 +126,8 @@ class Bench:
             try:
                 slices.append(self.take(index, workers[index], stage, heat, number))
             except WorkerFailure as failure:
-                self.dismiss(workers, [index])
                 self.fail(index, failure)
+                self.dismiss(workers, [index])
         return slices
 
     def fresh_heat(self, indices: Sequence[int], stage: Stage, rounds: int) -> list[Slice]:
@@ -133,18 +136,34 @@ class Bench:
         heat, slices = self.new_heat(), list[Slice]()
         for number in range(rounds if len(workers) > 1 else 0):
             slices += self.round(workers, stage, heat, number)
-        slices = [piece for piece in slices if piece.candidate in workers]
-        self.dismiss(workers, workers)
-        return slices
+        self.dismiss(workers, workers, is_finalist=True)
+        failed = self.run.failures()
+        return [piece for piece in slices if piece.candidate not in failed]
 
     def round_s(self, indices: Iterable[int], stage: Stage) -> float:
         """About how long one round of these candidates takes."""
         plans = {i: self.pace.slice_plan(i, self.run.candidates[i], stage) for i in indices}
         return sum(self.pace.duration_s(index, plan) for index, plan in plans.items())
 
-    def dismiss(self, workers: dict[int, Worker], indices: Iterable[int]) -> None:
+    def _check_later(self, index: int, worker: Worker, is_finalist: bool) -> None:
+        """One more long call would cost much of the budget, so only a finalist makes it, once."""
+        is_long = self.pace.warms_up and self.pace.call_s.get(index, 0.0) >= LONG_CALL_S
+        if is_long and (not is_finalist or index in self._checked_later):
+            return
+        self._checked_later.add(index)
+        try:
+            self.vetting.answers.check_later(index, worker)
+        except WorkerFailure as failure:
+            self.fail(index, failure)
+
+    def dismiss(
+        self, workers: dict[int, Worker], indices: Iterable[int], *, is_finalist: bool = False
+    ) -> None:
         leaving = {index: workers.pop(index) for index in list(indices)}
-        for index, worker in leaving.items():
+        failed = self.run.failures()
+        for index, worker in sorted(leaving.items()):  # the baseline first, to learn what varies
+            if index not in failed:
+                self._check_later(index, worker, is_finalist)
             if worker.printed_bytes and index not in self._printed:
                 self._printed.add(index)
                 self.run.note(index, Remark("printed", {"total_bytes": worker.printed_bytes}))

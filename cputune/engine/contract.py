@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from cputune.engine.output_check import Output
 from cputune.records.entries import Readback, Status, Timing
+from cputune.records.replies import LaterCalls, Output
 from cputune.settings.launch import Launch
 from cputune.worker.timing import SlicePlan
 
@@ -72,14 +72,17 @@ class Worker(Protocol):
     readbacks: list[Readback]
     """One per instance, if the order asked for them."""
     notes: list[str]
-    output: Output | None
-    """The first call's output; None if no call was made."""
+    outputs: list[Output]
+    """The first call's output in each instance; none if no call was made."""
 
     @property
     def printed_bytes(self) -> int: ...
 
     def take(self, plan: SlicePlan, timeout_s: float) -> Timing:
         """Raises WorkerFailure."""
+
+    def later(self, request: LaterCalls) -> list[Output]:
+        """The outputs of later calls, less repeats of earlier ones. Raises WorkerFailure."""
 
 
 class Crew(Protocol):

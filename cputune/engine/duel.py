@@ -9,9 +9,18 @@ from cputune.engine import policy
 from cputune.engine.confirm import MAX_PAIRS, Confirmation
 from cputune.engine.contest import Contest
 from cputune.engine.contract import OutOfTime
-from cputune.records.verdict import MIN_PAIRS, Verdict
+from cputune.records.entries import Failure
+from cputune.records.run import Run
+from cputune.records.verdict import MIN_PAIRS, Outcome, Verdict
 
 NEW = 1
+
+
+def _outcome_of(failure: Failure, run: Run) -> Outcome:
+    """Running out of time is not a wrong answer."""
+    if failure.status == "timeout" and "timeout" not in run.header.arguments:
+        return "slower"  # set-up has no limit, so a timed call took many times the old one's time
+    return "inconclusive" if failure.status in ("timeout", "not-run") else "wrong"
 
 
 def duel(contest: Contest) -> Verdict:
@@ -25,7 +34,7 @@ def duel(contest: Contest) -> Verdict:
             confirmation.run(overtaken=lambda: False)
     verdict = unconfirmed_verdict(run, "inconclusive", "")
     if failure := run.failures().get(NEW):
-        return replace(verdict, outcome="wrong", advice=failure.reason)
+        return replace(verdict, outcome=_outcome_of(failure, run), advice=failure.reason)
     if limit := contest.broken.get(NEW):
         return replace(verdict, outcome="wrong", advice=limit)
     estimate = confirmation.estimate if confirmation else None

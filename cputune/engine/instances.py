@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 from cputune.engine.activity import Activity
 from cputune.engine.applied import SPARE_THREADS
 from cputune.engine.contract import Budget, Order, WorkerFailure
-from cputune.engine.output_check import Output
 from cputune.engine.process import Process, wait
 from cputune.records.entries import Readback, Timing
-from cputune.records.replies import FirstCall, Inspected, Surroundings
+from cputune.records.replies import Inspected, LaterCalls, Output, Surroundings
 from cputune.units import duration
 from cputune.worker.timing import SlicePlan
 from cputune.worker.together import StateSlot
@@ -54,12 +53,12 @@ class ProcessWorker:
         self.processes: list[Process] = []
         self.readbacks: list[Readback] = []
         self.notes: list[str] = []
-        self.output: Output | None = None
+        self.outputs: list[Output] = []
         self.refusal = ""
         self.watched: Timing | None = None
         """The calls during which its threads were watched."""
         self._budget, self._states = budget, scratch / f"states-{id(self)}"
-        self._suspends = suspends
+        self._suspends, self._call_timeout_s = suspends, budget.seconds
         self._working: set[int] | None = None
         self._suspended_at, self._longest_pause_s = budget.now(), 0.0
 
@@ -110,6 +109,7 @@ class ProcessWorker:
 
     def take(self, plan: SlicePlan, timeout_s: float) -> Timing:
         self._longest_pause_s = max(self._longest_pause_s, self._budget.now() - self._suspended_at)
+        self._call_timeout_s = timeout_s
         try:
             return combine(self._take(plan, timeout_s, None))
         except WorkerFailure as failure:
@@ -135,9 +135,9 @@ class ProcessWorker:
                 activity.sample()
 
         self._ask("first", order.grade)
-        calls = self._answers(FirstCall, timeout_s, "its first call", None if warms_up else watch)
+        calls = self._answers(Output, timeout_s, "its first call", None if warms_up else watch)
         first_s = max(call.seconds for call in calls)
-        self.output = Output(calls[0].output, calls[0].graded)
+        self.outputs = calls
         if not order.read_back:
             return
         # An excess counts when it is seen twice, so one in the last doubtful look gets one more.
@@ -176,6 +176,11 @@ class ProcessWorker:
         peak_bytes = seen.peak_bytes if warms_up else activity.children_peak_bytes
         return replace(seen, busy_threads=busy, children=children, peak_bytes=peak_bytes)
 
+    def later(self, request: LaterCalls) -> list[Output]:
+        self._ask("later", request)
+        replies = self._answers(list, self._call_timeout_s + request.seconds, "a call")
+        return [output for reply in replies for output in reply]
+
     def ask_job(self, method: str, timeout_s: float, *arguments: object) -> Any:
         """What a method of the first instance's Job returns. Raises WorkerFailure."""
         self._ask("ask_job", method, *arguments)
@@ -183,7 +188,7 @@ class ProcessWorker:
 
     def reference(self) -> list[Leaf] | None:
         self._ask("reference")
-        return self._answers(FirstCall, self._budget.seconds, "set-up")[0].output or None
+        return self._answers(Output, self._budget.seconds, "set-up")[0].leaves or None
 
     def surroundings(self, find_idle: bool) -> Surroundings:
         self._ask("surroundings", self._working if find_idle else None)

@@ -1,81 +1,76 @@
 """Holds the outputs that workers must match: the baseline's, for each value of the parameters."""
 
-from dataclasses import dataclass
-from typing import Any
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
 
 from cputune.analysis.quality import Floor, Quality
 from cputune.engine import outputs
 from cputune.engine.outputs import Difference
+from cputune.engine.variation import Variation
 from cputune.errors import BaselineError, CputuneError, InputError
-from cputune.records.header import Candidate
 from cputune.records.remarks import Remark
+from cputune.records.replies import Output
 from cputune.workloads.values import Leaf
 
 VARIES = Remark("output-not-checked", {"cause": "it varies between runs of the baseline"})
 
-Inputs = frozenset[tuple[str, object]]
-"""A candidate's values on the axes that change the output by design. The baseline's is empty."""
-BASELINE_INPUTS: Inputs = frozenset()
 
+class Reference:
+    """What default settings return at some parameters, and which parts of it vary."""
 
-@dataclass(frozen=True, slots=True)
-class Output:
-    leaves: list[Leaf]
-    graded: list[Any] | None = None
-    """One output for each sample, where a floor on quality needs them."""
+    def __init__(self, output: Output, tolerance: float | None, quality: Quality | None) -> None:
+        self.output, self._tolerance, self._quality = output, tolerance, quality
+        self.processes = 1
+        """How many processes with default settings it has learnt from."""
+        # A training step or a seeded generator is the same only in the first call of a process.
+        self._in_first, self._in_later = Variation(), Variation()
+        self._drifts_below_floor = False
 
+    def _differences(self, output: Output) -> Iterator[Difference]:
+        took_s = max(self.output.seconds, output.seconds)
+        return outputs.differences(self.output.leaves, output.leaves, self._tolerance, took_s)
 
-def inputs_of(candidate: Candidate) -> Inputs:
-    return frozenset((axis, candidate.configuration[axis]) for axis in candidate.varied)
+    def _add(self, difference: Difference, output: Output) -> None:
+        self._in_later.add(difference.place)
+        if not output.is_later:
+            self._in_first.add(difference.place)
 
+    def learn(self, output: Output) -> None:
+        """Whatever differs in another output of default settings varies by itself."""
+        for difference in self._differences(output):
+            self._add(difference, output)
+        if output.is_later and output.graded is not None and not self.grade(output)[1]:
+            self._drifts_below_floor = True
 
-class OutputCheck:
-    def __init__(
-        self,
-        output: Output | None,
-        reference: list[Leaf] | None = None,
-        tolerance: float | None = None,
-        quality: Quality | None = None,
-    ) -> None:
-        """`output` is the first baseline worker's, and `reference` the answer if it is known."""
-        self._expected = {BASELINE_INPUTS: output} if output else {}
-        self._tolerance, self.quality = tolerance, quality
-        self.repeatable = False
-        """Whether a difference is known to be the challenger's fault."""
-        self.caveat = outputs.unchecked(output.leaves) if output else None
-        """A clause for the verdict, if the check does not cover everything."""
-        if reference and output:
-            # The tolerance belongs to the precision that the work is done in.
-            pairs = zip(reference, output.leaves, strict=False)
-            right = [leaf._replace(kind=got.kind) for leaf, got in pairs]
-            self._expected[BASELINE_INPUTS], self.repeatable = Output(right, output.graded), True
-            if difference := self.difference(BASELINE_INPUTS, output):
-                raise BaselineError(
-                    f"against its reference, the baseline's {difference.reason}.", difference.detail
-                )
+    def difference(self, output: Output) -> Difference | None:
+        """The first one in a part that is not known to vary."""
+        varying = self._in_later if output.is_later else self._in_first
+        for difference in self._differences(output):
+            if difference.is_timing:
+                self._add(difference, output)
+            elif difference.place not in varying:
+                return difference
+        return None
 
-    def knows(self, inputs: Inputs) -> bool:
-        return inputs in self._expected or not self._expected
+    def differ(self, one: Output, other: Output) -> bool:
+        """Whether two other outputs differ in a part that is stable in this one."""
+        twin = copy.copy(self)
+        twin.output = one
+        return twin.difference(other) is not None
 
-    def learn(self, inputs: Inputs, output: Output) -> None:
-        self._expected[inputs] = output
-
-    def difference(self, inputs: Inputs, output: Output) -> Difference | None:
-        expected = self._expected.get(inputs) or self._expected.get(BASELINE_INPUTS)
-        if self.caveat == VARIES or not expected:
-            return None
-        return outputs.compare(expected.leaves, output.leaves, self._tolerance)
-
-    def grade(self, inputs: Inputs, output: Output) -> tuple[float | None, bool]:
+    def grade(self, output: Output) -> tuple[float | None, bool]:
         """Its figure, if the floor has one, and whether it meets the floor."""
-        expected, got = self._expected[inputs].graded, output.graded
-        if not self.quality or expected is None or got is None:
+        expected, got = self.output.graded, output.graded
+        if not self._quality or expected is None or got is None:
             raise ValueError("these outputs were not asked for")
-        if isinstance(self.quality, Floor):
-            figure = self.quality.measure(expected, got)
-            return figure, figure >= self.quality.floor
+        if output.is_later and self._drifts_below_floor:
+            return None, True
+        if isinstance(self._quality, Floor):
+            figure = self._quality.measure(expected, got)
+            return figure, figure >= self._quality.floor
         try:
-            return None, bool(self.quality(expected, got))
+            return None, bool(self._quality(expected, got))
         except CputuneError:
             raise
         except Exception as error:  # the user's own function may raise anything
@@ -84,8 +79,39 @@ class OutputCheck:
                 "baseline's outputs and a row's, and returns True or False."
             ) from error
 
-    def saw_baseline(self, output: Output) -> None:
-        """Another baseline worker tells whether the output is worth comparing at all."""
-        if self.caveat != VARIES:
-            self.repeatable = not self.difference(BASELINE_INPUTS, output)
-            self.caveat = self.caveat if self.repeatable else VARIES
+    @property
+    def caveat(self) -> Remark | None:
+        """A remark for the verdict, if some parts vary."""
+        if not self._in_later:
+            return None
+        if not outputs.has_stable_part(self.output.leaves, self._in_first):
+            return VARIES
+        is_stable = outputs.has_stable_part(self.output.leaves, self._in_later)
+        return Remark("output-partly-varies" if is_stable else "output-varies-by-call")
+
+
+class OutputCheck:
+    def __init__(
+        self,
+        output: Output | None,
+        known: list[Leaf] | None = None,
+        tolerance: float | None = None,
+        quality: Quality | None = None,
+    ) -> None:
+        """`output` is the first baseline worker's, and `known` the right answer if there is one."""
+        self._tolerance, self.quality = tolerance, quality
+        self.baseline = self.reference(output) if output else None
+        self.caveat = outputs.unchecked(output.leaves) if output else None
+        """A remark for the verdict, if the output is not of a kind that can be compared."""
+        if known and output:
+            # The tolerance belongs to the precision that the work is done in.
+            pairs = zip(known, output.leaves, strict=False)
+            right = [leaf._replace(kind=got.kind) for leaf, got in pairs]
+            self.baseline = self.reference(replace(output, leaves=right))
+            if difference := self.baseline.difference(output):
+                raise BaselineError(
+                    f"against its reference, the baseline's {difference.reason}.", difference.detail
+                )
+
+    def reference(self, output: Output) -> Reference:
+        return Reference(output, self._tolerance, self.quality)

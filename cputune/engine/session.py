@@ -103,7 +103,7 @@ class Session:
                 raise BaselineError(cause, failure.detail) from None
             loaded = {*baseline.readbacks[0].runtimes, *seen.findings}
             header = plan.header(request, loaded, seen)
-            check = OutputCheck(baseline.output, reference, request.tolerance, request.quality)
+            check = OutputCheck(baseline.outputs[0], reference, request.tolerance, request.quality)
             run = self._open(header)
             run.add(baseline.readbacks[0])
             for text in baseline.notes:

@@ -41,7 +41,7 @@ def _start(contest: CallContest, winner: int, part: Launch, read_back: bool) -> 
                     bench.fail(BASELINE, started)
                 raise started
             if not contest.run.candidates[order.candidate].varied:  # it runs the baseline's
-                bench.vetting.check_output(order.candidate, started)
+                bench.vetting.answers.check_first(order.candidate, started)
             workers[order.candidate] = started
     return workers
 

@@ -20,6 +20,8 @@ def _line(cells: Iterable[str]) -> str:
 def summary_text(summary: Summary, worded: Callable[[str], str] = str) -> str:
     verdict, header, headings = summary.verdict, summary.header, table.headings(summary)[1:]
     answer = "passed" if verdict.passed else "failed" if verdict.failed else "could not tell"
+    if verdict.passed and not verdict.output_checked:
+        answer = "is fast enough, output not checked"
     return "\n".join(
         [
             f"### cputune {header.question} {answer}: {_text(header.workload.name)}",

@@ -22,6 +22,12 @@ _WORDING: dict[str, Callable[..., str]] = {
     "output-not-checked": lambda cause, part="": (
         f"output not checked{part and ' in ' + part}, as {cause}"
     ),
+    "output-partly-varies": lambda: (
+        "parts of the output that vary between runs of the baseline were not compared"
+    ),
+    "output-varies-by-call": lambda: (
+        "the baseline's output changes from call to call, so only the first was compared"
+    ),
     "output-changes": lambda axes: (
         f"the output changes with {' or '.join(axes)}, so rows were checked against default "
         "settings at the same parameters"

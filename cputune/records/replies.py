@@ -1,7 +1,7 @@
 """What a worker is told and answers, besides the Timing and Readback that go into a run."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cputune.records.entries import Readback, Status
 
@@ -42,11 +42,25 @@ class Prepared:
 
 
 @dataclass(frozen=True, slots=True)
-class FirstCall:
-    seconds: float
-    output: list[Any]
-    """Its leaves, for the output check."""
+class Output:
+    """What one call returned."""
+
+    leaves: list[Any]
     graded: list[Any] | None = None
+    """One output for each sample, where a floor on quality needs them."""
+    seconds: float = 0.0
+    is_later: bool = False
+    """False for the first call of a process."""
+    calls_before: int = 0
+    """The timed calls that its process had made."""
+
+
+class LaterCalls(NamedTuple):
+    """A request for untimed calls after the timed ones. The first limit to be met ends them."""
+
+    grade: bool = False
+    calls: int = 8
+    seconds: float = 0.05
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """The worker's side of the conversation: each request names a method, and gets one reply."""
 
+import copy
 import ctypes
 import faulthandler
 import gc
@@ -8,6 +9,7 @@ import pickle
 import signal
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -15,8 +17,9 @@ from cputune.errors import InputError
 from cputune.records.entries import Timing
 from cputune.records.replies import (
     TEARDOWN_FAILED,
-    FirstCall,
     Inspected,
+    LaterCalls,
+    Output,
     Prepared,
     Setup,
     Surroundings,
@@ -36,6 +39,8 @@ PR_SET_CHILD_SUBREAPER = 36
 ORPHAN_WAIT_S = 5
 # Imports make many objects and little garbage. Collecting as usual costs a tenth of their time.
 SETUP_GC_THRESHOLD = 200_000
+# The parent is sent this many of the latest distinct outputs.
+KEPT_OUTPUTS = 32
 
 
 def _before_ending(teardown: Callable[[], object]) -> None:
@@ -85,10 +90,11 @@ class Requests:
             gc.set_threshold(*usual)
         if self._job.teardown:
             _before_ending(self._job.teardown)
-        self._usage = Usage(order.under_quota)
+        self._usage, self._timed_calls = Usage(order.under_quota), 0
+        self._sent: set[int] = set()
         return Prepared(has_teardown=self._job.teardown is not None)
 
-    def first(self, grade: bool) -> FirstCall:
+    def first(self, grade: bool) -> Output:
         self._job.rehearse()
         started = time.perf_counter()
         output = self._job.first()
@@ -96,12 +102,23 @@ class Requests:
         output = self._job.settle(output)  # at once: it reads the clocks for the first call too
         self._peak_bytes = peak_bytes()  # before the timing loop adds its own records
         found = sample(output)
-        return FirstCall(seconds, found, self._job.graded(output) if grade else None)
+        self._sent.add(hash(pickle.dumps(found)))
+        return Output(found, self._job.graded(output) if grade else None, seconds)
 
-    def reference(self) -> FirstCall:
+    def later(self, request: LaterCalls) -> list[Output]:
+        kept: deque[Output] = deque(maxlen=KEPT_OUTPUTS)
+        for seconds, output in self._job.later(request.calls, request.seconds):
+            if hash(pickled := pickle.dumps(sample(output))) not in self._sent:
+                self._sent.add(hash(pickled))
+                # These are copies, as the next call may write to the same buffers.
+                graded = copy.deepcopy(self._job.graded(output)) if request.grade else None
+                kept.append(Output(pickle.loads(pickled), graded, seconds, True, self._timed_calls))
+        return list(kept)
+
+    def reference(self) -> Output:
         """Worked out here, where a stop or the budget can end it. Empty if it is not known."""
-        started, output = time.perf_counter(), self._workload.reference()
-        return FirstCall(time.perf_counter() - started, [] if output is None else sample(output))
+        output = self._workload.reference()
+        return Output([] if output is None else sample(output))
 
     def read_back(self, candidate: int, libraries: Collection[str]) -> Inspected:
         """`libraries` were seen in child processes, which may have ended."""
@@ -126,7 +143,9 @@ class Requests:
         return getattr(self._job, method)(*arguments)
 
     def take(self, plan: SlicePlan) -> Timing:
-        return take_slice(self._job, plan, self._usage)
+        timing = take_slice(self._job, plan, self._usage)
+        self._timed_calls += timing.calls
+        return timing
 
 
 def serve(descriptor: int) -> None:

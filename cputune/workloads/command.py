@@ -9,7 +9,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cputune.errors import CputuneError, InputError
@@ -21,32 +23,36 @@ from cputune.workloads.footprint import Footprint
 from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
 from cputune.workloads.metric import last_number
 from cputune.workloads.placeholders import check_placeholder, filled
+from cputune.workloads.values import Printed
 
-# The metric is looked for in this much of the end of the output.
+# This much of the end of each stream is kept, for the metric and for the output check.
 KEPT_OUTPUT_BYTES = 2**20
+KEPT_RUNS = 32
 SHOWN_CHARACTERS = 2000
 POLL_S = 0.01
 SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".mjs", ".jar", ".pl", ".rb", ".lua", ".m")
 
 
-def _run_to_exit(argv: list[str], env: Mapping[str, str] | None) -> tuple[int, str]:
-    """The exit status, and the end of the output."""
-    tail = bytearray()
-    with subprocess.Popen(
-        argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    ) as process:
-        assert process.stdout
-        while True:
-            # The pipe's end is not enough, as a child left in the background holds it open.
+def _run_to_exit(argv: list[str], env: Mapping[str, str] | None) -> tuple[int, Printed, str]:
+    """The exit status, the end of each stream, and the end of both in the order of arrival."""
+    both = bytearray()
+    with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        tails = {pipe.fileno(): bytearray() for pipe in (process.stdout, process.stderr) if pipe}
+        still_open = list(tails)
+        while still_open:
+            # A pipe's end is not enough, as a child left in the background holds it open.
             exited = process.poll() is not None
-            if select.select([process.stdout], [], [], 0 if exited else POLL_S)[0]:
-                if not (chunk := os.read(process.stdout.fileno(), 2**16)):
-                    break
-                tail += chunk
-                del tail[:-KEPT_OUTPUT_BYTES]
-            elif exited:
+            ready = select.select(still_open, [], [], 0 if exited else POLL_S)[0]
+            if exited and not ready:
                 break
-    return process.returncode, tail.decode(errors="replace")
+            for descriptor in ready:
+                if not (chunk := os.read(descriptor, 2**16)):
+                    still_open.remove(descriptor)
+                for tail in (tails[descriptor], both):
+                    tail += chunk
+                    del tail[:-KEPT_OUTPUT_BYTES]
+    printed = Printed(*(tail.decode(errors="backslashreplace") for tail in tails.values()))
+    return process.returncode, printed, both.decode(errors="replace")
 
 
 def _failure(problem: str, output: str) -> CputuneError:
@@ -60,13 +66,16 @@ def _failure(problem: str, output: str) -> CputuneError:
 class _CommandJob(Job):
     def __init__(self, command: "Command", argv: list[str]) -> None:
         super().__init__(self._run)
-        self._command, self._argv, self._text = command, argv, ""
+        self._command, self._argv = command, argv
+        self._runs: deque[tuple[float, Printed]] = deque(maxlen=KEPT_RUNS)
         self._footprint: Footprint | None = None
         self.self_timed = command.metric is not None
 
     def _run(self, environment: Mapping[str, str] | None = None) -> float | None:
-        returncode, text = _run_to_exit(self._argv, environment)
-        self._text = text
+        started = time.perf_counter()
+        returncode, printed, text = _run_to_exit(self._argv, environment)
+        if self._command.shows_output:
+            self._runs.append((time.perf_counter() - started, printed))
         if returncode < 0:
             names = {number.value: number.name for number in signal.Signals}
             raise _failure(f"was killed by {names.get(-returncode, f'signal {-returncode}')}", text)
@@ -88,12 +97,21 @@ class _CommandJob(Job):
         )
         self.teardown, self._footprint = folder.cleanup, Footprint(Path(folder.name))
         self._run(self._footprint.environment)
-        if not self._command.shows_output:
-            return None
-        metric = self._command.metric
-        return (
-            re.sub(metric, "", self._text, flags=re.MULTILINE) if metric else self._text
-        ) or None
+        return self._comparable(self._runs.pop()[1]) if self._runs else None
+
+    def later(self, calls: int, seconds: float) -> Iterator[tuple[float, object]]:
+        """The timed runs have left their output, so it takes a new one only if there were none."""
+        if not self._runs:
+            self._run()
+        while self._runs:
+            took_s, printed = self._runs.popleft()
+            yield took_s, self._comparable(printed)
+
+    def _comparable(self, printed: Printed) -> Printed:
+        """Without the metric, and without what a progress bar has written over."""
+        metric = self._command.metric or "(?!)"
+        texts = (re.sub(metric, "", text, flags=re.MULTILINE) for text in printed)
+        return Printed(*(re.sub(r"(?m)^.*\r(?=.)", "", text).rstrip() for text in texts))
 
     def inspect(self) -> Inspection:
         if not self._footprint:

@@ -1,6 +1,7 @@
 """A workload once it is set up in a worker."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,6 +56,22 @@ class Job:
     def settle(self, output: object) -> object:
         """Runs untimed after the first call, and returns what the output check compares."""
         return output
+
+    def again(self) -> object:
+        """Make one more call, untimed, and return what the output check compares."""
+        return self.settle(self.first())
+
+    def later(self, calls: int, seconds: float) -> Iterator[tuple[float, object]]:
+        """The duration and output of calls after the timed ones: one, or as many as fit."""
+        end = time.perf_counter() + seconds
+        for _ in range(calls):
+            if self.before:
+                self.before()
+            started = time.perf_counter()
+            output = self.again()
+            yield time.perf_counter() - started, output
+            if time.perf_counter() > end:
+                return
 
     def graded(self, output: object) -> list[object]:
         """What a floor on quality judges: an output for each sample that calibration did not see.

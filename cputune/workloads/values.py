@@ -23,9 +23,16 @@ class Leaf(NamedTuple):
 
     path: str
     kind: str
-    """A dtype's name, "exact" for a value compared with ==, or "opaque"."""
+    """A dtype's name, "exact" for a value compared with ==, "printed" or "opaque"."""
     shape: tuple[int, ...]
     data: Any
+
+
+class Printed(NamedTuple):
+    """What a program wrote. Fractions in it are compared as numbers."""
+
+    stdout: str
+    stderr: str
 
 
 def is_a(value: object, module: str, *names: str) -> bool:
@@ -76,7 +83,9 @@ def _tensor(path: str, tensor: Any, limit: int | None) -> Iterator[Leaf]:
 
 
 def leaves(value: Any, path: str = "output", limit: int | None = MAX_ELEMENTS) -> Iterator[Leaf]:
-    if is_a(value, "numpy.ma", "MaskedArray"):
+    if isinstance(value, Printed):
+        yield from (Leaf(stream, "printed", (), text) for stream, text in value._asdict().items())
+    elif is_a(value, "numpy.ma", "MaskedArray"):
         yield from _masked(path, value, limit)
     elif is_a(value, "numpy", "ndarray", "generic"):
         array = sys.modules["numpy"].asarray(value)

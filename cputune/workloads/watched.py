@@ -49,7 +49,6 @@ class WatchedJob(Job):
         if CHANGES_ARGUMENTS in self.notes:
             self.before = self._refill
             self.call = lambda: self._fn(*self._given[0], **self._given[1])
-            output = {"result": output, "arguments": self._given[0], "keywords": self._given[1]}
         else:
             self._pristine = None
         if pending:
@@ -58,7 +57,16 @@ class WatchedJob(Job):
             self._bare, self.call, self.before = self.call, self._second, lambda: None
         else:
             self._repeats = None
-        return output
+        return self._with_arguments(output)
+
+    def again(self) -> object:
+        return self._with_arguments(resolved(self.call()))
+
+    def _with_arguments(self, output: object) -> object:
+        """Arguments that the call changes are part of its output."""
+        if CHANGES_ARGUMENTS not in self.notes:
+            return output
+        return {"result": output, "arguments": self._given[0], "keywords": self._given[1]}
 
     def _refill(self) -> None:
         self._given = fresh(self._pristine)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from cputune.engine.outputs import compare, unchecked
+from cputune.engine.outputs import differences, unchecked
 from cputune.workloads.values import leaves, sample
 
 X = np.random.default_rng(0).standard_normal((20, 5)).astype(np.float32)
@@ -14,6 +14,10 @@ X = np.random.default_rng(0).standard_normal((20, 5)).astype(np.float32)
 @dataclass
 class Fit:
     weights: object
+
+
+def compare(expected, got, tolerance):
+    return next(differences(expected, got, tolerance), None)
 
 
 def differs(expected, got, tolerance=None):

@@ -8,7 +8,6 @@ from unittest import mock
 
 from cputune.api.result import Result
 from cputune.engine.contract import Budget, WorkerFailure
-from cputune.engine.output_check import Output
 from cputune.engine.request import check_request
 from cputune.engine.service import sweep
 from cputune.engine.service.plan import for_service
@@ -16,7 +15,7 @@ from cputune.engine.service.servers import Running
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
 from cputune.records.entries import Readback
-from cputune.records.replies import Surroundings
+from cputune.records.replies import Output, Surroundings
 from cputune.records.run import Run
 from cputune.workloads.service.replies import Probed, Tried
 from cputune.workloads.service.traffic import Traffic, poisson_arrivals
@@ -75,7 +74,8 @@ class Servers:
 
         worker = SimpleNamespace(
             readbacks=[Readback(index, peak_bytes=workers * 1000, children=1)] if read_back else [],
-            output=Output(sample(workers in self.wrong)),
+            outputs=[Output(sample(workers in self.wrong))],
+            later=lambda request: [],
             probed=Probed([service_s] * 20, 0.0, 0.0, 1 / service_s, 0, []),
             surroundings=lambda *_, **__: Surroundings({}, frozenset()),
             ask_job=trial,

@@ -1,20 +1,22 @@
 """Vets servers and puts them under load. Whatever happens goes into the run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from statistics import median
 
 from cputune.analysis import capacity
 from cputune.analysis.layouts import levels, limit_of
 from cputune.analysis.service import why_rate_is_zero
-from cputune.engine.contract import Budget, WorkerFailure
+from cputune.engine.contract import Budget, Worker, WorkerFailure
 from cputune.engine.failures import NotApplied, record_failure
-from cputune.engine.output_check import Output, OutputCheck
+from cputune.engine.output_check import OutputCheck
 from cputune.engine.service.aims import AIMS, aim
 from cputune.engine.service.servers import Running, Servers
 from cputune.engine.vetting import Vetting
 from cputune.hardware.detect import free_memory
 from cputune.records.entries import Stage
-from cputune.records.header import BASELINE, Candidate
+from cputune.records.header import BASELINE
 from cputune.records.load import WORKERS, Probe, Trial
 from cputune.records.remarks import Remark
 from cputune.records.run import Run
@@ -37,7 +39,7 @@ class ServiceBench:
         self.run, self.servers, self.budget, self._seed = run, servers, budget, seed
         self._limit_s = limit_of(run)
         self.race_load_s = max(RACE_LOAD_SHARE * budget.seconds, LEAST_LOAD_S)
-        self._vetting = Vetting(run, check, self._default_output)
+        self._vetting = Vetting(run, check, budget, self._default_worker)
         self._heat = max((probe.heat for probe in run.all(Probe)), default=-1)
         self._baseline_accepting = 0
         self._late: set[tuple[int, int]] = set()
@@ -56,10 +58,10 @@ class ServiceBench:
         else:
             self.run.note(index, remark)
 
-    def _default_output(self, candidate: Candidate) -> Output | None:
-        launch = candidate.at_defaults or Launch()
+    @contextmanager
+    def _default_worker(self, launch: Launch) -> Iterator[Worker]:
         with self.servers.running(launch, self.workers(BASELINE)) as server:
-            return server.worker.output
+            yield server.worker
 
     def _check_room(self, index: int) -> None:
         each = self.run.readbacks()[BASELINE].peak_bytes / self.workers(BASELINE)
@@ -132,6 +134,7 @@ class ServiceBench:
             if self._counts(index, step, tried.kept_up):
                 self._add_trial(probe, rate, tried)
                 step += 1
+        self._vetting.answers.check_later(index, server.worker)
         if index not in levels(self.run) and stage == "race":
             self.run.note(index, why_rate_is_zero(self.run, index))
 

@@ -72,8 +72,8 @@ def sweep_service(
             run = open_run(replace(header, candidates=rows))
             plan.add_remarks(run, request, ())
             note_placement(run, service)
-            check = OutputCheck(worker.output, None, request.tolerance)
-            worker.output, worker.readbacks = None, []  # they are what the others are held to
+            check = OutputCheck(worker.outputs[0], None, request.tolerance)
+            worker.outputs, worker.readbacks = [], []  # they are what the others are held to
             run.add(readback)
             bench = ServiceBench(run, servers, budget, check, request.seed)
             bench.load(BASELINE, baseline, "race", 0, bench.race_load_s)

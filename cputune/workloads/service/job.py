@@ -42,9 +42,11 @@ RESTART_S = 1.0
 
 
 def _parsed(body: bytes) -> object:
-    """JSON, so that its numbers are compared with a tolerance; else the bytes."""
+    """JSON, so that its numbers are compared with a tolerance; else text, or the bytes."""
     with suppress(ValueError, RecursionError):
         return json.loads(body)
+    with suppress(UnicodeDecodeError):
+        return body.decode()
     return body
 
 

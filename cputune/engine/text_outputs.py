@@ -1,0 +1,104 @@
+"""Compares text line by line and field by field, so that a timestamp hides nothing beside it."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import zip_longest
+
+from cputune.engine.variation import Mismatch, Place, Variation, is_timing, unpaired
+
+# A field runs up to a space or a punctuation mark, and a time of day is one field.
+_FIELD = re.compile(r"""(?:[^\s,;:=|"'()\[\]{}]|(?<=\d):(?=\d))+|\S""")
+_NUMBER = re.compile(r"([-+]?\d+(\.\d+)?([eE][-+]\d+)?)([a-zµ]*)\.?")
+_VALUE = re.compile(r"[\d/]")
+
+
+def _lines(text: str) -> list[list[str]]:
+    return [_FIELD.findall(line) for line in text.split("\n")]
+
+
+def _form(field: str) -> str:
+    """A word stands for itself. Numbers, ids and paths stand for any of their kind."""
+    return "0" if field.isdigit() else "#" if _VALUE.search(field) else field
+
+
+def _line_form(line: list[str]) -> str:
+    return " ".join(map(_form, line))
+
+
+def _aligned(want: Sequence[str], have: Sequence[str]) -> Iterator[tuple[int | None, int | None]]:
+    """Indices that correspond, with None for what a side lacks."""
+    if len(want) == len(have):
+        yield from enumerate(range(len(want)))
+        return
+    for _, start, end, other_start, other_end in SequenceMatcher(None, want, have).get_opcodes():
+        yield from zip_longest(range(start, end), range(other_start, other_end))
+
+
+def _fields(path: str, number: int, line: list[str]) -> list[tuple[Place, str]]:
+    """Each field's place, and the nearest word before it."""
+    whole, form, label = f"{path} line {number + 1}", hash(_line_form(line)), ""
+    found = []
+    for column, field in enumerate(line):
+        families = (f"{path} column {column} of {form}", f"{whole} after {label}")
+        found.append((Place(f"{whole} field {column + 1}", (path, whole), families), label))
+        label = field if field[0].isalpha() and _form(field) == field else label
+    return found
+
+
+def _is_rounding(want: str, have: str, tolerance: float) -> bool:
+    """Whether two printed fractions agree. Whole numbers must be equal."""
+    a, b = _NUMBER.fullmatch(want), _NUMBER.fullmatch(have)
+    if not (tolerance and a and b and a[4] == b[4] and (a[2] or a[3]) and (b[2] or b[3])):
+        return False
+    return math.isclose(float(a[1]), float(b[1]), rel_tol=2 * tolerance)
+
+
+def _states_time(line: list[str], column: int, label: str, took_s: float) -> bool:
+    if not (number := _NUMBER.fullmatch(line[column])):
+        return False
+    unit = number[4] or "".join(line[column + 1 : column + 2])
+    return is_timing(f"{label} {unit}", float(number[1]), took_s)
+
+
+def mismatches(
+    path: str, expected: str, got: str, tolerance: float, took_s: float
+) -> Iterator[Mismatch]:
+    """`tolerance` is for fractions, and `took_s` is how long the slower of the two calls took."""
+    want, have = _lines(expected), _lines(got)
+    if want == have:
+        yield Mismatch(Place(f"{path} spacing", (path,)), "differs in its spacing")
+        return
+    forms, other_forms = list(map(_line_form, want)), list(map(_line_form, have))
+    for number, other in _aligned(forms, other_forms):
+        if number is None:
+            yield from unpaired(path, other_forms[other or 0], None, "has more lines")
+            continue
+        name = f"{path} line {number + 1}"
+        if other is None:
+            yield from unpaired(path, forms[number], name, f"lacks line {number + 1}")
+        elif (a := want[number]) != (b := have[other]):
+            fields = _fields(path, number, a)
+            problem = f"differs in line {number + 1}" if len(want) > 1 else "differs"
+            for i, j in _aligned(list(map(_form, a)), list(map(_form, b))):
+                if i is None:
+                    yield from unpaired(name, _form(b[j or 0]), None, problem)
+                elif j is None:
+                    yield from unpaired(name, _form(a[i]), fields[i][0].name, problem)
+                elif a[i] != b[j] and not _is_rounding(a[i], b[j], tolerance):
+                    place, label = fields[i]
+                    timed = _states_time(a, i, label, took_s) and _states_time(b, j, label, took_s)
+                    yield Mismatch(place, problem, timed)
+
+
+def has_stable_part(path: str, text: str, variation: Variation) -> bool:
+    """Whether a whole line is stable, or a number in one. The label of a timestamp is no answer."""
+    for number, line in enumerate(_lines(text)):
+        places = (place for place, _ in _fields(path, number, line))
+        stable = [
+            field for field, place in zip(line, places, strict=True) if place not in variation
+        ]
+        if (line and stable == line) or any(map(_NUMBER.fullmatch, stable)):
+            return True
+    return False

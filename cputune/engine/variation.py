@@ -1,0 +1,86 @@
+"""Which parts of an output vary by themselves, as a timestamp or a random number does."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# Once this many items of a list vary, the others may have agreed only by chance.
+VARYING_SIBLINGS = 4
+
+_INDEX = re.compile(r"\[\d+\]")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "millis": 1e-3, "milliseconds": 1e-3}
+_SECONDS |= dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0)
+# These come without a unit in seconds and in milliseconds alike.
+_SECONDS_WITHOUT_UNIT = {"took": 1e-3, "elapsed": 1e-3, "latency": 1e-3}
+_SECONDS_WITHOUT_UNIT |= dict.fromkeys(("time", "duration", "runtime"), 1.0)
+
+
+class Place(NamedTuple):
+    """One part of an output. Its names may hold the user's data, and are never stored."""
+
+    name: str
+    parents: tuple[str, ...] = ()
+    """The larger parts that it belongs to."""
+    families: tuple[str, ...] = ()
+    """The groups of like parts that it is in, such as one field of every item in a list."""
+
+
+class Mismatch(NamedTuple):
+    place: Place
+    problem: str
+    """Finishes "the output ...", without quoting it."""
+    is_timing: bool = False
+    """Whether both sides seem to state how long their own call took."""
+
+
+def field_of(path: str) -> str:
+    """The path with any index in place of each of its own."""
+    return _INDEX.sub("[*]", path)
+
+
+def place_at(path: str, *parents: str) -> Place:
+    indices = _INDEX.finditer(path)
+    return Place(path, parents, tuple(f"{path[: i.start()]}[*]{path[i.end() :]}" for i in indices))
+
+
+def unpaired(whole: str, kind: str, missing: str | None, problem: str) -> Iterator[Mismatch]:
+    """A part that only one side has. `missing` names it if that side is the expected one."""
+    others, count = f"{whole} has other parts", f"{whole} has another count of {kind}"
+    yield Mismatch(Place(others), problem)
+    yield Mismatch(Place(count, () if missing else (others,)), problem)
+    if missing:
+        yield Mismatch(Place(missing, (count,)), problem)
+
+
+def is_timing(context: str, value: float, took_s: float) -> bool:
+    """Whether the words around a number call it a time, and a call of `took_s` could hold it.
+
+    Repeating the baseline does not reveal these: a rounded duration can be the same in all of
+    its runs, and differ in a faster version.
+    """
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-zµ]+|[A-Z]+", context)]
+    units = [_SECONDS[word] for word in words if word in _SECONDS]
+    units = units or [_SECONDS_WITHOUT_UNIT[w] for w in words if w in _SECONDS_WITHOUT_UNIT]
+    return bool(units) and 0 <= value * units[-1] <= 2 * took_s  # rounding may double it
+
+
+class Variation:
+    """The places that have been seen to vary."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+        self._families: Counter[str] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def add(self, place: Place) -> None:
+        if place.name not in self._names:
+            self._names.add(place.name)
+            self._families.update(place.families)
+
+    def __contains__(self, place: Place) -> bool:
+        return not self._names.isdisjoint((place.name, *place.parents)) or any(
+            self._families[family] >= VARYING_SIBLINGS for family in place.families
+        )
