@@ -1,9 +1,10 @@
-"""Floors on how well a lower precision agrees with the baseline's outputs."""
+"""Floors on how well a row's outputs agree with the baseline's."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,6 +125,20 @@ def same_label(share: float) -> Floor:
 
 
 FLOORS = {floor.__name__: floor for floor in (cosine, same_label)}
+
+
+def identity(quality: Quality) -> str:
+    """A digest of the user's own function, with the values that it holds."""
+    from cputune.workloads.pickling import digest_of
+
+    # A function in a module is pickled as its name, which an edit leaves as it was.
+    inner = getattr(quality, "func", quality)
+    inner = inner if hasattr(inner, "__code__") else type(inner).__call__
+    code = [getattr(inner, name, None) for name in ("__code__", "__defaults__", "__kwdefaults__")]
+    try:
+        return digest_of((quality, code))
+    except Exception:  # it runs only in this process, so it may hold what cannot be pickled
+        return uuid4().hex
 
 
 def parsed_floor(text: str) -> Floor:

@@ -9,7 +9,7 @@ from importlib import metadata
 from itertools import takewhile
 
 import cputune
-from cputune.analysis.quality import Floor
+from cputune.analysis.quality import Floor, identity
 from cputune.engine.request import Request
 from cputune.errors import UnsupportedError
 from cputune.records.header import (
@@ -94,7 +94,7 @@ def candidate(
         items=_items(request, configuration),
         varied=tuple(varied),
         at_defaults=at_defaults,
-        lossy=workload.is_lossy(configuration),
+        lossy=request.is_lossy(configuration),
         conversion=workload.conversion(launches[0].options),
     )
 
@@ -140,7 +140,7 @@ def candidates(
 def _quality(request: Request) -> QualityRecord | None:
     if isinstance(request.quality, Floor):
         return QualityRecord(request.quality.name, request.quality.floor)
-    return None if request.quality is None else QualityRecord("")
+    return None if request.quality is None else QualityRecord("", None, identity(request.quality))
 
 
 def add_remarks(run: Run, request: Request, loaded: Collection[str]) -> None:

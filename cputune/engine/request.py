@@ -13,14 +13,16 @@ from cputune.errors import InputError
 from cputune.hardware.machine import Machine
 from cputune.records.header import Objective, Question
 from cputune.settings.axes import AXES, LAUNCH_AXES
-from cputune.settings.axis import Axis
+from cputune.settings.axis import Axis, Configuration
 from cputune.settings.limits import checked_limits
 from cputune.settings.params import Param, checked_param
 from cputune.settings.space import Grid, listed, named_grid
 from cputune.workloads.base import Workload
+from cputune.workloads.function import Function
 
 Params = Mapping[str, Iterable[object]]
-_RESERVED = {*AXES, "backend", "env"}
+# A parameter with one of these names gets an axis of another name, in any kind of workload.
+_RESERVED = {*AXES, "backend", "precision", "channels_last", "env"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +51,36 @@ class Request:
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        return _axes_of(self.workload)
+        graded = {param.axis for param in self._graded_params}
+        axes = _axes_of(self.workload)
+        return tuple(replace(a, changes_output=False) if a.name in graded else a for a in axes)
+
+    @property
+    def _graded_params(self) -> list[Param]:
+        """A floor holds for every parameter but one that counts items, and so sets the input."""
+        return [p for p in self.workload.params if self.quality and p.name != self.items]
+
+    def is_lossy(self, configuration: Configuration) -> bool:
+        """Whether a floor on quality, if there is one, judges the row in place of the tolerance."""
+        changed = any(p.literal(configuration) != p.baseline for p in self._graded_params)
+        return changed or self.workload.is_lossy(configuration)
 
 
 def _axes_of(workload: Workload) -> tuple[Axis, ...]:
     by_design = workload.params_change_output
     own = (replace(param.as_axis(), changes_output=by_design) for param in workload.params)
     return (*workload.axes, *own)
+
+
+def _with_quality(workload: Workload, quality: object, has_params: bool) -> Workload:
+    if not callable(quality) or quality in FLOORS.values():
+        raise InputError(f"quality={quality!r} is not valid; write quality=ct.cosine(0.999).")
+    try:
+        return workload.with_quality()
+    except InputError:
+        if has_params and isinstance(workload, Function):  # the floor judges the parameters
+            return workload
+        raise
 
 
 def _number(name: str, value: object, *, zero: bool = False) -> float:
@@ -141,9 +166,7 @@ def check_request(
     if not isinstance(auto, bool):
         raise InputError(f"auto={auto!r} is not valid; use True or False.")
     if quality is not None:
-        if not callable(quality) or quality in FLOORS.values():
-            raise InputError(f"quality={quality!r} is not valid; write quality=ct.cosine(0.999).")
-        work = work.with_quality()
+        work = _with_quality(work, quality, bool(params))
     work = with_params(work.for_objective(objective), params, machine)
     declared = {axis.name for axis in work.axes}
     named = {p.axis: p.as_axis().values for p in work.params if p.name in (params or {})}

@@ -25,7 +25,8 @@ def _identity(header: Header) -> dict[str, object]:
             header.arguments.get("items"),
             header.arguments.get("auto"),
         ),
-        "tolerance": (header.arguments.get("tolerance"), header.quality),
+        "tolerance": header.arguments.get("tolerance"),
+        "quality": header.quality,
         "limits": header.limits,
     }
 

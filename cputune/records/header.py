@@ -49,6 +49,8 @@ class QualityRecord:
     name: str
     """The name of a floor, such as "cosine"; empty for the user's own function."""
     floor: float | None = None
+    digest: str = ""
+    """Of the user's own function, so that a sweep is not resumed under another."""
 
     @property
     def quantity(self) -> str:

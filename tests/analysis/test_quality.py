@@ -66,3 +66,40 @@ def test_the_users_own_function_can_be_the_floor():
 
     result = race_only(cell(MODEL)["Model"](), precision=["bfloat16", "int8"], quality=close)
     assert list(result.frame.status) == ["ok", "ok", "wrong-output"]
+
+
+ROUGH = cell("""
+import time, numpy as np
+def embed(error=0.0, batch=1):
+    time.sleep(0.008 / (1 + 30 * error))
+    return np.array([[1, error]] * batch, "f4")
+""")["embed"]
+
+
+@pytest.mark.slow
+def test_a_floor_judges_parameters_against_the_baseline():
+    result = ct.sweep(ct.function(ROUGH), params={"error": [0.1, 1.0]}, quality=ct.cosine(0.99))
+    assert list(result.frame.status) == ["ok", "ok", "wrong-output"]
+    assert result.best == {"error": 0.1}
+    assert "0.99503, against a floor of 0.99" in str(result.verdict)
+
+
+@pytest.mark.slow
+def test_a_parameter_that_counts_items_sets_the_input_that_a_floor_compares_at():
+    options = {"params": {"batch": [4], "error": [0.0, 0.1, 1.0]}, "quality": ct.cosine(0.99)}
+    result = race_only(ct.function(ROUGH), items="batch", **options)
+    assert list(result.frame.status) == ["ok", "ok", "ok", "wrong-output"]
+    assert result.frame.quality[2] == pytest.approx(1.01**-0.5)
+    assert "name it in items=" in race_only(ct.function(ROUGH), **options).frame.reason[1]
+
+
+@pytest.mark.slow
+def test_a_saved_sweep_is_resumed_only_under_the_same_quality_function(tmp_path):
+    def within(limit):
+        return lambda baseline_outputs, outputs: outputs[0][0, 1] < limit
+
+    options = {"params": {"error": [0.1]}, "save": tmp_path / "run.jsonl"}
+    for _ in range(2):
+        race_only(ct.function(ROUGH), quality=within(0.5), **options)
+    with pytest.raises(ct.OverwriteError, match="differs in quality"):
+        race_only(ct.function(ROUGH), quality=within(0.05), **options)

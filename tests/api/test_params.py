@@ -98,3 +98,19 @@ def test_bad_input_is_refused_before_any_worker_starts(workload, options, messag
     monkeypatch.delattr(crew, "Process")
     with pytest.raises(ct.InputError, match=message):
         ct.sweep(workload, **options)
+
+
+@pytest.mark.slow
+def test_only_the_parameter_that_changes_the_output_is_blamed():
+    result = race_only(ct.function(DEFINED["batched"]), params={"shape": [3], "batch": [2]})
+    assert [note.data["axes"] for note in result.verdict.noted("output-changes")] == [["batch"]]
+
+
+@pytest.mark.slow
+def test_a_parameter_may_have_the_name_of_any_axis():
+    values = {"precision": "low", "backend": "mine", "channels_last": True, "batch": 2, "isa": 1}
+    defined = cell("def f(precision=0, backend=0, channels_last=0, batch=0, isa=0): return 1")
+    result = race_only(ct.function(defined["f"]), params={n: [v] for n, v in values.items()})
+    assert list(result.frame.status) == ["ok", "ok"]
+    assert list(result.frame.precision_param) == [0, "low"]
+    assert not result.run.candidates[1].lossy
