@@ -58,6 +58,14 @@ def test_responses_are_checked_and_no_part_of_a_request_is_stored(tmp_path):
 
 
 @pytest.mark.long
+def test_an_id_in_a_response_hides_no_wrong_answer_before_or_after_the_load():
+    app = ct.service([*TINY, "{workers}"], path="/ids", p99=1)
+    result = raced(app, env={"MODE": ["right", "wrong", "tires"]}, budget=100)
+    assert list(result.frame.status) == ["ok", "ok", "wrong-output", "wrong-output"]
+    assert result.verdict.output_checked
+
+
+@pytest.mark.long
 def test_a_resumed_sweep_does_not_race_its_rows_again(tmp_path):
     options = {"params": {"workers": [1, 2]}, "save": tmp_path / "run.jsonl"}
     first, second = (raced(ct.service(TINY, p99=1), **options) for _ in range(2))

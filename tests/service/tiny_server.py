@@ -33,6 +33,9 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(60)
         elif self.path == "/pid":
             reply = os.getpid()
+        elif self.path == "/ids":
+            tired = MODE == "tires" and Handler.served > 100
+            reply = {"items": [{"id": os.urandom(8).hex(), "wrong": reply["wrong"] or tired}]}
         elif self.path == "/die" and Handler.served > 5:
             os._exit(7)
         time.sleep(0.3 if MODE == "slow" else SERVICE_S)
