@@ -34,7 +34,7 @@ def _caveats(run: Run, best: int) -> list[Remark]:
     """What the best row gives up, what its limit rests on, and what was remarked on it."""
     found = []
     if run.candidates[best].lossy and (floor := run.header.quality):
-        found.append(lower_precision(floor, run.readbacks()[best].quality))
+        found.append(lower_precision(floor, run.readbacks()[best].quality, bool(run.header.params)))
     calls = sum(piece.timing.calls for piece in run.scored().get(best, ()))
     if "p99" in run.header.limits and calls < TAIL_CALLS:
         found.append(Remark("few-calls", {"calls": calls}))

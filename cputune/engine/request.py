@@ -21,8 +21,9 @@ from cputune.workloads.base import Workload
 from cputune.workloads.function import Function
 
 Params = Mapping[str, Iterable[object]]
-# A parameter with one of these names gets an axis of another name, in any kind of workload.
-_RESERVED = {*AXES, "backend", "precision", "channels_last", "env"}
+# Models read these from a configuration, so nothing else may go by their names.
+_MODEL_AXES = {"backend", "precision", "channels_last"}
+_RESERVED = {*AXES, *_MODEL_AXES, "env"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +123,9 @@ def with_params(workload: Workload, params: object, machine: Machine) -> Workloa
     given = {**workload.default_params(machine), **(params or {})}
     twin = copy.copy(workload)
     twin.params = tuple(_param(workload, name, values) for name, values in given.items())
+    for param in twin.params:
+        if param.axis != param.name and param.axis in given:
+            raise InputError(f"params names {param.name} and its axis {param.axis}; rename one.")
     return twin if given else workload
 
 
@@ -174,6 +178,8 @@ def check_request(
         raise InputError(f"{name} is given twice; keep it under params= alone.")
     grid = named_grid({**named, **axes}, _axes_of(work), machine)
     variables = grid.keys() - {axis.name for axis in _axes_of(work)}
+    for name in variables & _MODEL_AXES:
+        raise InputError(f"env names {name}, which is one of cputune's axes; rename the variable.")
     swept = {name: list(values) for name, values in grid.items() if name in variables}
     current = read_baseline(baseline, swept)
     budget_s = _number("budget", work.default_budget_s if budget is None else budget)

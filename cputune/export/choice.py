@@ -124,7 +124,7 @@ class Choice:
         if own and row.reason:
             notes.append(row.reason)
         if header.quality and header.candidates[row.index].lossy and not self.is_winner:
-            notes.append(str(lower_precision(header.quality, row.quality)))
+            notes.append(str(lower_precision(header.quality, row.quality, bool(header.params))))
         if self._risks_short_teams(self.launches[0]):
             notes.append(
                 f"{_DYNAMIC} is off here, though it was on when measuring: with it, oneDNN and "

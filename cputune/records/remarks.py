@@ -32,8 +32,9 @@ _WORDING: dict[str, Callable[..., str]] = {
         f"the output changes with {' or '.join(axes)}, so rows were checked against default "
         "settings at the same parameters"
     ),
-    "lower-precision": lambda measure, floor, figure: (
-        f"at a lower precision: {QualityRecord(measure, floor).describe(figure, met=True)}"
+    "lower-precision": lambda measure, floor, figure, has_params=False: (
+        f"{'in that row' if has_params else 'at a lower precision'}: "
+        f"{QualityRecord(measure, floor).describe(figure, met=True)}"
     ),
     # Settings that a worker did not show, or showed only in part
     "not-applied": lambda settings, cause, others: (
@@ -99,6 +100,7 @@ class Note:
     remark: Remark
 
 
-def lower_precision(floor: QualityRecord, figure: float | None) -> Remark:
-    data = {"measure": floor.name, "floor": floor.floor, "figure": figure}
+def lower_precision(floor: QualityRecord, figure: float | None, has_params: bool) -> Remark:
+    """With parameters, the loss of quality need not come from the precision."""
+    data = {"measure": floor.name, "floor": floor.floor, "figure": figure, "has_params": has_params}
     return Remark("lower-precision", data)

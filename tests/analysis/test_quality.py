@@ -82,6 +82,7 @@ def test_a_floor_judges_parameters_against_the_baseline():
     assert list(result.frame.status) == ["ok", "ok", "wrong-output"]
     assert result.best == {"error": 0.1}
     assert "0.99503, against a floor of 0.99" in str(result.verdict)
+    assert "precision" not in str(result.verdict)
 
 
 @pytest.mark.slow

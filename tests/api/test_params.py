@@ -88,6 +88,8 @@ def test_auto_finds_one_winner_from_parameters_and_settings():
         (ct.function(DEFINED["batched"]), {"params": {"batch": []}}, "has no values"),
         (ct.function(DEFINED["batched"]), {"params": {"batch": [0]}, "items": "batch"}, "as items"),
         (ct.function(DEFINED["batched"]), {"items": "batch"}, "names none of params"),
+        (ct.function(abs, 1), {"env": {"precision": ["low"]}}, "one of cputune's axes"),
+        (ct.function(lambda **_: 0), {"params": {"isa": [1], "isa_param": [1]}}, "rename one"),
         (ct.function(abs, 1), {"limits": {"p90": 1}}, "there is no limit 'p90'"),
         (ct.function(abs, 1), {"limits": {"memory": "2 potatoes"}}, 'such as "2GB"'),
         (ct.function(abs, 1), {"quality": 0.99}, r"write quality=ct.cosine"),
