@@ -74,6 +74,13 @@ def _members(leaf: Leaf) -> bool:
     return isinstance(leaf.data, list) and bool(leaf.shape)
 
 
+def _texts_in(leaf: Leaf) -> list[Leaf]:
+    """The members of a list of strings, which are each compared as text."""
+    if not (_members(leaf) and all(isinstance(member, str) for member in leaf.data)):
+        return []
+    return [Leaf(f"{leaf.path}[{i}]", "exact", (), text) for i, text in enumerate(leaf.data)]
+
+
 def _states_time(leaf: Leaf, values: Sequence[object], took_s: float) -> bool:
     key = leaf.path.rpartition("[")[2]
     return all(isinstance(x, int | float) and is_timing(key, x, took_s) for x in values)
@@ -84,9 +91,10 @@ def _exact(want: Leaf, have: Leaf, tolerance: float, took_s: float) -> Iterator[
         return
     if (text := _text_of(want)) is not None and (other := _text_of(have)) is not None:
         tolerance = tolerance if want.kind == "printed" else 0
-        for found in text_outputs.mismatches(want.path, text, other, tolerance, took_s):
-            families = (*found.place.families, *place_at(found.place.name).families)
-            yield found._replace(place=found.place._replace(families=families))
+        yield from text_outputs.mismatches(want.path, text, other, tolerance, took_s)
+    elif _texts_in(want) and _texts_in(have):
+        for one, another in zip(_texts_in(want), _texts_in(have), strict=True):
+            yield from _exact(one, another, tolerance, took_s)
     elif _members(want):
         unequal = (i for i, (a, b) in enumerate(zip(want.data, have.data, strict=True)) if a != b)
         for index in islice(unequal, VARYING_SIBLINGS):
@@ -177,6 +185,8 @@ def has_stable_part(output: Sequence[Leaf], variation: Variation) -> bool:
     for leaf in (leaf for leaf in output if leaf.data is not None and leaf.kind != "opaque"):
         if (text := _text_of(leaf)) is not None:
             is_stable = text_outputs.has_stable_part(leaf.path, text, variation)
+        elif texts := _texts_in(leaf):
+            is_stable = has_stable_part(texts, variation)
         else:
             indices = range(len(leaf.data))[:VARYING_SIBLINGS] if _members(leaf) else [None]
             is_stable = any(_place_of(leaf, index) not in variation for index in indices)

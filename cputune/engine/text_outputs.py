@@ -4,27 +4,37 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import zip_longest
 
-from cputune.engine.variation import Mismatch, Place, Variation, is_timing, unpaired
+from cputune.engine.variation import Mismatch, Place, Variation, is_timing, place_at, unpaired
 
 # A field runs up to a space or a punctuation mark, and a time of day is one field.
 _FIELD = re.compile(r"""(?:[^\s,;:=|"'()\[\]{}]|(?<=\d):(?=\d))+|\S""")
 _NUMBER = re.compile(r"([-+]?\d+(\.\d+)?([eE][-+]\d+)?)([a-zµ]*)\.?")
 _VALUE = re.compile(r"[\d/]")
+_LAST_INDEX = re.compile(r"\[\d+\]$")
+# A name may be followed by this many fields, such as a quote, a colon and a bracket.
+LABEL_DISTANCE = 4
 
 
 def _lines(text: str) -> list[list[str]]:
     return [_FIELD.findall(line) for line in text.split("\n")]
 
 
+@lru_cache(maxsize=4096)
 def _form(field: str) -> str:
     """A word stands for itself. Numbers, ids and paths stand for any of their kind."""
     return "0" if field.isdigit() else "#" if _VALUE.search(field) else field
 
 
+def _is_word(field: str) -> bool:
+    return field[0].isalpha() and _form(field) == field
+
+
 def _line_form(line: list[str]) -> str:
-    return " ".join(map(_form, line))
+    """A short name for all lines that differ only in their values."""
+    return str(hash(tuple(map(_form, line))))
 
 
 def _aligned(want: Sequence[str], have: Sequence[str]) -> Iterator[tuple[int | None, int | None]]:
@@ -36,15 +46,18 @@ def _aligned(want: Sequence[str], have: Sequence[str]) -> Iterator[tuple[int | N
         yield from zip_longest(range(start, end), range(other_start, other_end))
 
 
-def _fields(path: str, number: int, line: list[str]) -> list[tuple[Place, str]]:
-    """Each field's place, and the nearest word before it."""
-    whole, form, label = f"{path} line {number + 1}", hash(_line_form(line)), ""
-    found = []
-    for column, field in enumerate(line):
-        families = (f"{path} column {column} of {form}", f"{whole} after {label}")
-        found.append((Place(f"{whole} field {column + 1}", (path, whole), families), label))
-        label = field if field[0].isalpha() and _form(field) == field else label
-    return found
+def _label(line: list[str], column: int) -> str:
+    """The nearest word before a field, among the few that could be its name."""
+    before = reversed(line[max(column - LABEL_DISTANCE, 0) : column])
+    return next(filter(_is_word, before), "")
+
+
+def _place(path: str, number: int, line: list[str], form: str, column: int) -> Place:
+    whole = f"{path} line {number + 1}"
+    own = place_at(f"{whole} field {column + 1}", path, _LAST_INDEX.sub("", path), whole)
+    kind = "words" if _is_word(line[column]) else f"values after {_label(line, column)}"
+    like = (f"{path} column {column} of {form}", f"{whole} {kind}")
+    return own._replace(families=(*own.families, *like))
 
 
 def _is_rounding(want: str, have: str, tolerance: float) -> bool:
@@ -55,11 +68,11 @@ def _is_rounding(want: str, have: str, tolerance: float) -> bool:
     return math.isclose(float(a[1]), float(b[1]), rel_tol=2 * tolerance)
 
 
-def _states_time(line: list[str], column: int, label: str, took_s: float) -> bool:
+def _states_time(line: list[str], column: int, took_s: float) -> bool:
     if not (number := _NUMBER.fullmatch(line[column])):
         return False
     unit = number[4] or "".join(line[column + 1 : column + 2])
-    return is_timing(f"{label} {unit}", float(number[1]), took_s)
+    return is_timing(f"{_label(line, column)} {unit}", float(number[1]), took_s)
 
 
 def mismatches(
@@ -71,33 +84,36 @@ def mismatches(
         yield Mismatch(Place(f"{path} spacing", (path,)), "differs in its spacing")
         return
     forms, other_forms = list(map(_line_form, want)), list(map(_line_form, have))
+    texts = place_at(path).families
     for number, other in _aligned(forms, other_forms):
         if number is None:
-            yield from unpaired(path, other_forms[other or 0], None, "has more lines")
+            yield from unpaired(path, other_forms[other or 0], None, "has more lines", texts)
             continue
-        name = f"{path} line {number + 1}"
+        name, form = f"{path} line {number + 1}", forms[number]
         if other is None:
-            yield from unpaired(path, forms[number], name, f"lacks line {number + 1}")
+            yield from unpaired(path, form, name, f"lacks line {number + 1}", texts)
         elif (a := want[number]) != (b := have[other]):
-            fields = _fields(path, number, a)
             problem = f"differs in line {number + 1}" if len(want) > 1 else "differs"
+            lines = (*texts, f"{path} lines of {form}")
             for i, j in _aligned(list(map(_form, a)), list(map(_form, b))):
                 if i is None:
-                    yield from unpaired(name, _form(b[j or 0]), None, problem)
+                    yield from unpaired(name, _form(b[j or 0]), None, problem, lines)
+                elif j is None and _is_word(a[i]):
+                    yield from unpaired(name, a[i], None, problem, lines)
+                    yield Mismatch(_place(path, number, a, form, i), problem)
                 elif j is None:
-                    yield from unpaired(name, _form(a[i]), fields[i][0].name, problem)
+                    yield from unpaired(name, _form(a[i]), f"{name} field {i + 1}", problem, lines)
                 elif a[i] != b[j] and not _is_rounding(a[i], b[j], tolerance):
-                    place, label = fields[i]
-                    timed = _states_time(a, i, label, took_s) and _states_time(b, j, label, took_s)
-                    yield Mismatch(place, problem, timed)
+                    timed = _states_time(a, i, took_s) and _states_time(b, j, took_s)
+                    yield Mismatch(_place(path, number, a, form, i), problem, timed)
 
 
 def has_stable_part(path: str, text: str, variation: Variation) -> bool:
     """Whether a whole line is stable, or a number in one. The label of a timestamp is no answer."""
     for number, line in enumerate(_lines(text)):
-        places = (place for place, _ in _fields(path, number, line))
+        form = _line_form(line)
         stable = [
-            field for field, place in zip(line, places, strict=True) if place not in variation
+            f for i, f in enumerate(line) if _place(path, number, line, form, i) not in variation
         ]
         if (line and stable == line) or any(map(_NUMBER.fullmatch, stable)):
             return True

@@ -44,13 +44,17 @@ def place_at(path: str, *parents: str) -> Place:
     return Place(path, parents, tuple(f"{path[: i.start()]}[*]{path[i.end() :]}" for i in indices))
 
 
-def unpaired(whole: str, kind: str, missing: str | None, problem: str) -> Iterator[Mismatch]:
+def unpaired(
+    whole: str, kind: str, missing: str | None, problem: str, families: tuple[str, ...] = ()
+) -> Iterator[Mismatch]:
     """A part that only one side has. `missing` names it if that side is the expected one."""
     others, count = f"{whole} has other parts", f"{whole} has another count of {kind}"
-    yield Mismatch(Place(others), problem)
-    yield Mismatch(Place(count, () if missing else (others,)), problem)
+    places = [Place(others), Place(count, () if missing else (others,))]
     if missing:
-        yield Mismatch(Place(missing, (count,)), problem)
+        places.append(Place(missing, (count,)))
+    for rank, place in enumerate(places):
+        own = tuple(f"{family} unpaired {rank}" for family in families)
+        yield Mismatch(place._replace(families=own), problem)
 
 
 def is_timing(context: str, value: float, took_s: float) -> bool:

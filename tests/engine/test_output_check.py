@@ -37,6 +37,7 @@ def out(text):
         lambda run, answer: [[run, answer * (i == 7)] for i in range(9)],
         lambda run, answer: f"request {run}: total {answer}",
         lambda run, answer: [run, answer],
+        lambda run, answer: [f"at {run}: step {i} gave {answer * (i == 7)}" for i in range(9)],
         lambda run, answer: (1.8e9 + run * 1e6, float(answer)),
         lambda run, answer: (np.full(3, run), np.full(3, answer)),
     ],
@@ -57,6 +58,12 @@ def test_random_items_that_agreed_by_chance_are_not_taken_for_stable(wrap):
     reference = taught(first, second)
     assert accepts(reference, third)
     assert reference.caveat == VARIES
+
+
+@pytest.mark.parametrize("wrap", [list, "\n".join, " ".join])
+def test_random_words_that_agreed_by_chance_do_not_fail(wrap):
+    draws = np.random.default_rng(0).choice(["cat", "sea lion", "dog"], (9, 60)).tolist()
+    assert accepts(taught(*map(wrap, draws[:8])), wrap(draws[8]))
 
 
 def test_a_random_array_must_keep_its_shape():
