@@ -23,9 +23,9 @@ from sklearn.preprocessing import normalize
 
 import cputune as ct
 from benchmarks.steady import Program, rates
+from cputune.models.backends import has_bfloat16
+from cputune.runtime.cache import CACHE_VARIABLE
 from cputune.settings.telemetry import OPT_OUTS
-from cputune.workloads.models.backends import has_bfloat16
-from cputune.workloads.models.cache import CACHE_VARIABLE
 
 FLOOR = 0.99
 WITHIN = 0.9

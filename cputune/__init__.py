@@ -46,9 +46,9 @@ if TYPE_CHECKING:
     from cputune.workloads.layers.dense import gemm as gemm
     from cputune.workloads.layers.rnn import rnn as rnn
     from cputune.workloads.layers.shapes import shapes as shapes
-    from cputune.workloads.onnx.model import onnx_model as onnx_model
+    from cputune.workloads.models.onnx_model import onnx_model as onnx_model
+    from cputune.workloads.models.torch_module import torch_module as torch_module
     from cputune.workloads.service.workload import service as service
-    from cputune.workloads.torch.module import torch_module as torch_module
 
 _HOMES = {
     "Axis": "settings.axis",
@@ -78,14 +78,14 @@ _HOMES = {
     "load": "api.result",
     "machine": "hardware.detect",
     "machine_chart": "api.pictures",
-    "onnx_model": "workloads.onnx.model",
+    "onnx_model": "workloads.models.onnx_model",
     "rnn": "workloads.layers.rnn",
     "service": "workloads.service.workload",
     "shapes": "workloads.layers.shapes",
     "show": "api.pictures",
     "sweep": "api.sweep",
     "sweep_cluster": "cluster.sweep",
-    "torch_module": "workloads.torch.module",
+    "torch_module": "workloads.models.torch_module",
 }
 __all__ = list(_HOMES)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from cputune.engine.applied import excess_threads
 from cputune.engine.policy import WITHIN
 from cputune.hardware.machine import Machine
+from cputune.models.backends import BACKEND
 from cputune.records.entries import Readback
 from cputune.records.header import BASELINE, Candidate
 from cputune.settings.allocators import allocator_in, preloaded
@@ -13,7 +14,6 @@ from cputune.settings.axis import Configuration, Value
 from cputune.settings.launch import most_threads
 from cputune.settings.runtimes import RUNTIMES, STANDARD_OPENMP, is_ignored
 from cputune.settings.variables import BINDING_VARIABLES, THREAD_VARIABLES
-from cputune.workloads.models.backends import BACKEND
 
 # A change that lost less than this by itself may still pay beside another.
 HARMLESS = -0.1

@@ -7,6 +7,7 @@ import ipywidgets as w
 
 from cputune.hardware.machine import Machine
 from cputune.kernels.backends import BACKEND, DEFAULT_BACKEND
+from cputune.models.backends import PRECISION
 from cputune.settings.axes import AFFINITY, LAUNCH_AXES, THREADS
 from cputune.settings.axis import Value
 from cputune.settings.space import named_grid, thread_counts
@@ -14,7 +15,6 @@ from cputune.widgets import offers, parts, typed
 from cputune.widgets.axis_row import AxisRow
 from cputune.workloads.base import Workload
 from cputune.workloads.layers.weighted import Weighted
-from cputune.workloads.models.backends import PRECISION
 
 _RARE = LAUNCH_AXES.keys() - {THREADS.name, AFFINITY.name}
 _ENV_HELP = "Any variables, each with its values."

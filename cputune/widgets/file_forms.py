@@ -12,7 +12,7 @@ from cputune.widgets import parts, typed
 from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
 from cputune.workloads.command import command
-from cputune.workloads.onnx.model import onnx_model
+from cputune.workloads.models.onnx_model import onnx_model
 from cputune.workloads.service.workload import service
 
 MAX_SUGGESTED = 50

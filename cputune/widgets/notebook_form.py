@@ -15,7 +15,7 @@ from cputune.widgets import calls, parts
 from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
 from cputune.workloads.function import Function, function
-from cputune.workloads.torch.module import torch_module
+from cputune.workloads.models.torch_module import torch_module
 from cputune.workloads.values import is_a
 
 METHODS = ("encode", "predict", "predict_proba", "transform")

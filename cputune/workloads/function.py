@@ -10,7 +10,11 @@ from typing import Any, Self
 
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
+from cputune.models.backends import BACKEND, with_backend
+from cputune.models.pytorch import adapter as tuning
+from cputune.models.samples import Sample, SampledJob, checked_samples
 from cputune.records.header import Conversion
+from cputune.runtime.pytorch.copying import _copied, _search
 from cputune.settings.axis import Configuration
 from cputune.settings.defaults import program_space
 from cputune.settings.launch import Options
@@ -21,11 +25,7 @@ from cputune.units import counted
 from cputune.workloads.base import Workload
 from cputune.workloads.job import Inspection, Job
 from cputune.workloads.keywords import keyword_of
-from cputune.workloads.models.backends import BACKEND, with_backend
-from cputune.workloads.models.samples import Sample, SampledJob, checked_samples
-from cputune.workloads.torch import tuning
-from cputune.workloads.torch.copying import _copied, _search
-from cputune.workloads.torch.host import (
+from cputune.workloads.models.base import (
     MODEL_AXES,
     MODULES,
     HoldsModules,

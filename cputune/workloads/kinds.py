@@ -16,8 +16,8 @@ _BUILT_IN = {
     "function": "function:Function",
     "command": "command:Command",
     "service": "service.workload:Service",
-    "onnx_model": "onnx.model:OnnxModel",
-    "torch_module": "torch.module:TorchModule",
+    "onnx_model": "models.onnx_model:OnnxModel",
+    "torch_module": "models.torch_module:TorchModule",
 }
 
 

@@ -16,12 +16,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cputune as ct
+from cputune.models.backends import has_bfloat16
+from cputune.runtime.backends.openvino import _has_vnni
+from cputune.runtime.cache import CACHE_VARIABLE
+from cputune.runtime.pytorch.dropin import _install
+from cputune.runtime.pytorch.export import _program
 from cputune.workloads.job import SCRATCH_VARIABLE
-from cputune.workloads.models.backends import has_bfloat16
-from cputune.workloads.models.cache import CACHE_VARIABLE
-from cputune.workloads.models.runners import _has_vnni
-from cputune.workloads.torch.dropin import _install
-from cputune.workloads.torch.graph import _program
 from tests.real import cell, race_only
 
 torch = pytest.importorskip("torch")

@@ -8,11 +8,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import cputune as ct
+from cputune.models.onnx.adapter import onnx_snippet
+from cputune.runtime.cache import CACHE_VARIABLE
+from cputune.runtime.onnx_file import _int8_name, _session
 from cputune.settings.allocators import find_allocator
-from cputune.workloads.models.cache import CACHE_VARIABLE
-from cputune.workloads.onnx.dropin import _int8_name, _session
 from cputune.workloads.onnx.given import COMPARED_CALLS
-from cputune.workloads.onnx.snippet import onnx_snippet
 from tests.real import race_only
 
 pytestmark = pytest.mark.slow

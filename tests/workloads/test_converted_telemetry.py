@@ -2,7 +2,7 @@
 
 import pytest
 
-from cputune.workloads.onnx.snippet import onnx_snippet
+from cputune.models.onnx.adapter import onnx_snippet
 from tests.kernels.test_telemetry import written_by  # noqa: F401
 from tests.workloads.test_converted_onnx import save
 

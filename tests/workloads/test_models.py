@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import cputune as ct
-from cputune.workloads.models import backends, cache
+from cputune.models import backends
+from cputune.runtime import cache
+from cputune.runtime.guarded import _agree
+from cputune.runtime.pytorch.calls import _namer
 from cputune.workloads.models.carry import carried
-from cputune.workloads.models.coverage import _agree
-from cputune.workloads.torch.calls import _namer
 
 
 @pytest.fixture
@@ -54,9 +55,7 @@ def test_the_cache_drops_what_was_unused_for_longest_and_nothing_of_the_users(fo
     assert {entry("new"), used, own} == set(folder.iterdir())
 
 
-@pytest.mark.parametrize(
-    "modules", [["torch.rewrite"], ["torch.dropin"], ["onnx.given", "onnx.dropin"]]
-)
+@pytest.mark.parametrize("modules", [["runtime.pytorch.rewrite"], ["runtime.pytorch.dropin"]])
 def test_carried_modules_do_not_hide_each_others_names(modules):
     tree = ast.parse(carried(*modules))
     names = [node.name for node in tree.body if hasattr(node, "name")]

@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import cputune as ct
-from cputune.workloads.onnx.inputs import DTYPES
+from cputune.models.onnx.inputs import DTYPES
 from tests.real import race_only
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import cputune as ct
-from cputune.workloads.torch.module import TorchModule
+from cputune.workloads.models.torch_module import TorchModule
 from tests.real import race_only
 
 torch = pytest.importorskip("torch")

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from cputune.settings.telemetry import load_onnxruntime
 
-PACKAGE = "cputune.workloads."
+PACKAGE = "cputune."
 
 
 def carried(*modules: str) -> str:

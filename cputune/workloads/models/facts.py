@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cputune.runtime.backends.openvino import PROVIDERS
+from cputune.runtime.sessions import _session_options
 from cputune.settings.axes import FUSED, PACKED
 from cputune.settings.telemetry import load_onnxruntime
 from cputune.units import counted
 from cputune.workloads.job import SCRATCH_VARIABLE
-from cputune.workloads.models.runners import PROVIDERS
-from cputune.workloads.onnx.session import _session_options
 
 SHOWN_OPERATORS = 6
 _PRODUCTS = ("FullyConnected", "Convolution", "MatMul")

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cputune.workloads.models.cache import _cached
-from cputune.workloads.models.coverage import _Uncovered
+from cputune.runtime.backends.openvino import _RUNNERS, _has_vnni, _library, _quietly
+from cputune.runtime.cache import _cached
+from cputune.runtime.guarded import _Uncovered
 from cputune.workloads.models.rows import _weight_of
-from cputune.workloads.models.runners import _RUNNERS, _has_vnni, _library, _quietly
 
 # A convolution uses each weight many times, so with this share of them it does most of the work.
 CONVOLVING_SHARE = 0.1

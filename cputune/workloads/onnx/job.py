@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cputune.errors import InputError, UnsupportedError
+from cputune.models.backends import BATCH, INT8, PRECISION
+from cputune.runtime.guarded import _Uncovered
+from cputune.runtime.onnx_file import _int8_name, _OpenVinoSession
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import ONNX_RUNTIME, OPENVINO_RUNTIME
 from cputune.settings.telemetry import load_onnxruntime
 from cputune.workloads.job import Inspection, Job
-from cputune.workloads.models.backends import BATCH, INT8, PRECISION
-from cputune.workloads.models.coverage import _Uncovered
-from cputune.workloads.onnx.dropin import _int8_name, _OpenVinoSession
 
 if TYPE_CHECKING:
-    from cputune.workloads.onnx.model import OnnxModel
+    from cputune.workloads.models.onnx_model import OnnxModel
 
 INT8_FACT = "int8 model"
 """Its entry in the cache, then the name that it gets beside a snippet."""

@@ -6,14 +6,8 @@ from collections.abc import Collection
 from typing import Any, Self
 
 from cputune.errors import InputError, UnsupportedError
-from cputune.records.header import Conversion
-from cputune.settings.axes import FUSED, PACKED
-from cputune.settings.axis import Configuration
-from cputune.settings.launch import Options
-from cputune.settings.space import Grid
-from cputune.workloads.base import Workload
-from cputune.workloads.models import backends
-from cputune.workloads.models.backends import (
+from cputune.models import backends
+from cputune.models.backends import (
     BACKEND,
     BFLOAT16,
     CHANNELS_LAST,
@@ -25,8 +19,14 @@ from cputune.workloads.models.backends import (
     PRECISION,
     TORCH,
 )
-from cputune.workloads.torch.copying import _search
-from cputune.workloads.torch.tuning import CALLS_FACT
+from cputune.models.pytorch.adapter import CALLS_FACT
+from cputune.records.header import Conversion
+from cputune.runtime.pytorch.copying import _search
+from cputune.settings.axes import FUSED, PACKED
+from cputune.settings.axis import Configuration
+from cputune.settings.launch import Options
+from cputune.settings.space import Grid
+from cputune.workloads.base import Workload
 
 MODEL_AXES = (BACKEND, PRECISION, PACKED, FUSED, CHANNELS_LAST)
 MODULES, LINEAR, CONVOLUTIONS = "PyTorch modules", "linear layers", "convolutions"
@@ -77,13 +77,13 @@ def model_snippet(parameters: dict[str, Any], options: Options, evaluated: str) 
     from cputune.workloads.models.carry import carried
 
     if BACKEND.name not in options:
-        return f"{carried('torch.rewrite')}\n\n{_REWRITE.format(evaluated=evaluated)}"
+        return f"{carried('runtime.pytorch.rewrite')}\n\n{_REWRITE.format(evaluated=evaluated)}"
     try:
         calls = dict(ast.literal_eval(parameters["facts"][CALLS_FACT]))
     except (KeyError, ValueError, TypeError, SyntaxError):
         raise InputError("this row was never converted; export one that was measured.") from None
     listed = pformat(calls, width=88, sort_dicts=False).replace("\n", "\n        ")
-    return f"{carried('torch.dropin')}\n\n{_CONVERT.format(calls=listed, evaluated=evaluated)}"
+    return f"{carried('runtime.pytorch.dropin')}\n\n{_CONVERT.format(calls=listed, evaluated=evaluated)}"
 
 
 class HoldsModules(Workload):

@@ -11,7 +11,21 @@ from typing import Any, Self
 
 from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
+from cputune.models import backends
+from cputune.models.backends import (
+    BACKEND,
+    BATCH,
+    FLOAT32,
+    INT8,
+    ONNXRUNTIME,
+    OPENVINO,
+    PRECISION,
+)
+from cputune.models.onnx.adapter import calibrating, onnx_snippet, usual_shapes
+from cputune.models.samples import calibration, checked_samples
 from cputune.records.header import Conversion
+from cputune.runtime.backends.openvino import PROVIDERS
+from cputune.runtime.onnx_file import _model_file, _session
 from cputune.settings.axes import FUSED, PACKED, PROCESS_AXES, RULE, WAIT
 from cputune.settings.axis import Configuration
 from cputune.settings.defaults import variations
@@ -22,21 +36,7 @@ from cputune.settings.telemetry import load_onnxruntime
 from cputune.units import counted
 from cputune.workloads.base import Workload
 from cputune.workloads.job import Inspection, Job
-from cputune.workloads.models import backends
-from cputune.workloads.models.backends import (
-    BACKEND,
-    BATCH,
-    FLOAT32,
-    INT8,
-    ONNXRUNTIME,
-    OPENVINO,
-    PRECISION,
-)
-from cputune.workloads.models.runners import PROVIDERS
-from cputune.workloads.models.samples import calibration, checked_samples
-from cputune.workloads.onnx.dropin import _model_file, _session
 from cputune.workloads.onnx.job import SessionJob, converting
-from cputune.workloads.onnx.snippet import calibrating, onnx_snippet, usual_shapes
 
 QUANTISE_S = 8.0
 

@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from cputune.workloads.models.coverage import _agree, _require_finite, _Uncovered
-from cputune.workloads.torch.calls import _namer, _outline, _take_apart, _unsized
-from cputune.workloads.torch.convert import _arrays, _converted, _probed
-from cputune.workloads.torch.copying import _search
-from cputune.workloads.torch.graph import _holds
-from cputune.workloads.torch.state import _State
+from cputune.runtime.converting import _arrays, _converted, _probed
+from cputune.runtime.guarded import _agree, _require_finite, _Uncovered
+from cputune.runtime.pytorch.calls import _namer, _outline, _take_apart, _unsized
+from cputune.runtime.pytorch.copying import _search
+from cputune.runtime.pytorch.export import _holds
+from cputune.runtime.pytorch.state import _State
 
 REMEMBERED_SHAPES = 4096
 

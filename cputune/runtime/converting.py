@@ -11,11 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cputune.workloads.models.cache import _cached
-from cputune.workloads.models.coverage import _agree, _Uncovered
-from cputune.workloads.models.quantising import _quantised
-from cputune.workloads.models.runners import _RUNNERS, _quietly, _Shaped
-from cputune.workloads.torch.calls import (
+from cputune.runtime.backends.openvino import _RUNNERS, _quietly, _Shaped
+from cputune.runtime.cache import _cached
+from cputune.runtime.guarded import _agree, _Uncovered
+from cputune.runtime.pytorch.calls import (
     _calibration,
     _call_with,
     _filled,
@@ -24,8 +23,8 @@ from cputune.workloads.torch.calls import (
     _take_apart,
     _unscaled,
 )
-from cputune.workloads.torch.copying import _copied
-from cputune.workloads.torch.graph import (
+from cputune.runtime.pytorch.copying import _copied
+from cputune.runtime.pytorch.export import (
     _allowing_one,
     _generated,
     _holds,
@@ -33,9 +32,10 @@ from cputune.workloads.torch.graph import (
     _write_compiled,
     _write_onnx,
 )
-from cputune.workloads.torch.reads import _Reads
-from cputune.workloads.torch.state import _State
-from cputune.workloads.torch.team import _keep_full_team
+from cputune.runtime.pytorch.reads import _Reads
+from cputune.runtime.pytorch.state import _State
+from cputune.runtime.pytorch.team import _keep_full_team
+from cputune.workloads.models.quantising import _quantised
 
 EXPORTERS = ("torch", "onnx", "onnxscript")
 _EXPORTING = threading.RLock()  # PyTorch's exporter keeps global state

@@ -11,10 +11,10 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cputune.workloads.models.coverage import _Uncovered
-from cputune.workloads.torch.reads import _library_of, _Reads
-from cputune.workloads.torch.unchanged import _Unchanged
-from cputune.workloads.torch.watch import _watch
+from cputune.runtime.guarded import _Uncovered
+from cputune.runtime.pytorch.reads import _library_of, _Reads
+from cputune.runtime.pytorch.unchanged import _Unchanged
+from cputune.runtime.pytorch.watch import _watch
 
 # How far to follow the attributes of libraries' objects: a configuration, but not its logger's.
 LIBRARY_DEPTH = 3

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from cputune.errors import InputError
 from cputune.hardware.detect import free_memory
 from cputune.kernels.graph import model_proto
+from cputune.models.onnx.archive import read_arrays
+from cputune.models.onnx.dimensions import sizes_of
 from cputune.units import size
-from cputune.workloads.onnx.archive import read_arrays
-from cputune.workloads.onnx.dimensions import sizes_of
 
 Inputs = dict[str, Any]
 Shapes = dict[str, list[int | str]]

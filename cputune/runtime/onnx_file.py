@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cputune.workloads.models.coverage import _agree, _require_finite, _Uncovered
+from cputune.runtime.backends.openvino import PROVIDERS, _has_vnni, _library, _OpenVino, _Shaped
+from cputune.runtime.guarded import _agree, _require_finite, _Uncovered
+from cputune.runtime.sessions import _session_options
 from cputune.workloads.models.quantising import _quantised
-from cputune.workloads.models.runners import PROVIDERS, _has_vnni, _library, _OpenVino, _Shaped
-from cputune.workloads.onnx.session import _session_options
 
 # Operators that hand indices on with their values unchanged.
 _RESHAPING = ("Convert", "Reshape", "Squeeze", "Unsqueeze", "Transpose")

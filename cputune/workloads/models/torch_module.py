@@ -7,6 +7,10 @@ from typing import Any, Self
 
 from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
+from cputune.models.backends import BACKEND, BATCH, OPENVINO, with_backend
+from cputune.models.pytorch import adapter as tuning
+from cputune.models.samples import Sample, SampledJob, checked_samples
+from cputune.runtime.pytorch.copying import _copied
 from cputune.settings.axes import DYNAMIC, PROCESS_AXES, RULE, WAIT
 from cputune.settings.axis import Configuration
 from cputune.settings.defaults import variations
@@ -15,11 +19,7 @@ from cputune.settings.runtimes import GNU_OPENMP, INTEL_OPENMP, PYTORCH, Runtime
 from cputune.settings.space import Grid
 from cputune.units import counted
 from cputune.workloads.job import Inspection, Job
-from cputune.workloads.models.backends import BACKEND, BATCH, OPENVINO, with_backend
-from cputune.workloads.models.samples import Sample, SampledJob, checked_samples
-from cputune.workloads.torch import tuning
-from cputune.workloads.torch.copying import _copied
-from cputune.workloads.torch.host import MODEL_AXES, HoldsModules, findings_in, model_snippet
+from cputune.workloads.models.base import MODEL_AXES, HoldsModules, findings_in, model_snippet
 from cputune.workloads.values import is_a
 
 

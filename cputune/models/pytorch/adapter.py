@@ -12,11 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cputune.errors import UnsupportedError
-from cputune.settings.axes import FUSED, PACKED
-from cputune.settings.launch import Options
-from cputune.settings.runtimes import PYTORCH
-from cputune.workloads.job import SCRATCH_VARIABLE, Inspection
-from cputune.workloads.models.backends import (
+from cputune.models.backends import (
     BACKEND,
     CHANNELS_LAST,
     FLOAT32,
@@ -26,8 +22,12 @@ from cputune.workloads.models.backends import (
     RUNTIME_OF,
     is_calibrated,
 )
-from cputune.workloads.torch.copying import _copied, _search
-from cputune.workloads.torch.rewrite import _rewritten
+from cputune.runtime.pytorch.copying import _copied, _search
+from cputune.runtime.pytorch.rewrite import _rewritten
+from cputune.settings.axes import FUSED, PACKED
+from cputune.settings.launch import Options
+from cputune.settings.runtimes import PYTORCH
+from cputune.workloads.job import SCRATCH_VARIABLE, Inspection
 
 PRIVATE_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 SHOWN_REFUSALS = 2
@@ -115,7 +115,7 @@ def _not_converted(reasons: Sequence[str]) -> UnsupportedError:
 
 def convert(holder: Any, run: Callable[[], object], rows: Sequence[Options], variant: str) -> None:
     """Records `run`, fills the cache for each of `rows`, and leaves their plans to the workers."""
-    from cputune.workloads.torch.plan import choose, record
+    from cputune.models.pytorch.recording import choose, record
 
     twin = _copied(holder)  # as tune() will find it: before any call
     recorded = record(holder, run, scaled=any(map(is_calibrated, rows)))
@@ -130,7 +130,7 @@ class Converted:
     """Modules that run on another backend, through the code that the snippet carries."""
 
     def __init__(self, holder: Any, options: Options, variant: str) -> None:
-        from cputune.workloads.torch.dropin import _convert_all
+        from cputune.runtime.pytorch.dropin import _convert_all
 
         self._calls, self._refusals = json.loads(_plan_file(variant, options).read_text())
         self.holder, self._options = holder, options

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cputune.models.backends import BACKEND, BATCH, PRECISION, is_calibrated
+from cputune.runtime.cache import _cache_folder, _is_complete
 from cputune.settings.launch import Options
-from cputune.workloads.models.backends import BACKEND, BATCH, PRECISION, is_calibrated
-from cputune.workloads.models.cache import _cache_folder, _is_complete
 from cputune.workloads.models.carry import carried
 from cputune.workloads.onnx.job import INT8_FACT
 
@@ -73,10 +73,10 @@ def calibrating(parameters: Mapping[str, Any], options: Options) -> Options:
 
 def onnx_snippet(parameters: Mapping[str, Any], options: Options) -> str:
     if not options.keys() & {BACKEND.name, PRECISION.name}:
-        return f"{carried('onnx.session', 'onnx.given')}\n\n{_AS_IT_IS}"
+        return f"{carried('runtime.sessions', 'workloads.onnx.given')}\n\n{_AS_IT_IS}"
     shapes, scales = usual_shapes(parameters, options), calibrating(parameters, options)
     ending = _CONVERTED.format(shapes=shapes, scales=scales)
-    return f"{carried('onnx.given', 'onnx.dropin')}\n\n{ending}"
+    return f"{carried('workloads.onnx.given', 'runtime.onnx_file')}\n\n{ending}"
 
 
 def models_beside(facts: Mapping[str, str]) -> dict[str, Path]:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from cputune.workloads.torch.copying import _search
-from cputune.workloads.torch.layer import _layer_class
-from cputune.workloads.torch.team import _keep_full_team
+from cputune.runtime.pytorch.copying import _search
+from cputune.runtime.pytorch.layer import _layer_class
+from cputune.runtime.pytorch.team import _keep_full_team
 
 
 def _rewrite(

@@ -11,18 +11,18 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from cputune.workloads.models.coverage import _Uncovered
-from cputune.workloads.models.runners import _variables
-from cputune.workloads.torch.attention import _count_hidden_rows, _fusable_attention
-from cputune.workloads.torch.calls import (
+from cputune.runtime.backends.openvino import _variables
+from cputune.runtime.guarded import _Uncovered
+from cputune.runtime.pytorch.calls import (
     _call_with,
     _described_tensors,
     _filled,
     _recorded_shapes,
     _take_apart,
 )
-from cputune.workloads.torch.exact import _stable_translations
-from cputune.workloads.torch.narrowing import _narrow_rows
+from cputune.runtime.pytorch.narrowing import _narrow_rows
+from cputune.runtime.pytorch.translations import _stable_translations
+from cputune.workloads.torch.attention import _count_hidden_rows, _fusable_attention
 
 
 def _generated(outline: Any, shapes: Any, seed: int = 0) -> list[Any]:

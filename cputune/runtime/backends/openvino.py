@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cputune.workloads.models.coverage import _is_on_scale, _Uncovered
+from cputune.runtime.guarded import _is_on_scale, _Uncovered
+from cputune.runtime.sessions import _session_options
 from cputune.workloads.models.empty import _add_least_size
 from cputune.workloads.models.integers import LARGEST_EXACT, _add_largest_integer
 from cputune.workloads.models.rows import _scale_rows
-from cputune.workloads.onnx.session import _session_options
 
 NO_TELEMETRY = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI")
 # Without it, OpenVINO's thread pool binds its own helpers to the system's allocator, and the

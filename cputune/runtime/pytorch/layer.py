@@ -6,8 +6,8 @@ import threading
 import warnings
 from typing import Any
 
-from cputune.workloads.torch.team import _keep_full_team
-from cputune.workloads.torch.watch import _watch
+from cputune.runtime.pytorch.team import _keep_full_team
+from cputune.runtime.pytorch.watch import _watch
 
 
 def _blank_layer() -> "Any":

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from cputune.errors import UnsupportedError
+from cputune.runtime.backends.openvino import _has_vnni
 from cputune.settings.axes import FLAG, FUSED, PACKED, THREADS, WAIT
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import ONNX_RUNTIME, OPENVINO_RUNTIME, Runtime
 from cputune.settings.space import Grid
-from cputune.workloads.models.runners import _has_vnni
 
 TORCH, INDUCTOR, ONNXRUNTIME, OPENVINO = "torch", "inductor", "onnxruntime", "openvino"
 FLOAT32, BFLOAT16, INT8 = "float32", "bfloat16", "int8"

@@ -8,11 +8,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from cputune.settings.launch import Options
-from cputune.workloads.models.backends import is_calibrated
-from cputune.workloads.models.coverage import _Uncovered
-from cputune.workloads.models.samples import Scale
-from cputune.workloads.torch.calls import (
+from cputune.models.backends import is_calibrated
+from cputune.models.samples import Scale
+from cputune.runtime.guarded import _Uncovered
+from cputune.runtime.pytorch.calls import (
     _described_tensors,
     _filled,
     _namer,
@@ -20,8 +19,9 @@ from cputune.workloads.torch.calls import (
     _recorded_shapes,
     _unsized,
 )
-from cputune.workloads.torch.copying import _search
-from cputune.workloads.torch.dropin import _install, _name_of
+from cputune.runtime.pytorch.copying import _search
+from cputune.runtime.pytorch.dropin import _install, _name_of
+from cputune.settings.launch import Options
 
 # Where a module cannot be converted, its parts with this share of all weights are tried.
 LEAST_SHARE = 0.15

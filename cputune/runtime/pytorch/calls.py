@@ -15,7 +15,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from cputune.workloads.models.coverage import _Uncovered
+from cputune.runtime.guarded import _Uncovered
 
 TENSOR_TYPES = ("float32", "int64", "int32", "int16", "int8", "uint8", "bool")
 # Outlines are saved. More numbers than this in a list are data, not settings.

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from cputune.workloads.torch.watch import _marked
+from cputune.runtime.pytorch.watch import _marked
 
 SPARES = 4000
 

@@ -1,0 +1,1 @@
+"""The sweep's side of a model: finding, recording, converting and shipping it."""

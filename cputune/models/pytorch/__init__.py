@@ -1,0 +1,1 @@
+"""PyTorch modules, wherever a workload holds them."""
