@@ -23,8 +23,8 @@ from sklearn.preprocessing import normalize
 
 import cputune as ct
 from benchmarks.steady import Program, rates
-from cputune.models.backends import has_bfloat16
 from cputune.runtime.cache import CACHE_VARIABLE
+from cputune.runtime.host import has_bfloat16
 from cputune.settings.telemetry import OPT_OUTS
 
 FLOOR = 0.99

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from cputune.export.format import Format as Format
     from cputune.hardware.detect import machine as machine
     from cputune.kernels.linear import linear as linear
+    from cputune.runtime.backends import ModelBackend as ModelBackend
     from cputune.settings.axis import Axis as Axis
     from cputune.widgets.dashboard import dashboard as dashboard
     from cputune.workloads.base import Workload as Workload
@@ -59,6 +60,7 @@ _HOMES = {
     "Format": "export.format",
     "InputError": "errors",
     "Job": "workloads.job",
+    "ModelBackend": "runtime.backends",
     "OverwriteError": "errors",
     "Result": "api.result",
     "UnsupportedError": "errors",

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from cputune.errors import CputuneError
 
-Group = Literal["workloads", "backends", "exports"]
+Group = Literal["workloads", "backends", "model_backends", "exports"]
 
 
 @cache
@@ -18,6 +18,10 @@ def _entry_points(group: Group) -> dict[str, Any]:
 def names(group: Group) -> list[str]:
     """The names that installed packages have registered. None of their code runs."""
     return sorted(_entry_points(group))
+
+
+def distribution(group: Group, name: str) -> str:
+    return str(_entry_points(group)[name].dist.name)
 
 
 def load(group: Group, name: str) -> Any:

@@ -14,7 +14,7 @@ PARTS = [
     "runtime",
     *("errors", "units", "disk", "bundled", "plugins"),
     *("hardware", "settings", "envfile", "kernels"),
-    *("records", "workloads", "worker", "analysis", "engine"),
+    *("records", "models", "workloads", "worker", "analysis", "engine"),
     *("charts", "present", "export", "api"),
     *("doctor", "cluster", "widgets", "course", "shell"),
 ]

@@ -1,28 +1,12 @@
 """The ONNX graph of a layer."""
 
-from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
-from pathlib import Path
 from typing import Any
 
-from cputune.errors import UnsupportedError
 from cputune.kernels.spec import Spec
+from cputune.runtime.graphs import model_proto
 
 OPSET, IR_VERSION = 20, 9  # the first with Gelu
 FLOAT, EXTERNAL = 1, 1  # TensorProto's DataType and DataLocation
-
-
-@cache
-def model_proto() -> Any:
-    """onnx.ModelProto without the rest of onnx, whose import costs each worker over a second."""
-    package = find_spec("onnx")
-    spec = package and PathFinder.find_spec("onnx_ml_pb2", package.submodule_search_locations)
-    if not spec or not spec.loader:
-        raise UnsupportedError("onnx has no onnx_ml_pb2; repair it with: pip install -U onnx")
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.ModelProto
 
 
 def _batch_of(name: str, width: int) -> dict[str, Any]:
@@ -64,7 +48,3 @@ def layer_model(inputs: int, outputs: int, has_bias: bool, spec: Spec) -> bytes:
     }
     model = model_proto()(ir_version=IR_VERSION, opset_import=[{"version": OPSET}], graph=graph)
     return bytes(model.SerializeToString())
-
-
-def operators_in(path: Path) -> list[str]:
-    return [node.op_type for node in model_proto().FromString(path.read_bytes()).graph.node]

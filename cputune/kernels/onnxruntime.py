@@ -13,10 +13,11 @@ import numpy as np
 
 from cputune.errors import UnsupportedError
 from cputune.kernels.affinity import allowed_cpus, check_pinnable
-from cputune.kernels.graph import layer_model, operators_in
+from cputune.kernels.graph import layer_model
 from cputune.kernels.spec import Array, Kernel, Plan, Report, Spec
+from cputune.runtime.graphs import operators_in
+from cputune.runtime.host import load_onnxruntime
 from cputune.settings.runtimes import ONNX_RUNTIME
-from cputune.settings.telemetry import load_onnxruntime
 
 ort = load_onnxruntime()
 

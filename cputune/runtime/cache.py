@@ -1,7 +1,5 @@
-"""The folder of converted models. The exported snippet carries this module."""
+"""The cache of converted models. Each entry is a folder that lists its files' checksums."""
 
-import atexit
-import functools
 import hashlib
 import os
 import re
@@ -15,38 +13,38 @@ from pathlib import Path
 
 CACHE_VARIABLE = "CPUTUNE_CACHE"
 CACHE_BYTES = 5 * 10**9
-# Raise it when the same key would give another conversion.
-CACHE_FORMAT = 4
-# Another process may be making or opening an entry that is younger than this.
+# Raise this number whenever the same key would give another conversion.
+CACHE_FORMAT = 5
+CHECKSUMS = "SHA256SUMS"
+# Another process may still be opening an entry that was used this recently.
 IN_USE_S = 600
 ABANDONED_S = 6 * 3600
+TRIAL_BYTES = 2**20
 
 
-def _cache_folder() -> Path:
+class CacheError(OSError):
+    """The cache cannot be written. That says nothing about whether a model can be converted."""
+
+
+def cache_folder() -> Path:
+    """The usual folder or, if that is read-only, the user's own one among the temporary files."""
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     root = Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual), "cputune")
-    folder = Path(os.environ.get(CACHE_VARIABLE) or root, "models")
+    folder = Path(os.environ.get(CACHE_VARIABLE) or root, "models").absolute()
     with suppress(OSError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
-    return folder if os.access(folder, os.W_OK) else _passing_folder()
+    if os.access(folder, os.W_OK):
+        return folder
+    folder = Path(tempfile.gettempdir(), f"cputune-models-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise PermissionError(f"{folder} belongs to another user")
+    return folder
 
 
-@functools.cache
-def _passing_folder() -> Path:
-    """For a read-only file system, where each process has to convert for itself."""
-    folder, owner = tempfile.mkdtemp(prefix="cputune-"), os.getpid()
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == owner:  # a fork inherits this
-            shutil.rmtree(folder, ignore_errors=True)
-
-    return Path(folder)
-
-
-@functools.cache
-def _version(package: str) -> str:
-    from importlib import metadata
+def version_of(package: str) -> str:
+    """The installed version of a distribution, or "" if it is not installed."""
+    from importlib import metadata  # Its import is slow, and a shipped model does not need it.
 
     try:
         return metadata.version(package)
@@ -54,43 +52,70 @@ def _version(package: str) -> str:
         return ""
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def checksums(folder: Path) -> str:
+    """A line for each file as it is now, in the format of sha256sum."""
+    files = (file for file in files_in(folder) if file != folder / CHECKSUMS)
+    return "".join(f"{file_digest(file)}  {file.relative_to(folder)}\n" for file in files)
+
+
+def is_intact(folder: Path) -> bool:
+    try:
+        return (folder / CHECKSUMS).read_bytes() == os.fsencode(checksums(folder))
+    except OSError:
+        return False
+
+
 def _trim(folder: Path) -> None:
-    """Remove what killed processes left, and the entries unused for longest, down to the limit."""
-    with suppress(OSError):  # another process may be trimming too
+    """Remove what killed processes left, and the least recently used entries past the limit."""
+    with suppress(OSError):  # Another process may be trimming too.
         entries = [e for e in folder.iterdir() if re.fullmatch(r"[0-9a-f]{32}|making-\w+", e.name)]
         total = 0
         for entry in sorted(entries, key=os.path.getmtime, reverse=True):
             age_s = time.time() - os.path.getmtime(entry)
-            total += sum(file.stat().st_size for file in entry.iterdir())
+            total += sum(file.stat().st_size for file in files_in(entry))
             unfinished = entry.name.startswith("making-")
             if age_s > ABANDONED_S if unfinished else total > CACHE_BYTES and age_s > IN_USE_S:
                 shutil.rmtree(entry)
 
 
-def _listing(entry: Path) -> str:
-    files = (file for file in entry.iterdir() if file.name != "complete")
-    return repr(sorted((file.name, file.stat().st_size) for file in files))
-
-
-def _is_complete(entry: Path) -> bool:
-    try:
-        return (entry / "complete").read_text() == _listing(entry)
-    except OSError:
-        return False
-
-
-def _cached(key: object, packages: Iterable[str], make: Callable[[Path], object]) -> Path:
-    """The folder that `make` fills for this key and these packages' versions. It appears whole."""
-    described = repr((CACHE_FORMAT, key, [_version(package) for package in packages]))
-    entry = _cache_folder() / hashlib.sha256(described.encode()).hexdigest()[:32]
-    if not _is_complete(entry):
-        with tempfile.TemporaryDirectory(prefix="making-", dir=entry.parent) as making:
+def _fill(entry: Path, make: Callable[[Path], object]) -> None:
+    with tempfile.TemporaryDirectory(prefix="making-", dir=entry.parent) as making:
+        try:
             make(Path(making))
-            Path(making, "complete").write_text(_listing(Path(making)))
-            if not _is_complete(entry):  # or another process was quicker
-                shutil.rmtree(entry, ignore_errors=True)
-                with suppress(OSError):
-                    os.rename(making, entry)
-        _trim(entry.parent)
-    os.utime(entry)
+        except Exception:
+            # Native libraries report a full disk as any other failure, so look at the disk itself.
+            Path(making, "trial").write_bytes(bytes(TRIAL_BYTES))
+            raise
+        Path(making, CHECKSUMS).write_bytes(os.fsencode(checksums(Path(making))))
+        if not is_intact(entry):  # Another process may have been quicker.
+            shutil.rmtree(entry, ignore_errors=True)
+            with suppress(OSError):
+                os.rename(making, entry)
+    _trim(entry.parent)
+
+
+def cached(key: object, packages: Iterable[str], make: Callable[[Path], object]) -> Path:
+    """The folder that `make` fills for this key and these versions. A damaged one is made again."""
+    described = repr((CACHE_FORMAT, key, [version_of(package) for package in packages]))
+    try:
+        entry = cache_folder() / hashlib.sha256(described.encode()).hexdigest()[:32]
+        if not is_intact(entry):
+            _fill(entry, make)
+        os.utime(entry)
+    except CacheError:
+        raise
+    except OSError as error:
+        raise CacheError(
+            f"the cache of converted models cannot be written ({error.strerror or 'write error'}); "
+            f"make room there, or set {CACHE_VARIABLE}"
+        ) from error
     return entry

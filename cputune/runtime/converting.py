@@ -1,237 +1,305 @@
-"""Converting a module's call, and testing the result. The exported snippet carries this module."""
+"""Converting a model for a backend, and finding out for which inputs the result is right."""
 
+import dataclasses
 import hashlib
-import inspect
 import itertools
-import json
-import platform
-import threading
+import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cputune.runtime.backends.openvino import _RUNNERS, _quietly, _Shaped
-from cputune.runtime.cache import _cached
-from cputune.runtime.guarded import _agree, _Uncovered
-from cputune.runtime.pytorch.calls import (
-    _calibration,
-    _call_with,
-    _filled,
-    _outline,
-    _recorded_shapes,
-    _take_apart,
-    _unscaled,
-)
-from cputune.runtime.pytorch.copying import _copied
-from cputune.runtime.pytorch.export import (
-    _allowing_one,
-    _generated,
-    _holds,
-    _traced_shapes,
-    _write_compiled,
-    _write_onnx,
-)
-from cputune.runtime.pytorch.reads import _Reads
-from cputune.runtime.pytorch.state import _State
-from cputune.runtime.pytorch.team import _keep_full_team
-from cputune.workloads.models.quantising import _quantised
+import numpy as np
 
-EXPORTERS = ("torch", "onnx", "onnxscript")
-_EXPORTING = threading.RLock()  # PyTorch's exporter keeps global state
-_REFUSED: dict[Any, str] = {}  # exports that failed, which another backend need not try again
+from . import probes
+from .backends import ModelBackend, backend_named, has_scale
+from .cache import cached, version_of
+from .conversion import Arrays, Conversion, Input, Shapes, holds
+from .fallback import Fallback, falling_back
+from .guarded import FLOAT32_MOST, GuardedModel, float32_tolerance, run
+from .host import cpu_flags, has_vnni, quietly
+
+# Strides and windows make some faults depend on a size's remainder. This many sizes in a row leave
+# every remainder of a small stride, and as many scattered ones are likely to meet a large one's.
+PROBED_SIZES = 8
+PROBE_LEAST = 2e-5
+MOST_CALIBRATED, MOST_COMPARED = 16, 4
 
 
-class _Inductor:
-    packages = ()
-
-    def __init__(self, path: Path, chosen: Mapping[str, Any], shapes: Any = None) -> None:
-        import torch
-
-        self._runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1)
-
-    def __call__(self, arrays: Sequence[Any]) -> Any:
-        import torch
-
-        _keep_full_team()
-        outputs = self._runner.run([torch.from_numpy(array) for array in arrays])
-        return [output.clone().numpy() for output in outputs]  # one may be a weight or an input
+class Graph(NamedTuple):
+    path: Path
+    shapes: Shapes
+    """The shapes for which it was traced."""
+    condition: str
+    """The sizes that it claims to serve; see Conversion.condition."""
+    fixed: Collection[int] = ()
+    """The places of sizes that are known not to vary."""
 
 
-def _arrays(tensors: Sequence[Any]) -> list[Any]:
-    return [tensor.contiguous().numpy(force=True) for tensor in tensors]
+class Source(ABC):
+    """One way of calling an original model, on arrays. Each kind of model has its own."""
 
+    key: str
+    """A digest of everything that the outputs depend on, apart from the inputs."""
+    inputs: tuple[Input, ...]
+    is_steady: bool
+    packages: tuple[str, ...]
+    """The distributions that `graphs` needs."""
 
-def _original_output(module: Any, outline: Any, tensors: Sequence[Any]) -> list[Any]:
-    given = [tensor.clone() for tensor in tensors]
-    arguments, outputs = _filled(outline, iter(given)), list[Any]()
-    before = _outline(arguments, [], True)
-    _take_apart(_call_with(module, arguments), outputs)
-    after: list[Any] = []
-    if _outline(arguments, after, True) != before or not all(
-        map(lambda old, new: old.equal(new), tensors, after)
-    ):
-        raise _Uncovered("it changes its arguments")
-    return _arrays(outputs)
+    @abstractmethod
+    def original(self, arrays: Arrays) -> list[Any]:
+        """The original's outputs. It raises whatever the original does."""
 
+    @abstractmethod
+    def graphs(self, graph_format: str) -> Iterator[Graph]:
+        """The model as a graph, the most general form first. The last output counts hazards."""
 
-def _require_pure(module: Any, outline: Any) -> None:
-    """A graph would leave out whatever a call does besides computing its output."""
-    import torch
+    @abstractmethod
+    def described_call(self) -> dict[str, Any]:
+        """The value of Conversion.call."""
 
-    shapes = _recorded_shapes(outline)
-    _original_output(module, outline, _generated(outline, shapes))  # it may fill a cache
-    state, random = _State(module), torch.get_rng_state()
-    _original_output(module, outline, _generated(outline, shapes, seed=1))
-    if not random.equal(torch.get_rng_state()):
-        raise _Uncovered("it draws random numbers")
-    if not state.is_current() and _State(module, state).digest != state.digest:
-        raise _Uncovered("each call changes its attributes or buffers")
+    @property
+    def shapes(self) -> Shapes:
+        return tuple(each.shape for each in self.inputs)
 
-
-def _resized(shapes: Any, changes: Mapping[int, int]) -> Any:
-    """`changes` counts the sizes of all tensors in a row."""
-    index = itertools.count()
-    return tuple(tuple(changes.get(next(index), size) for size in shape) for shape in shapes)
-
-
-def _tested(module: Any, outline: Any, traced: Any, condition: str, run: Any) -> str:
-    """`condition`, with sizes of 1 let in where they work. Raises if other shapes go wrong."""
-
-    def is_right(shapes: Any) -> bool | None:
-        """None if the module itself does not take these shapes."""
-        tensors = _generated(outline, shapes)
+    def expected(self, arrays: Arrays) -> list[Any] | None:
+        """The original's outputs, or None if it does not take these inputs."""
         try:
-            expected = _original_output(module, outline, tensors)
+            return self.original(arrays)
         except Exception:
             return None
-        try:
-            return _agree(expected, run(_arrays(tensors))[:-1], exact=True)
-        except Exception:
-            return False
 
-    alike = defaultdict(list)  # sizes that are equal mostly have to stay so
-    for index, size in enumerate(itertools.chain(*traced)):
-        alike[size].append(index)
-    others = [traced]
-    for size, indices in alike.items():
-        larger = (_resized(traced, dict.fromkeys(indices, n)) for n in (size + 1, size - 1))
-        others += [shapes for shapes in larger if _holds(condition, shapes)][:1]
-        one, wider = _resized(traced, dict.fromkeys(indices, 1)), _allowing_one(condition, indices)
-        if size > 1 and _holds(wider, one) and is_right(one):
-            condition = wider
-    if not _holds(condition, _recorded_shapes(outline)):
-        raise _Uncovered("its graph does not hold for the shapes that it is given")
-    if any(is_right(shapes) is False for shapes in others):
-        raise _Uncovered("the converted model computes other numbers")
+
+def _error(source: Source, backend: ModelBackend, arrays: Arrays, precision: str) -> float | None:
+    """None for inputs that the original does not take, or that the guards keep on it."""
+    try:
+        got = run(backend, arrays)
+    except Fallback as error:
+        return math.inf if error.__cause__ and source.expected(arrays) is not None else None
+    expected = source.expected(arrays)
+    return None if expected is None else probes.error(expected, got, precision)
+
+
+def _worst(errors: Iterable[float | None]) -> float | None:
+    return max((error for error in errors if error is not None), default=None)
+
+
+def _with_size(shapes: Shapes, places: Sequence[int], size: int) -> Shapes:
+    """`places` counts the sizes of all arrays in a row."""
+    place = itertools.count()
+    return tuple(tuple(size if next(place) in places else n for n in shape) for shape in shapes)
+
+
+def _resized(arrays: Arrays, shapes: Shapes) -> list[Any]:
+    """The arrays, repeated or cut along each axis."""
+    return [
+        np.asarray(
+            array[np.ix_(*(np.arange(n) % m for n, m in zip(shape, array.shape, strict=True)))]
+        )
+        if array.size
+        else np.zeros(shape, array.dtype)
+        for array, shape in zip(arrays, shapes, strict=True)
+    ]
+
+
+def _size_groups(graph: Graph) -> Iterator[tuple[int, list[int], bool]]:
+    """Sizes to vary together, with their places and whether they count the items of a batch.
+
+    Equal sizes often have to stay equal. Where they may differ, the smaller groups come first.
+    """
+    alike = defaultdict(list)
+    sizes = ((size, axis, len(shape)) for shape in graph.shapes for axis, size in enumerate(shape))
+    for place, (size, axis, rank) in enumerate(sizes):
+        if place not in graph.fixed:
+            alike[size].append(
+                (place, axis == 0 and (rank > 3 or (rank > 1 and size < PROBED_SIZES)))
+            )
+    for size, found in alike.items():
+        for is_batch in (True, False):
+            yield size, [place for place, first in found if first == is_batch], is_batch
+        yield size, [place for place, _ in found], False
+        yield from ((size, [place], is_batch) for place, is_batch in found)
+
+
+def _other_sizes(size: int, is_batch: bool) -> set[int]:
+    first = max(size + 2 - PROBED_SIZES, 2)
+    scattered = (2 + size * step // (PROBED_SIZES + 3) for step in range(PROBED_SIZES))
+    more = () if is_batch else (*range(first, first + PROBED_SIZES), *scattered)
+    return {0, 1, size + 1, *more} - {size}
+
+
+def _tested_condition(
+    source: Source, graph: Graph, backend: ModelBackend, samples: Sequence[Arrays]
+) -> str:
+    """The graph's condition, less the sizes at which the backend is wrong in float32."""
+
+    def error_at(shapes: Shapes, patterns: Sequence[str]) -> Iterator[float | None]:
+        for pattern in patterns:
+            yield _error(
+                source, backend, probes.generated(source.inputs, shapes, pattern), "float32"
+            )
+        for sample in samples[:1]:
+            yield _error(source, backend, _resized(sample, shapes), "float32")
+
+    has_masks = any(len(each.shape) < 4 for each in source.inputs)  # Images have none.
+    patterns = probes.PATTERNS if has_masks else probes.PATTERNS[::3]
+    measured = _worst(error_at(graph.shapes, patterns))
+    if measured is None:
+        raise Fallback("it fails on generated inputs, so a conversion cannot be tested")
+    if measured > FLOAT32_MOST:
+        raise Fallback("the converted model computes other numbers")
+
+    def is_right(shapes: Shapes) -> bool | None:
+        errors = (error for error in error_at(shapes, patterns) if error is not None)
+        error = next(errors, None) if holds(graph.condition, shapes) else None
+        return None if error is None else error <= float32_tolerance(measured, PROBE_LEAST)
+
+    conditions, tested = [graph.condition], set[int]()
+    for size, places, is_batch in _size_groups(graph):
+        if tested.issuperset(places):
+            continue
+        results = {
+            n: is_right(_with_size(graph.shapes, places, n)) for n in _other_sizes(size, is_batch)
+        }
+        if any(right is not None for right in results.values()):
+            tested.update(places)
+        wrong = [n for n, right in results.items() if right is False]
+        for place in places:
+            is_irregular = max(wrong, default=0) > 1
+            conditions += (
+                [f"s{place} == {size}"] if is_irregular else [f"s{place} != {n}" for n in wrong]
+            )
+    condition = " and ".join(f"({each})" for each in conditions)
+    if not holds(condition, source.shapes):
+        raise Fallback("its graph does not hold for the shapes that it is given")
     return condition
 
 
-def _plain_copy(module: Any) -> Any:
-    twin = _copied(module)
-    vars(twin).pop("forward", None)
-    return twin
+def _scale(arrays: Arrays) -> tuple[float, ...]:
+    """Shipped files hold these figures, so they have only two digits."""
+    if not all(map(has_scale, arrays)):
+        return ()
+    values = np.concatenate([array.ravel() for array in arrays]).astype(float)
+    figures = values.mean(), values.std(), np.abs(values).max()
+    return tuple(float(f"{figure:.2g}") for figure in figures) if figures[1] else ()
 
 
-def _probed(module: Any, outline: Any) -> tuple[_Reads, str]:
-    """What a call on generated inputs reads, and a digest of its output."""
-    import torch
+def _digest(arrays: Arrays) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
-    twin, reads, outputs = _plain_copy(module), _Reads(), list[Any]()
-    with _EXPORTING, torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
-        arguments = _filled(outline, iter(_generated(outline, _recorded_shapes(outline))))
-        bound = inspect.BoundArguments(inspect.signature(twin.forward), arguments)
+
+def _calibrating(samples: Sequence[Arrays]) -> list[Arrays]:
+    """Every second distinct sample. The others are held back to test the floor on quality."""
+    distinct = list({_digest(sample): sample for sample in samples}.values())
+    return distinct[1::2][:MOST_CALIBRATED]
+
+
+def _measure(
+    source: Source, backends: Sequence[ModelBackend], draft: Conversion, folder: Path
+) -> Conversion:
+    """Store the original's outputs on a probe, and add the error on it to the conversion."""
+    for pattern in probes.PATTERNS:
+        arrays = probes.generated(draft.inputs, draft.shapes, pattern)
+        if (expected := source.expected(arrays)) is not None:
+            with suppress(Fallback):
+                got = [probes.thinned(run(backend, arrays)) for backend in backends]
+                error = max(probes.error(probes.thinned(expected), x, draft.precision) for x in got)
+                probes.store_expected(folder, expected)
+                return dataclasses.replace(draft, probe=pattern, probe_error=error)
+    return draft
+
+
+def _make(
+    source: Source, options: Mapping[str, Any], samples: Sequence[Arrays], folder: Path
+) -> None:
+    kind, precision = backend_named(options["backend"]), options.get("precision", "float32")
+    exact = None
+    if precision != "float32":  # Rounding would hide the faults that other sizes can bring.
+        exact = Conversion.read(converted(source, {"backend": kind.name}, samples))
+    calibrating = _calibrating(samples) if precision == "int8" else []
+    failure = Fallback("it has no graph")
+    for index, graph in enumerate(source.graphs(kind.graph_format)):
+        if exact and index != exact.graph:
+            continue
+        with quietly(), falling_back(f"{kind.label} cannot convert its graph"):
+            is_calibrated = kind.convert(graph.path, folder, precision, calibrating)
+            general = kind(folder, options, None)
         try:
-            output = reads.during(twin.forward, *bound.args, **bound.kwargs)
-        except Exception as error:
-            raise _Uncovered(
-                "it fails on generated inputs, so a conversion cannot be tested"
-            ) from error
-    _take_apart(output, outputs)
-    total = hashlib.sha256()
-    for tensor in outputs:
-        total.update(tensor.detach().double().contiguous().numpy().tobytes())
-    return reads, total.hexdigest()
+            condition = (
+                exact.condition if exact else _tested_condition(source, graph, general, samples)
+            )
+            break
+        except Fallback as error:
+            failure = error
+    else:
+        raise failure
+    inputs, backends = source.inputs, [general]
+    if is_calibrated:
+        scales = map(_scale, zip(*calibrating, strict=True))
+        inputs = tuple(each._replace(scale=s) for each, s in zip(inputs, scales, strict=True))
+    if exact and source.is_steady and kind.takes_shapes:
+        with suppress(Exception):  # Without a model for fixed shapes, the general one serves.
+            backends.append(kind(folder, options, source.shapes))
+    errors = [
+        _error(source, backends[-1] if source.is_steady else general, sample, precision)
+        for sample in samples[:MOST_COMPARED]
+        if holds(condition, tuple(array.shape for array in sample))
+    ]
+    draft = Conversion(
+        *(kind.name, precision, source.key, source.described_call(), inputs, source.is_steady),
+        *(condition, index, "", 0.0, _worst(errors)),
+    )
+    _measure(source, backends, draft, folder).write(folder)
 
 
-def _widenings(outline: Any) -> Iterator[bool]:
-    if _traced_shapes(outline, True) != _recorded_shapes(outline):
-        yield True
-    yield False
+def converted(source: Source, options: Mapping[str, Any], samples: Sequence[Arrays] = ()) -> Path:
+    """The cache entry with the conversion. `samples` are real inputs, to test and calibrate on."""
+    kind, precision = backend_named(options["backend"]), options.get("precision", "float32")
+    packages = (*source.packages, *kind.packages, *kind.converters.get(precision, ()))
+    if absent := [package for package in packages if not version_of(package)]:
+        raise Fallback(f"converting it needs more packages: pip install {' '.join(absent)}")
+    calibrating = list(map(_digest, _calibrating(samples))) if precision == "int8" else []
+    key = source.key, source.inputs, kind.name, precision, calibrating
+    chosen = {"backend": kind.name, "precision": precision}
+    machine = sorted(cpu_flags()), has_vnni()
+    return cached((key, machine), packages, lambda folder: _make(source, chosen, samples, folder))
 
 
-def _converted(
-    module: Any, digest: str, outline: Any, chosen: Mapping[str, Any]
-) -> tuple[Any, str]:
-    """The backend's model for a call, and the condition on its sizes. It leaves `module` alone."""
-    import torch
-
-    backend = chosen["backend"]
-    compiles = backend == "inductor"
-    runner = _Inductor if compiles else _RUNNERS[backend]
-    key = (digest, _unscaled(outline), _processor() if compiles else "onnx")
-
-    def graph(widen: bool) -> tuple[Path, dict[str, Any]]:
-        def make(folder: Path) -> None:
-            write = _write_compiled if compiles else _write_onnx
-            if (key, widen) in _REFUSED:
-                raise _Uncovered(_REFUSED[key, widen])
-            try:
-                with _quietly():
-                    write(_plain_copy(module), outline, widen, folder)
-            except _Uncovered as error:
-                _REFUSED[key, widen] = str(error)
-                raise
-
-        folder = _cached((key, widen), EXPORTERS, make)
-        path = folder / ("model.so" if compiles else "model.onnx")
-        return path, json.loads((folder / "graph.json").read_text())
-
-    def test(folder: Path) -> None:
-        twin = _plain_copy(module)
-        _require_pure(twin, outline)
-        for widen in _widenings(outline):
-            try:
-                path, about = graph(widen)
-                run = _opened(lambda: runner(path, {"threads": torch.get_num_threads()}))  # noqa: B023
-                traced = _traced_shapes(outline, widen)
-                condition = _tested(twin, outline, traced, about["condition"], run)
-            except _Uncovered as error:
-                if not widen or "control flow" in str(error):
-                    raise
-            else:
-                (folder / "tested.json").write_text(json.dumps([widen, condition]))
-                return
-
-    with _EXPORTING, torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
-        folder = _cached((key, backend), (*EXPORTERS, *runner.packages), test)
-        widen, condition = json.loads((folder / "tested.json").read_text())
-        path, about = graph(widen)
-        if chosen.get("precision") == "int8":
-            chosen = {**chosen, "calibration": _calibration(outline)}
-            path = _quantised(path, path.parent.name, backend, chosen["calibration"])
-    shapes = _recorded_shapes(outline)
-    if "batch" in chosen:
-        shapes = tuple((chosen["batch"], *shape[1:]) if shape else () for shape in shapes)
-    is_steady = "~" not in repr(outline) and not compiles and _holds(condition, shapes)
-    told = {"threads": torch.get_num_threads(), **chosen, "dimensions": about.get("dimensions")}
-    model = _Shaped(runner, path, told, shapes if is_steady else None)
-    _opened(lambda: model.open(shapes))
-    return model, condition
+def _matches(source: Source, folder: Path, conversion: Conversion) -> bool:
+    """Whether the original still gives the stored outputs, as a key cannot see everything."""
+    if not conversion.probe:
+        return True
+    got = source.expected(probes.generated(conversion.inputs, conversion.shapes, conversion.probe))
+    stored, is_exact = probes.stored_expected(folder), conversion.precision == "float32"
+    allowed = float32_tolerance(conversion.probe_error) if is_exact else FLOAT32_MOST
+    return got is not None and probes.error(stored, probes.thinned(got), "float32") <= allowed
 
 
-def _opened(load: Any) -> Any:
+def guarded_model(
+    source: Source, options: Mapping[str, Any], shipped: Sequence[Path]
+) -> GuardedModel:
+    """The shipped conversion of this very model if there is one, and otherwise a new one."""
+    wanted, causes = (source.key, options["backend"], options.get("precision", "float32")), []
+    for folder in shipped:
+        try:
+            found = Conversion.read(folder)
+            if (found.source, found.backend, found.precision) == wanted and _matches(
+                source, folder, found
+            ):
+                return GuardedModel(folder, found, options)
+        except Fallback as error:
+            causes.append(str(error))
     try:
-        return load()
-    except (_Uncovered, ImportError):
-        raise
-    except Exception as error:
-        raise _Uncovered("the backend cannot load its graph") from error
-
-
-def _processor() -> str:
-    """Compiled code uses every instruction that this CPU has."""
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    flags = (line for line in lines if line.startswith(("flags", "Features")))
-    return next(flags, platform.machine())
+        found = Conversion.read(folder := converted(source, options))
+        if not _matches(source, folder, found):
+            probe = probes.generated(found.inputs, found.shapes, found.probe)
+            source.key += _digest(source.expected(probe) or [])
+            found = Conversion.read(folder := converted(source, options))
+        return GuardedModel(folder, found, options)
+    except Fallback as error:
+        if not shipped:
+            raise
+        cause = causes[0] if causes else "it is not the model that was swept"
+        raise Fallback(f"{cause}, and {error}") from error

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from cputune.errors import InputError
-from cputune.models.samples import Sample
 from cputune.widgets.parts import Incomplete
 from cputune.workloads.function import Function
 from cputune.workloads.keywords import keyword_of
+from cputune.workloads.samples import Sample
 
 
 def check_given(name: str, fn: Callable[..., object], args: Any, keywords: Any) -> None:

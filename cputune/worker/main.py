@@ -101,14 +101,14 @@ class Requests:
         seconds = time.perf_counter() - started
         output = self._job.settle(output)  # at once: it reads the clocks for the first call too
         self._peak_bytes = peak_bytes()  # before the timing loop adds its own records
-        found = sample(output)
+        found = sample(output, self._job.precision)
         self._sent.add(hash(pickle.dumps(found)))
         return Output(found, self._job.graded(output) if grade else None, seconds)
 
     def later(self, request: LaterCalls) -> list[Output]:
         kept: deque[Output] = deque(maxlen=KEPT_OUTPUTS)
         for seconds, output in self._job.later(request.calls, request.seconds):
-            if hash(pickled := pickle.dumps(sample(output))) not in self._sent:
+            if hash(pickled := pickle.dumps(sample(output, self._job.precision))) not in self._sent:
                 self._sent.add(hash(pickled))
                 # These are copies, as the next call may write to the same buffers.
                 graded = copy.deepcopy(self._job.graded(output)) if request.grade else None

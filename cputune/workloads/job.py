@@ -41,6 +41,9 @@ class Job:
     self_timed = False
     """Whether `call` returns the seconds to count, in place of the clock's."""
 
+    precision = ""
+    """A 16-bit format in which the work is done, if any. Every float output is only that exact."""
+
     def __init__(
         self, call: Callable[[], Any], teardown: Callable[[], object] | None = None
     ) -> None:

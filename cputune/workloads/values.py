@@ -157,9 +157,15 @@ def checksum(leaf: Leaf) -> object:
     return leaf._replace(data=data)
 
 
-def sample(output: object) -> list[Leaf]:
-    """The leaves of an output, or one opaque leaf if it cannot be walked, as with a cycle."""
+def sample(output: object, precision: str = "") -> list[Leaf]:
+    """The leaves of an output, or one opaque leaf if it cannot be walked, as with a cycle.
+
+    With `precision`, every float counts as computed in that format, whatever its own type.
+    """
     try:
-        return list(leaves(output))
+        return [
+            leaf._replace(kind=precision) if precision and "float" in leaf.kind else leaf
+            for leaf in leaves(output)
+        ]
     except Exception:  # the user's own __array__ or __getitem__ may raise anything
         return [Leaf("output", "opaque", (), type(output).__name__)]

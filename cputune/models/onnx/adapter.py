@@ -1,89 +1,152 @@
-"""The end of an ONNX model's snippet, and the changed model that goes beside it."""
+"""ONNX files in a sweep. The holder is an OnnxFile, and its stand-in has a session's methods."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
-from cputune.models.backends import BACKEND, BATCH, PRECISION, is_calibrated
-from cputune.runtime.cache import _cache_folder, _is_complete
+from cputune.models import backends, shipping
+from cputune.models.adapter import Adapter, Run, Scratch, Seen, conversion_of, not_converted
+from cputune.models.backends import BACKEND, FLOAT32, INT8, PRECISION
+from cputune.runtime.backends.onnxruntime import OnnxRuntime, fusions
+from cputune.runtime.fallback import Fallback
+from cputune.runtime.host import load_onnxruntime, thread_ids
+from cputune.runtime.sessions import open_session, session_options
+from cputune.settings.axes import FUSED
+from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
-from cputune.workloads.models.carry import carried
-from cputune.workloads.onnx.job import INT8_FACT
+from cputune.settings.space import Grid
 
-_AS_IT_IS = '''\
-AFTER_APPLY.append(("onnxruntime", load_onnxruntime))
+_TUNE = '''\
+# The shapes that were measured, and whether they were the same in every call.
+{measured}
+
+
+def tune(path):
+    """A session with the measured backend and options, for the path of an ONNX file."""
+    return _runtime("onnx_file").tune(path, options(), MODEL, FILES)
 
 
 def session_options():
-    """Pass these to onnxruntime.InferenceSession."""
-    return _session_options(options())
-
-
-def tune(model):
-    """A session with the measured options, for an ONNX file's path or a session made from one."""
-    make, providers = load_onnxruntime().InferenceSession, ["CPUExecutionProvider"]
-    return _from_file(model, lambda path: make(path, session_options(), providers))
+    """Options for an onnxruntime.InferenceSession that you make yourself."""
+{warning}\
+    return _runtime("sessions").session_options(options())
 '''
-_CONVERTED = '''\
-AFTER_APPLY.append(("onnxruntime", load_onnxruntime))
-# The shapes that were measured, for which OpenVINO gets a model of its own.
-SHAPES = {shapes!r}
-# For OpenVINO's int8: each input's type, shape, mean and standard deviation.
-SCALES = {scales!r}
+_WARNING = (
+    '    _warn("the measured gain needs tune(path) in place of InferenceSession(path, ...)")\n'
+)
+_WITHOUT_TELEMETRY = 'AFTER_APPLY.append(("onnxruntime", _runtime("host").load_onnxruntime))\n'
 
 
-def session_options():
-    """For onnxruntime.InferenceSession. They hold the threads, but not the backend or precision."""
-    _warn("the measured gain needs tune(path) in place of InferenceSession(path, ...)")
-    return _session_options(options())
+class OnnxFile(NamedTuple):
+    path: Path
+    measured: dict[str, Any]
+    """The other arguments of OnnxSource."""
 
 
-def tune(model):
-    """A session on the measured backend, for an ONNX file's path or a session made from one."""
-    beside = Path(__file__).parent if "__file__" in globals() else None
+def measured_in(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {"shapes": parameters.get("shapes", {}), "is_steady": parameters.get("is_steady", True)}
 
-    def plain(path):
-        return load_onnxruntime().InferenceSession(path, _session_options(options()), PROVIDERS)
 
-    def converted(path):
+class OnnxAdapter(Adapter):
+    own_backend, own_precisions = OnnxRuntime.name, (FLOAT32, INT8)
+    graph_formats = ("onnx",)
+    converting_share = 0.5  # It is a graph already.
+
+    def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
+        """Only what differs from ONNX Runtime's defaults is a change."""
+        told = backends.pool_options(
+            configuration, cpus, self.backend_in(configuration) or OnnxRuntime
+        )
+        backend, precision = conversion_of(configuration, self.own_backend)
+        told |= {} if backend == self.own_backend else {BACKEND.name: backend}
+        return told | ({} if precision == FLOAT32 else {PRECISION.name: precision})
+
+    def converts(self, options: Options) -> bool:
+        return conversion_of(options, self.own_backend) != (self.own_backend, FLOAT32)
+
+    def first_rows(self, found: Collection[str], is_graded: bool) -> list[Grid]:
+        return self.backend_rows(is_graded)
+
+    def snippet(self, parameters: Mapping[str, Any], options: Options) -> str:
+        measured = shipping.assignment("MODEL", measured_in(parameters))
+        if self.converts(options):
+            return _TUNE.format(measured=measured, warning=_WARNING) + shipping.LOAD
+        return _WITHOUT_TELEMETRY + _TUNE.format(measured=measured, warning="")
+
+    def snippet_files(
+        self, parameters: Mapping[str, Any], options: Options
+    ) -> dict[str, Path | bytes]:
+        backend, precision = conversion_of(options, self.own_backend)
+        converting = backend if self.converts(options) else None
+        exporters = ("onnxruntime", "onnx")
+        return shipping.folder_files(
+            parameters["facts"], converting, precision, exporters, ["pytorch"]
+        )
+
+    def _plan(
+        self, holder: OnnxFile, run: Run, options: Options, scratch: Scratch
+    ) -> dict[str, str]:
+        """The row's entry in the cache, or why it has none."""
+        from cputune.runtime.converting import converted
+        from cputune.runtime.onnx_file import OnnxSource
+
+        backend, precision = conversion_of(options, self.own_backend)
+
+        def plan() -> dict[str, str]:
+            feeds: list[dict[str, Any]] = []
+            run(SimpleNamespace(run=lambda _, feed: feeds.append(feed)))
+            try:
+                source = OnnxSource(holder.path, **holder.measured)
+                samples = [[feed[name] for name in source.names] for feed in feeds]
+                chosen = {BACKEND.name: backend, PRECISION.name: precision}
+                return {"entry": str(converted(source, chosen, samples))}
+            except Fallback as cause:
+                return {"refusal": str(cause)}
+
+        return dict(scratch.once((backend, precision), plan))
+
+    def convert(self, holder: Any, run: Run, rows: Sequence[Options], scratch: Scratch) -> None:
+        plans = [self._plan(holder, run, options, scratch) for options in rows]
+        if all("refusal" in plan for plan in plans):
+            raise not_converted([plans[0]["refusal"]])
+
+    def stand_in(
+        self, holder: Any, run: Run, options: Options, scratch: Scratch
+    ) -> tuple[Any, Callable[[], Seen]]:
+        if not self.converts(options):
+            return self._plain_session(holder.path, options, scratch)
+        from cputune.runtime.onnx_file import OnnxSource, TunedSession
+
+        if "refusal" in (plan := self._plan(holder, run, options, scratch)):
+            raise not_converted([plan["refusal"]])
         try:
-            return _session(Path(path).absolute(), options() | SCALES, SHAPES, beside)
-        except _Uncovered as error:
-            _warn(f"{{Path(path).name}} is not converted, as {{error}}")
-        return plain(path)
+            source = OnnxSource(holder.path, **holder.measured)
+            session = TunedSession(source, options, [Path(plan["entry"])])
+        except Fallback as cause:
+            raise not_converted([str(cause)]) from cause
 
-    return _from_file(model, converted, plain)
-'''
+        def read_back() -> Seen:
+            seen = shipping.read_back([session], options, ["onnxruntime"], scratch)
+            if session.first_fallback:
+                seen.facts["left to ONNX Runtime"] = f"calls in which {session.first_fallback}"
+            return seen
 
+        return session, read_back
 
-def usual_shapes(parameters: Mapping[str, Any], options: Options) -> dict[str, list[int]] | None:
-    if not (shapes := parameters.get("shapes")):
-        return None
-    batched = parameters["batched"] if BATCH.name in options else ()
-    return {
-        name: [options[BATCH.name], *shape[1:]] if name in batched else shape
-        for name, shape in shapes.items()
-    }
+    def _plain_session(
+        self, path: Path, options: Options, scratch: Scratch
+    ) -> tuple[Any, Callable[[], Seen]]:
+        load_onnxruntime()
+        before = thread_ids()
+        session = open_session(path, session_options(options))
+        threads = len(thread_ids() - before) + 1
 
+        def read_back() -> Seen:
+            is_fused = options.get(FUSED.name, True)
+            fused = scratch.once("fusions", lambda: fusions(path)) if is_fused else "none"
+            packages = f"onnxruntime=={load_onnxruntime().__version__}"
+            facts = {"fusions": fused, shipping.PACKAGES_FACT: packages}
+            return Seen({OnnxRuntime.label: threads}, facts)
 
-def calibrating(parameters: Mapping[str, Any], options: Options) -> Options:
-    return {"calibration": parameters.get("calibration", [])} if is_calibrated(options) else {}
-
-
-def onnx_snippet(parameters: Mapping[str, Any], options: Options) -> str:
-    if not options.keys() & {BACKEND.name, PRECISION.name}:
-        return f"{carried('runtime.sessions', 'workloads.onnx.given')}\n\n{_AS_IT_IS}"
-    shapes, scales = usual_shapes(parameters, options), calibrating(parameters, options)
-    ending = _CONVERTED.format(shapes=shapes, scales=scales)
-    return f"{carried('workloads.onnx.given', 'runtime.onnx_file')}\n\n{ending}"
-
-
-def models_beside(facts: Mapping[str, str]) -> dict[str, Path]:
-    """A row's int8 model by its name, if the cache has it. Without it, tune() quantises again."""
-    pattern = r"([0-9a-f]{32})/(model-[0-9a-f]{16}\.int8\.onnx)"
-    if not (found := re.fullmatch(pattern, facts.get(INT8_FACT, ""))):
-        return {}
-    entry = _cache_folder() / found[1]
-    is_one_file = _is_complete(entry) and len(list(entry.glob("int8.*"))) == 1
-    return {found[2]: entry / "int8.onnx"} if is_one_file else {}
+        return session, read_back

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from cputune.errors import InputError
 from cputune.hardware.detect import free_memory
-from cputune.kernels.graph import model_proto
 from cputune.models.onnx.archive import read_arrays
 from cputune.models.onnx.dimensions import sizes_of
+from cputune.runtime.graphs import model_proto
 from cputune.units import size
 
 Inputs = dict[str, Any]

@@ -1,4 +1,4 @@
-"""Finding the PyTorch modules in an object. The exported snippet carries this module."""
+"""Finding the PyTorch modules in an object, and copying them. It never imports PyTorch first."""
 
 import contextlib
 import copy
@@ -6,6 +6,7 @@ import functools
 import sys
 import types
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 # Modules are looked for this many containers or attributes deep, and not in long lists of data.
@@ -55,7 +56,19 @@ def _search(holder: Any) -> tuple[list[Any], dict[int, Any]]:
     return [module for module in modules if id(module) not in inner], found
 
 
-def _copied(holder: Any) -> Any:
+def modules_in(holder: Any) -> list[Any]:
+    """The outermost modules in a module, a container or any other object."""
+    return _search(holder)[0]
+
+
+def named_modules(holder: Any) -> Iterator[tuple[str, Any]]:
+    """Every module with a name such as "BertModel.encoder", each before its parts."""
+    for root in modules_in(holder):
+        for path, module in root.named_modules():
+            yield f"{type(root).__name__}.{path}".rstrip("."), module
+
+
+def copied(holder: Any) -> Any:
     """A copy with modules of its own. The rest, such as a tokeniser beside them, is shared."""
     import torch
 

@@ -1,9 +1,13 @@
-"""Leaving out the rows that nothing reads. The exported snippet carries this module.
+"""Leaving out the rows that nothing reads.
 
 A classifier reads one token of its last layer. Backends would still compute all the others.
 """
 
 from typing import Any
+
+import torch
+
+from .private import schema_of
 
 
 def _rows(node: Any, axis: int) -> str:
@@ -17,8 +21,6 @@ def _row_inputs(node: Any, axis: int) -> list[Any]:
 
     `axis` counts from the end, as broadcasting does.
     """
-    import torch
-
     aten, target, inputs = torch.ops.aten, node.target, node.all_input_nodes
     if target in (aten.linear.default, aten.layer_norm.default):
         mixed = 1 if target is aten.linear.default else len(node.args[1])
@@ -26,17 +28,15 @@ def _row_inputs(node: Any, axis: int) -> list[Any]:
             return []
         inputs = inputs[:1]
     elif target not in (aten.dropout.default, aten.slice.Tensor) and (
-        torch.Tag.pointwise not in getattr(target, "tags", ()) or target._schema.is_mutable
+        torch.Tag.pointwise not in getattr(target, "tags", ()) or schema_of(target).is_mutable
     ):
         return []
     whole = [each for each in inputs if _rows(each, axis) != "1"]  # the others are broadcast
     return whole if all(_rows(each, axis) == _rows(node, axis) for each in whole) else []
 
 
-def _narrow_rows(program: Any) -> None:
+def narrow_rows(program: Any) -> None:
     """Moves each `x[:, index]` ahead of the layers that treat every row by itself."""
-    import torch
-
     aten, graph = torch.ops.aten, program.graph
     for pick in graph.find_nodes(op="call_function", target=aten.select.int):
         source, dimension, index = pick.args

@@ -1,1 +1,1 @@
-"""What PyTorch and ONNX workloads share: backends, precisions and converted models."""
+"""Workloads that hold a model."""

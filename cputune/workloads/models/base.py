@@ -1,155 +1,118 @@
-"""What a workload that holds PyTorch modules does in the parent: its rows, options and snippet."""
+"""A workload whose model a sweep may convert or change, through the adapter for its kind."""
 
-import ast
 import copy
-from collections.abc import Collection
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
-from cputune.errors import InputError, UnsupportedError
+from cputune.errors import CputuneError
 from cputune.models import backends
-from cputune.models.backends import (
-    BACKEND,
-    BFLOAT16,
-    CHANNELS_LAST,
-    FLOAT32,
-    INDUCTOR,
-    INT8,
-    ONNXRUNTIME,
-    OPENVINO,
-    PRECISION,
-    TORCH,
-)
-from cputune.models.pytorch.adapter import CALLS_FACT
+from cputune.models.adapter import Adapter, Scratch, Seen, conversion_of
+from cputune.models.backends import BACKEND, FLOAT32, INT8, PRECISION
 from cputune.records.header import Conversion
-from cputune.runtime.pytorch.copying import _search
-from cputune.settings.axes import FUSED, PACKED
+from cputune.runtime.cache import CacheError
 from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
-from cputune.settings.space import Grid
+from cputune.settings.runtimes import Runtime
 from cputune.workloads.base import Workload
-
-MODEL_AXES = (BACKEND, PRECISION, PACKED, FUSED, CHANNELS_LAST)
-MODULES, LINEAR, CONVOLUTIONS = "PyTorch modules", "linear layers", "convolutions"
-# Roughly, for models of tens of millions of weights, starting the worker included.
-EXPORT_S, COMPILE_S = 15.0, 60.0
-
-_REWRITE = '''\
-def tune(model):
-    """A copy of `model` with the measured changes. They act under torch.inference_mode()."""
-    return _rewritten(_copied(model){evaluated}, options())[0]
-'''
-_CONVERT = '''\
-# The modules to convert, each with the calls that the sweep saw. "~" marks a size that varied.
-# Numbers after a tensor are the mean and standard deviation that int8 is calibrated for.
-CALLS = {calls}
+from cputune.workloads.job import SCRATCH_VARIABLE, Job
 
 
-def tune(model):
-    """A copy of `model` whose modules run on the measured backend, under torch.inference_mode().
-
-    The first time that it meets these weights, it converts them, which takes some seconds.
-    """
-    twin = _copied(model){evaluated}
-    _convert_all(twin, CALLS, options())
-    return twin
-'''
-
-
-def findings_in(holder: Any) -> set[str]:
-    """Which changes could pay: those to layers that hold a tenth of the weights or more."""
-    if not (modules := _search(holder)[0]):
-        return set()
-    import torch
-
-    sizes = dict.fromkeys((MODULES, LINEAR, CONVOLUTIONS), 0)
-    for layer in (layer for module in modules for layer in module.modules()):
-        own = sum(weight.numel() for weight in layer.parameters(recurse=False))
-        sizes[MODULES] += own
-        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
-            sizes[LINEAR if isinstance(layer, torch.nn.Linear) else CONVOLUTIONS] += own
-    return {name for name, size in sizes.items() if size and size >= sizes[MODULES] / 10}
-
-
-def model_snippet(parameters: dict[str, Any], options: Options, evaluated: str) -> str:
-    """`evaluated` is what follows the copy, such as ".eval()"."""
-    from pprint import pformat
-
-    from cputune.workloads.models.carry import carried
-
-    if BACKEND.name not in options:
-        return f"{carried('runtime.pytorch.rewrite')}\n\n{_REWRITE.format(evaluated=evaluated)}"
-    try:
-        calls = dict(ast.literal_eval(parameters["facts"][CALLS_FACT]))
-    except (KeyError, ValueError, TypeError, SyntaxError):
-        raise InputError("this row was never converted; export one that was measured.") from None
-    listed = pformat(calls, width=88, sort_dicts=False).replace("\n", "\n        ")
-    return f"{carried('runtime.pytorch.dropin')}\n\n{_CONVERT.format(calls=listed, evaluated=evaluated)}"
-
-
-class HoldsModules(Workload):
-    first_axes = frozenset(axis.name for axis in MODEL_AXES)
+class ModelWorkload(Workload):
+    adapter: Adapter
     is_graded = False
     """Whether a floor on quality allows lower precisions."""
+
+    @abstractmethod
+    def holder(self, options: Options) -> Any:
+        """In a worker: what a program would give the snippet's `tune()`."""
+
+    @abstractmethod
+    def job(self, holder: Any, options: Options) -> Job:
+        """The calls on a holder, or on its stand-in."""
+
+    def variant(self, options: Options) -> str:
+        """Words that tell apart the models which different options make, if they do."""
+        return ""
+
+    def run(self, holder: Any) -> object:
+        """One call at the baseline's parameters, so that no recording depends on the first row."""
+        return self.job(holder, {}).call()
+
+    def _scratch(self, options: Options) -> Scratch:
+        return Scratch(Path(os.environ[SCRATCH_VARIABLE]), self.variant(options))
+
+    def tuned_job(self, holder: Any, options: Options) -> Job:
+        """The job on the stand-in for `holder`, which also reads back what that ran on."""
+        twin, read_back = self.adapter.stand_in(holder, self.run, options, self._scratch(options))
+        return _reading_back(self.job(twin, options), read_back)
 
     def with_quality(self) -> Self:
         twin = copy.copy(self)
         twin.is_graded = True
         return twin
 
+    def is_lossy(self, configuration: Configuration) -> bool:
+        return configuration.get(PRECISION.name, FLOAT32) != FLOAT32
+
     def complete(self, configuration: Configuration) -> Configuration:
-        return backends.completed(configuration, TORCH)
+        return self.adapter.completed(configuration)
 
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
-        backend = str(configuration.get(BACKEND.name, TORCH))
-        precision = backends.checked_precision(configuration, backend, exported=True)
-        flags = {a.name: True for a in (PACKED, FUSED, CHANNELS_LAST) if configuration.get(a.name)}
-        lower = {} if precision == FLOAT32 else {PRECISION.name: precision}
-        if backend == TORCH:
-            return {**flags, **lower}
-        # The others pack, fuse and lay out by themselves.
-        if backend != INDUCTOR:
-            pool = backends.pool_options(configuration, cpus, backend)
-            return {BACKEND.name: backend, **lower, **pool}
-        if not all(configuration.get(axis.name, True) for axis in (PACKED, FUSED)):
-            raise UnsupportedError("inductor always packs and fuses.")
-        return {BACKEND.name: backend}
+        return self.adapter.options(configuration, cpus)
 
-    def model_rows(self, found: Collection[str]) -> list[Grid]:
-        """The rows that go before the process's settings."""
-        rows = backends.default_rows(exported=True, graded=self.is_graded)
-        if CONVOLUTIONS in found and LINEAR not in found:  # it quantises only matrix products
-            useless = {BACKEND.name: [ONNXRUNTIME], PRECISION.name: [INT8]}
-            rows = [row for row in rows if row != useless]
-        if LINEAR in found:
-            lacks_openvino = backends.lacking(OPENVINO, exported=True)
-            if self.is_graded and backends.has_bfloat16() and lacks_openvino:
-                rows.append({PACKED.name: [True], PRECISION.name: [BFLOAT16]})
-            rows.append({PACKED.name: [True], FUSED.name: [None, True]})
-        return [*rows, {CHANNELS_LAST.name: [True]}] if CONVOLUTIONS in found else rows
+    def with_pool(
+        self, others: Sequence[Runtime], configuration: Configuration
+    ) -> Sequence[Runtime]:
+        """Add the backend's pool. Its threads would inherit a mask that OpenMP has narrowed."""
+        backend = self.adapter.backend_in(configuration)
+        if not (own := backend and backends.pool_of(backend)):
+            return others
+        return [*(replace(runtime, bind=None) for runtime in others if runtime is not own), own]
 
-    def last_rows(self) -> list[Grid]:
-        return [] if backends.lacking(INDUCTOR, exported=True) else [{BACKEND.name: [INDUCTOR]}]
+    def missing(self, loaded: Collection[str]) -> list[str]:
+        return self.adapter.missing(self.is_graded)
 
-    def converted_with(self, options: Options) -> list[Options]:
-        """The rows that one conversion serves. A worker's start costs more than another backend."""
-        own = {a: options[a] for a in (BACKEND.name, PRECISION.name) if a in options}
-        rows = backends.usual(exported=True, graded=self.is_graded)
-        later = [row for row in rows if INT8 in row][1:]  # quantising is slow
-        shared: list[Options] = [
-            {BACKEND.name: backend} | ({} if precision == FLOAT32 else {PRECISION.name: precision})
-            for backend, precision in rows
-            if (backend, precision) not in later
-        ]
+    def _converted_with(self, options: Options) -> list[tuple[str, str]]:
+        """The rows that one worker converts, since its start costs more than another backend."""
+        own, usual = (
+            conversion_of(options, self.adapter.own_backend),
+            self.adapter.usual_conversions(self.is_graded),
+        )
+        later = [row for row in usual if INT8 in row][1:]  # Quantising is slow.
+        shared = [row for row in usual if row not in later]
         return shared if own in shared else [own]
 
     def conversion(self, options: Options) -> Conversion | None:
-        if BACKEND.name not in options:
+        if not self.adapter.converts(options):
             return None
-        rows = self.converted_with(options)
-        name = " and ".join(dict.fromkeys(row[BACKEND.name] for row in rows))
+        rows = self._converted_with(options)
+        name = " and ".join(dict.fromkeys(backend for backend, _ in rows))
         if len(rows) == 1 and PRECISION.name in options:
             name += f" in {options[PRECISION.name]}"
-        return Conversion(name, COMPILE_S if name == INDUCTOR else EXPORT_S)
+        if variant := self.variant(options):
+            name += f" with {variant}"
+        return Conversion(
+            name, self.adapter.converting_share * backends.backend_class(rows[0][0]).converting_s
+        )
 
-    def missing(self, loaded: Collection[str]) -> list[str]:
-        return backends.missing(exported=True, graded=self.is_graded)
+    def convert(self, options: Options) -> None:
+        rows = [{BACKEND.name: b, PRECISION.name: p} for b, p in self._converted_with(options)]
+        try:
+            self.adapter.convert(self.holder(options), self.run, rows, self._scratch(options))
+        except CacheError as error:
+            raise CputuneError(f"{error}.") from error
+
+
+def _reading_back(job: Job, read_back: Callable[[], Seen]) -> Job:
+    inspect = job.inspect
+
+    def with_model() -> Any:
+        seen, found = read_back(), inspect()
+        return replace(found, threads=seen.threads, facts=seen.facts, pack_s=seen.pack_s)
+
+    job.inspect = with_model  # type: ignore[method-assign]
+    return job

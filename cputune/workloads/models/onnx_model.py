@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -11,56 +10,70 @@ from typing import Any, Self
 
 from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
-from cputune.models import backends
-from cputune.models.backends import (
-    BACKEND,
-    BATCH,
-    FLOAT32,
-    INT8,
-    ONNXRUNTIME,
-    OPENVINO,
-    PRECISION,
-)
-from cputune.models.onnx.adapter import calibrating, onnx_snippet, usual_shapes
-from cputune.models.samples import calibration, checked_samples
-from cputune.records.header import Conversion
-from cputune.runtime.backends.openvino import PROVIDERS
-from cputune.runtime.onnx_file import _model_file, _session
+from cputune.models.backends import BACKEND, BATCH, PRECISION
+from cputune.models.onnx.adapter import OnnxAdapter, OnnxFile, measured_in
+from cputune.runtime.sessions import open_session
 from cputune.settings.axes import FUSED, PACKED, PROCESS_AXES, RULE, WAIT
-from cputune.settings.axis import Configuration
+from cputune.settings.axis import Axis, Configuration
 from cputune.settings.defaults import variations
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import ONNX_RUNTIME, Runtime
 from cputune.settings.space import Grid
-from cputune.settings.telemetry import load_onnxruntime
 from cputune.units import counted
-from cputune.workloads.base import Workload
 from cputune.workloads.job import Inspection, Job
-from cputune.workloads.onnx.job import SessionJob, converting
+from cputune.workloads.models.base import ModelWorkload
+from cputune.workloads.samples import checked_samples
 
-QUANTISE_S = 8.0
+
+class _SessionJob(Job):
+    def __init__(self, model: "OnnxModel", session: Any, batch: int | None) -> None:
+        self._model, feeds = model, model.feeds(batch)
+        if model.samples:
+            super().__init__(lambda: [session.run(None, feed) for feed in feeds])
+        else:
+            super().__init__(partial(session.run, None, feeds[0]))
+
+    def first(self) -> object:
+        try:
+            return self.call()
+        except Exception as error:  # ONNX Runtime's errors have no base of their own.
+            if not self._model.generated:
+                raise
+            raise InputError(
+                f"the model fails on generated inputs ({self._model.generated}); set their sizes "
+                "with dims= (--dim), or give real ones with inputs= (--inputs FILE.npz)."
+            ) from error
+
+    def graded(self, output: Any) -> list[object]:
+        return list(output) if self._model.samples else [output]
+
+    def inspect(self) -> Inspection:
+        found = Inspection()
+        if assumed := ", ".join(self._model.assumed):
+            found.notes.append(f"measured with {assumed} at 1 (see dims=)")
+        if self._model.generated:
+            found.notes.append(f"generated inputs: {self._model.generated}")
+        return found
 
 
 def _shown(path: Path) -> str:
     return path.name if path.is_absolute() else str(path)
 
 
-class OnnxModel(Workload):
+class OnnxModel(ModelWorkload):
     kind = "onnx_model"
-    axes = (
-        *PROCESS_AXES,
-        *(replace(BACKEND, values=(ONNXRUNTIME, OPENVINO)), PRECISION, PACKED, FUSED, BATCH, RULE),
-    )
+    axes: tuple[Axis, ...] = (*PROCESS_AXES, BACKEND, PRECISION, PACKED, FUSED, BATCH, RULE)
+    adapter = OnnxAdapter()
     samples: list[dict[str, Any]] | None = None
-    is_graded = False
 
     def __init__(
         self, path: Path, given: Mapping[str, Any] | Path, dims: Mapping[str, int]
     ) -> None:
-        from cputune.workloads.onnx import inputs as onnx_inputs
+        from cputune.models.onnx import inputs as onnx_inputs
 
         graph = onnx_inputs.read_graph(path)
         self.path = str(path.absolute())
+        self.axes = self.adapter.with_backends(self.axes)
         extras = []
         if isinstance(given, Path):
             extras.append(f"inputs={_shown(given)!r}")
@@ -83,7 +96,7 @@ class OnnxModel(Workload):
 
     def over(self, samples: Iterable[Any]) -> Self:
         """One call runs every sample: a dict of arrays by name, or a tuple in the model's order."""
-        from cputune.workloads.onnx import inputs as onnx_inputs
+        from cputune.models.onnx import inputs as onnx_inputs
 
         graph, twin = onnx_inputs.read_graph(Path(self.path)), copy.copy(self)
         twin.samples, twin.assumed, twin.generated = [], [], ""
@@ -108,30 +121,21 @@ class OnnxModel(Workload):
             for feed in self.samples or [self.inputs]
         ]
 
+    def holder(self, options: Options) -> OnnxFile:
+        return OnnxFile(Path(self.path), measured_in(self.parameters()))
+
+    def job(self, holder: Any, options: Options) -> Job:
+        """Its holder is a session."""
+        return _SessionJob(self, holder, options.get(BATCH.name))
+
     def prepare(self, options: Options) -> Job:
-        usual = usual_shapes(parameters := self.parameters(), options)
-        chosen = {**options, **calibrating(parameters, options)}
-        return SessionJob(self, options, partial(_session, Path(self.path), chosen, usual))
+        return self.tuned_job(self.holder(options), options)
 
     def prepare_shipped(self, module: ModuleType) -> Job:
-        def session() -> Any:
-            if hasattr(module, "tune"):
-                return module.tune(self.path)
-            settings = module.session_options() if hasattr(module, "session_options") else None
-            return load_onnxruntime().InferenceSession(self.path, settings, PROVIDERS)
-
-        job = SessionJob(self, {}, session)
-        job.inspect = Inspection  # type: ignore[method-assign]  # its classes are the snippet's
-        return job
-
-    def conversion(self, options: Options) -> Conversion | None:
-        if options.get(PRECISION.name) != INT8:
-            return None
-        return Conversion(f"{options.get(BACKEND.name, ONNXRUNTIME)} in {INT8}", QUANTISE_S)
-
-    def convert(self, options: Options) -> None:
-        chosen = {**options, **calibrating(self.parameters(), options)}
-        converting(partial(_model_file, Path(self.path), chosen))
+        if hasattr(module, "tune"):
+            return self.job(module.tune(self.path), {})
+        settings = module.session_options() if hasattr(module, "session_options") else None
+        return self.job(open_session(Path(self.path), settings), {})
 
     def with_quality(self) -> Self:
         if self.generated:
@@ -139,9 +143,7 @@ class OnnxModel(Workload):
                 f"quality cannot be judged on generated inputs ({self.generated}); give real ones "
                 "with inputs= (--inputs FILE.npz) or .over(samples)."
             )
-        twin = copy.copy(self)
-        twin.is_graded = True
-        return twin
+        return super().with_quality()
 
     def digest(self) -> str:
         from cputune.workloads.pickling import digest_of, digest_of_file
@@ -159,20 +161,10 @@ class OnnxModel(Workload):
         return twin
 
     def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
-        return [backends.RUNTIME_OF[str(configuration.get(BACKEND.name, ONNXRUNTIME))]]
-
-    def complete(self, configuration: Configuration) -> Configuration:
-        return backends.completed(configuration, ONNXRUNTIME)
+        return self.with_pool([], configuration)
 
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
-        # Only what differs from ONNX Runtime's defaults is a change.
-        backend = str(configuration.get(BACKEND.name, ONNXRUNTIME))
-        precision = backends.checked_precision(configuration, backend, exported=False)
-        told = backends.pool_options(configuration, cpus, backend)
-        if backend != ONNXRUNTIME:
-            told[BACKEND.name] = backend
-        if precision != FLOAT32:
-            told[PRECISION.name] = precision
+        told = dict(super().options(configuration, cpus))
         if (batch := configuration.get(BATCH.name)) is not None:
             sizes = {len(feed[name]) for feed in self.feeds() for name in self._batched}
             if not sizes or 0 in sizes:
@@ -191,29 +183,27 @@ class OnnxModel(Workload):
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
         return [
-            *backends.default_rows(exported=False, graded=self.is_graded),
+            *self.adapter.first_rows(loaded, self.is_graded),
             *variations([ONNX_RUNTIME], machine, objective),
             {WAIT.name: ["sleep"]},
             {PACKED.name: [False]},
             {FUSED.name: [False]},
         ]
 
-    def missing(self, loaded: Collection[str]) -> list[str]:
-        return backends.missing(exported=False, graded=self.is_graded)
-
     def parameters(self) -> dict[str, Any]:
-        """The inputs' shapes, unless they vary, and their scale if int8 may be tried."""
         shapes = [
             {name: list(getattr(value, "shape", ())) for name, value in feed.items()}
             for feed in self.feeds()
         ]
-        is_steady = all(each == shapes[0] for each in shapes)
-        steady = {"shapes": shapes[0], "batched": self._batched} if is_steady else {}
-        return steady | ({"calibration": calibration(self.feeds())} if self.is_graded else {})
+        return {"shapes": shapes[0], "is_steady": all(each == shapes[0] for each in shapes)}
 
     @staticmethod
     def snippet(parameters: dict[str, Any], options: Options) -> str:
-        return onnx_snippet(parameters, options)
+        return OnnxModel.adapter.snippet(parameters, options)
+
+    @staticmethod
+    def snippet_files(parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
+        return OnnxModel.adapter.snippet_files(parameters, options)
 
 
 def onnx_model(

@@ -2,25 +2,34 @@
 
 import copy
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
 from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
-from cputune.models.backends import BACKEND, BATCH, OPENVINO, with_backend
-from cputune.models.pytorch import adapter as tuning
-from cputune.models.samples import Sample, SampledJob, checked_samples
-from cputune.runtime.pytorch.copying import _copied
+from cputune.models import backends
+from cputune.models.backends import BATCH
+from cputune.models.pytorch.adapter import MODEL_AXES, TorchAdapter, changes_model
 from cputune.settings.axes import DYNAMIC, PROCESS_AXES, RULE, WAIT
-from cputune.settings.axis import Configuration
+from cputune.settings.axis import Axis, Configuration
 from cputune.settings.defaults import variations
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import GNU_OPENMP, INTEL_OPENMP, PYTORCH, Runtime
 from cputune.settings.space import Grid
 from cputune.units import counted
-from cputune.workloads.job import Inspection, Job
-from cputune.workloads.models.base import MODEL_AXES, HoldsModules, findings_in, model_snippet
+from cputune.workloads.job import Job
+from cputune.workloads.models.base import ModelWorkload
+from cputune.workloads.samples import Sample, SampledJob, checked_samples
 from cputune.workloads.values import is_a
+
+_UNCHANGED = '''\
+def tune(model):
+    """A copy of `model` in eval mode. The measured settings change nothing else in it."""
+    import copy
+
+    return copy.deepcopy(model).eval()
+'''
 
 
 def _tensors(value: Any) -> list[Any]:
@@ -51,39 +60,28 @@ def _batched(sample: Sample, batch: int) -> Sample:
     return Sample(resized(sample.args), resized(sample.keywords))
 
 
-class _ModuleJob(SampledJob):
-    def __init__(
-        self,
-        module: Any,
-        workload: "TorchModule",
-        batch: int | None = None,
-        tuned: tuning.Layers | tuning.Converted | None = None,
-    ) -> None:
-        import torch
+def _in_inference_mode(job: Job) -> Job:
+    """Enter that mode for the rest of the worker's life, so that no timed call has to."""
+    import torch
 
-        calls = [_batched(call, batch) if batch else call for call in workload.calls]
-        if workload.samples:
-            super().__init__(module, (), {}, calls)
-        else:
-            super().__init__(module, *calls[0], None)
-        self._tuned = tuned
-        self._mode = torch.inference_mode()
-        self._mode.__enter__()  # for the rest of the worker's life
-
-    def inspect(self) -> Inspection:
-        found = self._tuned.inspect() if self._tuned else Inspection()
-        found.notes += self.notes
-        return found
+    vars(job).setdefault("mode", torch.inference_mode()).__enter__()
+    return job
 
 
-class TorchModule(HoldsModules):
+class TorchModule(ModelWorkload):
     kind = "torch_module"
+    axes: tuple[Axis, ...] = (*PROCESS_AXES, *MODEL_AXES, BATCH, DYNAMIC, RULE)
     runs_users_code = True
-    axes = (*PROCESS_AXES, *MODEL_AXES, BATCH, DYNAMIC, RULE)
+    first_axes = frozenset(axis.name for axis in MODEL_AXES)
+    adapter = TorchAdapter(evaluates=True)
     samples: list[Sample] | None = None
 
     def __init__(self, module: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.module, self.inputs, self.keywords = module, inputs, keywords
+        self.adapter = TorchAdapter(
+            evaluates=True, may_be_narrow=bool(self.adapter.precision_of(module))
+        )
+        self.axes = self.adapter.with_backends(self.axes)
         tensors = [v for v in (*inputs, *keywords.values()) if is_a(v, "torch", "Tensor")]
         shapes = ["x".join(map(str, tensor.shape)) for tensor in tensors[:1]]
         self.name = " ".join([type(module).__name__, *shapes])
@@ -110,31 +108,34 @@ class TorchModule(HoldsModules):
         dump(twin)
         return twin
 
-    def prepare(self, options: Options) -> Job:
-        tuned: tuning.Layers | tuning.Converted
-        if BACKEND.name in options:
-            tuned = tuning.Converted(self._own_module(), options, "")
-        else:
-            tuned = tuning.Layers(self.module.eval(), options)
-        return _ModuleJob(tuned.holder, self, options.get(BATCH.name), tuned)
+    def holder(self, options: Options) -> Any:
+        return self.module.eval()
 
-    def _own_module(self) -> Any:
-        """As tune() copies it. The worker's first copy is let go, so that it is not counted."""
-        self.module = _copied(self.module).eval()
-        return self.module
+    def job(self, holder: Any, options: Options) -> Job:
+        batch = options.get(BATCH.name)
+        calls = [_batched(call, batch) if batch else call for call in self.calls]
+        job = (
+            SampledJob(holder, (), {}, calls)
+            if self.samples
+            else SampledJob(holder, *calls[0], None)
+        )
+        job.precision = self.adapter.precision_of(holder)
+        return job
+
+    def prepare(self, options: Options) -> Job:
+        job = self.tuned_job(self.holder(options), options)
+        del self.module  # A program keeps only the tuned copy, so the worker's memory must too.
+        return _in_inference_mode(job)
 
     def prepare_shipped(self, module: ModuleType) -> Job:
-        return _ModuleJob(getattr(module, "tune", lambda same: same)(self.module.eval()), self)
+        tune = getattr(module, "tune", lambda same: same)
+        return _in_inference_mode(self.job(tune(self.holder({})), {}))
 
-    def convert(self, options: Options) -> None:
+    def run(self, holder: Any) -> object:
         import torch
 
-        def run() -> None:
-            with torch.inference_mode():
-                for call in copy.deepcopy(self.calls):
-                    self.module(*call.args, **call.keywords)
-
-        tuning.convert(self.module.eval(), run, self.converted_with(options), "")
+        with torch.inference_mode():
+            return [holder(*call.args, **call.keywords) for call in copy.deepcopy(self.calls)]
 
     def digest(self) -> str:
         from cputune.workloads.pickling import digest_of
@@ -144,12 +145,17 @@ class TorchModule(HoldsModules):
 
     def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
         own = [PYTORCH, *(r for r in (GNU_OPENMP, INTEL_OPENMP) if r.name in loaded)]
-        return with_backend(own, configuration)
+        return self.with_pool(own, configuration)
 
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
         told = super().options(configuration, cpus)
-        if told.get(BACKEND.name) == OPENVINO and WAIT.name in configuration:
-            raise UnsupportedError("wait has no effect on OpenVINO.")
+        backend = self.adapter.backend_in(configuration)
+        if (
+            backend
+            and backends.pool_of(backend)
+            and WAIT.name in configuration.keys() - backend.axes
+        ):
+            raise UnsupportedError(f"wait has no effect on {backend.label}.")
         sizes = set(map(_batch_of, self.calls))
         if (batch := configuration.get(BATCH.name)) is None or sizes == {batch}:
             return told
@@ -165,11 +171,18 @@ class TorchModule(HoldsModules):
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
         settings = variations(self.runtimes({}, loaded), machine, objective)
-        return [*self.model_rows(findings_in(self.module)), *settings, *self.last_rows()]
+        first = self.adapter.first_rows(self.adapter.findings(self.module), self.is_graded)
+        return [*first, *settings, *self.adapter.backend_rows(is_graded=False, slow=True)]
 
     @staticmethod
     def snippet(parameters: dict[str, Any], options: Options) -> str:
-        return model_snippet(parameters, options, ".eval()")
+        adapter = TorchModule.adapter
+        return adapter.snippet(parameters, options) if changes_model(options) else _UNCHANGED
+
+    @staticmethod
+    def snippet_files(parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
+        adapter = TorchModule.adapter
+        return adapter.snippet_files(parameters, options) if changes_model(options) else {}
 
 
 def torch_module(module: Any, /, *inputs: Any, **keywords: Any) -> TorchModule:

@@ -5,6 +5,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import cputune as ct
 from cputune.models.onnx.inputs import DTYPES
+from tests.models.support import job_of
 from tests.real import race_only
 
 
@@ -114,7 +115,8 @@ def test_weights_in_a_branch_travel_and_lists_are_taken_as_onnx_runtime_takes_th
     workload = ct.onnx_model(path, {"x": [2.0], "parts": ragged})
 
     assert list(workload.files()) == ["if.onnx", "if.data"]
-    assert [output.tolist() for output in workload.prepare({}).call()] == [[3], [0, 1, 1]]
+    with job_of(workload, {}) as job:
+        assert [output.tolist() for output in job.call()] == [[3], [0, 1, 1]]
 
 
 def signature(folder, **shapes):
@@ -165,8 +167,11 @@ def test_lengths_are_those_of_their_sequences(tmp_path):
 def test_a_failure_shows_what_was_generated(model):
     workload = ct.onnx_model(model, dims={"tokens": 2})
     workload.inputs["ids"][:] = 99
-    with pytest.raises(ct.InputError, match=r"generated inputs \(ids int64\[2\]\)") as caught:
-        workload.prepare({}).first()
+    with (
+        pytest.raises(ct.InputError, match=r"generated inputs \(ids int64\[2\]\)") as caught,
+        job_of(workload, {}) as job,
+    ):
+        job.first()
     assert "99" in str(caught.value.__cause__)
     assert "99" not in str(caught.value)
 
@@ -176,7 +181,8 @@ def test_inputs_come_from_an_npz_file_but_never_from_a_pickle(model, tmp_path):
     np.savez(path, ids=np.int32([1, 0, 1]))
     workload = ct.onnx_model(model, inputs=str(path))
     assert workload.code == "ct.onnx_model('tiny.onnx', inputs='real.npz')"
-    assert workload.prepare({}).first()[0].shape == (3, 64)
+    with job_of(workload, {}) as job:
+        assert job.first()[0].shape == (3, 64)
     for ids, message in [([{}], "plain arrays"), ([0.5], "does not fit the model's int64")]:
         np.savez(path, ids=ids)
         with pytest.raises(ct.InputError, match=message):

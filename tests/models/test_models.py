@@ -1,19 +1,15 @@
 """What whole models share, without converting any."""
 
-import ast
+import errno
 import inspect
 import os
-import re
 
-import numpy as np
 import pytest
 
 import cputune as ct
 from cputune.models import backends
 from cputune.runtime import cache
-from cputune.runtime.guarded import _agree
-from cputune.runtime.pytorch.calls import _namer
-from cputune.workloads.models.carry import carried
+from cputune.runtime.formulas import Formula
 
 
 @pytest.fixture
@@ -28,20 +24,20 @@ def entry(key, made=None):
         if made is not None:
             made.append(key)
 
-    return cache._cached(key, ["numpy"], make)
+    return cache.cached(key, ["numpy"], make)
 
 
 def test_an_entry_is_made_once_and_again_if_it_is_damaged(folder):
     made = []
     assert entry("a", made) == entry("a", made) != entry("b", made)
-    (entry("a") / "model").write_bytes(b"cut")
-    assert (entry("a", made) / "model").stat().st_size == 1000
+    (entry("a") / "model").write_bytes(bytes(999) + b"x")
+    assert (entry("a", made) / "model").read_bytes() == bytes(1000)
     assert made == ["a", "b", "a"]
 
 
 def test_a_failed_conversion_leaves_nothing(folder):
     with pytest.raises(ZeroDivisionError):
-        cache._cached("a", [], lambda target: (target / "half").touch() or 1 / 0)
+        cache.cached("a", [], lambda target: (target / "half").touch() or 1 / 0)
     assert not list(folder.iterdir())
 
 
@@ -55,15 +51,13 @@ def test_the_cache_drops_what_was_unused_for_longest_and_nothing_of_the_users(fo
     assert {entry("new"), used, own} == set(folder.iterdir())
 
 
-@pytest.mark.parametrize("modules", [["runtime.pytorch.rewrite"], ["runtime.pytorch.dropin"]])
-def test_carried_modules_do_not_hide_each_others_names(modules):
-    tree = ast.parse(carried(*modules))
-    names = [node.name for node in tree.body if hasattr(node, "name")]
-    targets = (node.targets[0] for node in tree.body if isinstance(node, ast.Assign))
-    names += [name for target in targets for name in re.findall(r"\w+", ast.unparse(target))]
-    assert len(names) == len(set(names))
-    imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
-    assert not any("cputune" in ast.unparse(node) for node in imports)
+def test_a_failed_write_is_not_taken_for_a_model_that_cannot_be_converted(folder):
+    def fill_the_disk(target):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.raises(cache.CacheError, match=r"cannot be written \(No space left"):
+        cache.cached("a", [], fill_the_disk)
+    assert (entry("a") / "model").exists()
 
 
 @pytest.mark.parametrize(
@@ -76,23 +70,37 @@ def test_carried_modules_do_not_hide_each_others_names(modules):
         ((7,), {"y": 3, "b": 2, "x": 4}, {"a": 7, "b": 2, "more": {"y": 3, "x": 4}}),
     ],
 )
+@pytest.mark.slow
 def test_a_call_is_named_the_same_however_it_is_written(args, keywords, expected):
-    named = _namer(inspect.signature(lambda a, b=1, *rest, c=None, **more: None))
+    pytest.importorskip("torch")
+    from cputune.runtime.pytorch.calls import namer
+
+    named = namer(inspect.signature(lambda a, b=1, *rest, c=None, **more: None))
     named([0] * len(args), dict.fromkeys(keywords, 0))
     assert list(named(args, keywords).items()) == list(expected.items())
 
 
-@pytest.mark.parametrize(("gain", "agrees"), [(1.05, True), (2, False), (0.5, False), (0, False)])
-def test_a_lower_precision_must_keep_the_scale(gain, agrees):
-    assert _agree([np.ones(3)], [np.ones(3) * gain], exact=False) == agrees
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1 <= s0 and s1 == 2*s0", 1),
+        ("s1 // 4 != 1 or max(s0, 4) < 4", 0),
+        ("math.ceil(s1 / 4)", 2),
+    ],
+)
+def test_conditions_on_sizes_are_worked_out_without_running_them(text, value):
+    assert Formula(text).value({"s0": 3, "s1": 6}) == value
 
 
 def test_a_missing_backend_is_named_with_its_install_command(monkeypatch):
-    monkeypatch.setattr(backends, "_is_installed", lambda name: name != "openvino")
-    assert backends.usual(exported=True, graded=False) == [("onnxruntime", "float32")]
-    assert "pip install 'cputune[openvino]'" in backends.missing(exported=True, graded=False)[0]
-    with pytest.raises(ct.UnsupportedError, match=r"cputune\[openvino\]"):
-        ct.function(print, setup=list).options({"backend": "openvino"}, ())
+    monkeypatch.setattr(backends, "is_installed", lambda name: name != "openvino")
+    work, loaded = ct.function(print, setup=list), ["PyTorch modules"]
+    rows = work.default_space(loaded, ct.machine(), "latency")
+    assert rows[0] == {"backend": ["onnxruntime"]}
+    assert {"backend": ["openvino"]} not in rows
+    assert any("pip install openvino" in sentence for sentence in work.missing(loaded))
+    with pytest.raises(ct.UnsupportedError, match="pip install openvino"):
+        work.options({"backend": "openvino"}, ())
 
 
 def test_a_precision_brings_a_backend_that_has_it():

@@ -1,13 +1,11 @@
 import copy
-import importlib
 import io
 import pickle
-import sys
 
 import pytest
 
 import cputune as ct
-from cputune.workloads.models.torch_module import TorchModule
+from tests.models.support import imported, job_of
 from tests.real import race_only
 
 torch = pytest.importorskip("torch")
@@ -16,18 +14,9 @@ pytestmark = pytest.mark.slow
 BEST = {"packed": True, "fused": True}
 
 
-def write_snippet(folder, options):
-    functions = TorchModule.snippet({}, options)
-    head = f"import threading, warnings\ndef options(): return {options!r}\n"
-    (folder / "tuned.py").write_text(head + functions)
-
-
 @pytest.fixture
-def tune(tmp_path, monkeypatch):
-    write_snippet(tmp_path, BEST)
-    monkeypatch.syspath_prepend(tmp_path)
-    yield importlib.import_module("tuned").tune
-    del sys.modules["tuned"]
+def tune(sweep_row):
+    return sweep_row(ct.torch_module(mlp(), torch.ones(1, 16)), BEST)[1].tune
 
 
 def assert_same(tuned, module, x=None):
@@ -58,13 +47,8 @@ def mlp(activation=None):
 
 
 def prepared(module, x, **options):
-    """The job as a worker makes it, without leaving this process in inference mode."""
-    with torch.inference_mode(False):
-        job = ct.torch_module(module, x).prepare(options)
-        try:
-            return job.first(), job.inspect()
-        finally:
-            job._mode.__exit__(None, None, None)
+    with job_of(ct.torch_module(module, x), options) as job:
+        return job.first(), job.inspect()
 
 
 @pytest.mark.long
@@ -74,9 +58,7 @@ def test_a_sweep_changes_only_copies_and_its_snippet_makes_the_same_change(tmp_p
     result = race_only(workload, threads=[1], packed=[True], fused=[True], precision=["float32"])
     assert list(result.frame.fusions) == ["none", "1 linear+relu"]
     assert result.summary.rows[1].readback.threads["PyTorch"] == 1
-    namespace = {}
-    exec(result.to_python(row=1), namespace)
-    tuned = namespace["tune"](module)
+    tuned = imported(result.to_python(tmp_path / "tuned.py", row=1)).tune(module)
     assert [type(layer).__name__ for layer in tuned] == [
         "TunedLinear",
         "Identity",
@@ -129,16 +111,12 @@ def test_equal_modules_have_equal_digests():
 
 
 def test_a_module_that_changes_its_input_gets_a_fresh_one():
-    with torch.inference_mode(False):
-        job = ct.torch_module(nn.LeakyReLU(0.5, inplace=True), -torch.ones(1)).prepare({})
-        try:
-            job.rehearse()
-            job.settle(job.first())
-            job.before()
-            assert job.call().item() == -0.5
-            assert "changes its arguments" in job.inspect().notes[0]
-        finally:
-            job._mode.__exit__(None, None, None)
+    with job_of(ct.torch_module(nn.LeakyReLU(0.5, inplace=True), -torch.ones(1)), {}) as job:
+        job.rehearse()
+        job.settle(job.first())
+        job.before()
+        assert job.call().item() == -0.5
+        assert "changes its arguments" in job.inspect().notes[0]
 
 
 UPDATES = {
@@ -220,7 +198,8 @@ def test_an_activation_with_a_hook_is_not_fused(tune):
 
 
 WITHHELD = """
-import threading, torch, tuned
+import threading, torch
+from cputune.runtime.pytorch.tuning import tune
 from torch import nn
 module = nn.Sequential(nn.Conv1d(16, 16, 3, padding=1), nn.Linear(1024, 1024), nn.ReLU())
 x, errors = torch.randn(4, 16, 1024), []
@@ -231,8 +210,7 @@ torch.set_num_threads(1)
 right = module(x).detach()
 torch.set_num_threads(torch.multiprocessing.cpu_count() + 3)  # more than a dynamic team gets
 for precision in ("float32", "bfloat16")[: 1 + torch.ops.mkldnn._is_mkldnn_bf16_supported()]:
-    tuned.options = lambda: {"packed": True, "fused": True, "precision": precision}
-    fast = tuned.tune(module)
+    fast = tune(module, {"packed": True, "fused": True, "precision": precision}, {}, None)
     compare(fast)
     thread = threading.Thread(target=compare, args=[fast])
     thread.start(), thread.join()
@@ -244,8 +222,7 @@ assert len(errors) in (2, 4) and all(e < t for e, t in zip(errors, [1e-4] * 2 + 
 @pytest.mark.parametrize(
     "variable", ["OMP_THREAD_LIMIT=1", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"]
 )
-def test_a_tuned_module_is_right_when_openmp_withholds_threads(variable, tmp_path, python):
-    write_snippet(tmp_path, BEST)
+def test_a_tuned_module_is_right_when_openmp_withholds_threads(variable, python):
     python(WITHHELD, **dict([variable.split("=")]))
 
 
@@ -258,11 +235,57 @@ def test_a_batch_repeats_the_items_and_counts_them():
     torch.testing.assert_close(output, mlp().eval()(x[[0, 1, 2, 0]]).detach())
 
 
-def test_channels_last_computes_the_same_and_returns_the_usual_layout():
+def test_channels_last_computes_the_same_and_returns_the_usual_layout(sweep_row):
     module, x = nn.Conv2d(3, 8, 3), torch.randn(2, 3, 9, 9)
     expected = module(x).detach()
+    tuned_copy = sweep_row(ct.torch_module(module, x), {"channels_last": True})[1].tune(module)
     output, _ = prepared(module, x, channels_last=True)
     torch.testing.assert_close(output, expected, check_stride=True)
-    assert module.weight.is_contiguous(memory_format=torch.channels_last)
+    assert tuned_copy.weight.is_contiguous(memory_format=torch.channels_last)
     with pytest.raises(ct.UnsupportedError, match="no two-dimensional convolution"):
         prepared(mlp(), torch.ones(1, 16), channels_last=True)
+
+
+def test_a_write_through_an_earlier_numpy_array_is_never_missed(tune):
+    module, tuned = mlp(), tune(mlp())
+    arrays = [each[0].weight.detach().numpy() for each in (module, tuned)]
+    with pytest.warns(UserWarning, match="run untuned"):
+        assert_same(tuned, module)
+    for array in arrays:
+        array *= 2
+    assert_same(tuned, module)
+
+
+class Scored(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = mlp()
+
+    def forward(self, x):
+        return (scores := self.layers(x)), scores.float().softmax(-1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"precision": "float32"},
+        BEST,
+        pytest.param({"backend": "onnxruntime"}, marks=pytest.mark.long),
+    ],
+)
+def test_a_16_bit_model_computes_in_float32_and_keeps_its_types(sweep_row, dtype, named):
+    module, x = Scored().eval().to(dtype), torch.randn(3, 16).to(dtype)
+    work = ct.torch_module(module, x)
+    assert work.default_space([], ct.machine(), "latency")[0] == {"precision": ["float32"]}
+    tuned = sweep_row(work, work.options(named, ()))[1].tune(module)
+    with torch.inference_mode():
+        (scores, shares), exact = tuned(x), copy.deepcopy(module).float()(x.float())
+    torch.testing.assert_close(scores, exact[0].to(dtype))
+    torch.testing.assert_close(shares, exact[1])
+
+
+@pytest.mark.long
+def test_float32_passes_the_output_check_of_a_16_bit_model_that_returns_float32():
+    work = ct.torch_module(Scored().bfloat16(), torch.randn(3, 16).bfloat16())
+    assert list(race_only(work, precision=["float32"]).frame.status) == ["ok", "ok"]

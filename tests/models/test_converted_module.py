@@ -1,36 +1,33 @@
 """The drop-in that a snippet's tune() makes of PyTorch modules, on every backend for real."""
 
+import contextvars
 import copy
 import dataclasses
-import importlib
 import inspect
 import os
+import pathlib
 import pickle
+import random
 import re
 import sys
 import threading
+import time
 import types
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import cputune as ct
-from cputune.models.backends import has_bfloat16
-from cputune.runtime.backends.openvino import _has_vnni
-from cputune.runtime.cache import CACHE_VARIABLE
-from cputune.runtime.pytorch.dropin import _install
-from cputune.runtime.pytorch.export import _program
-from cputune.workloads.job import SCRATCH_VARIABLE
-from tests.real import cell, race_only
+from cputune.runtime.host import has_bfloat16, has_vnni
+from tests.models.support import OPENVINO, ORT, assert_same
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxscript")
 pytest.importorskip("openvino")
 nn = torch.nn
 pytestmark = pytest.mark.long
-ORT, OPENVINO = {"backend": "onnxruntime"}, {"backend": "openvino"}
 GAIN = 1.0
+SCALE = contextvars.ContextVar("scale", default=2)
 
 
 @dataclasses.dataclass
@@ -60,55 +57,9 @@ def tokens(batch=1, length=7):
     return torch.randint(50, (batch, length)), torch.randint(2, (batch, length))
 
 
-@pytest.fixture(scope="module", autouse=True)
-def cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(CACHE_VARIABLE, str(folder := tmp_path_factory.mktemp("cache")))
-        yield folder / "models"
-
-
-@pytest.fixture
-def sweep_row(tmp_path, monkeypatch):
-    """Does in this process what a sweep does for one row. Returns its facts and its snippet."""
-    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path))
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def run(workload, options):
-        monkeypatch.setattr(type(workload), "converted_with", lambda self, options: [options])
-        copy.copy(workload).convert(options)
-        job = copy.copy(workload).prepare(options)
-        try:
-            job.first()
-            found = job.inspect()
-        finally:
-            if hasattr(job, "_mode"):
-                job._mode.__exit__(None, None, None)
-        source = workload.snippet({"facts": found.facts}, options)
-        assert "import cputune" not in source
-        assert "from cputune" not in source
-        (tmp_path / "tuned.py").write_text(f"def options(): return {options!r}\n{source}")
-        importlib.invalidate_caches()
-        return found, importlib.import_module("tuned")
-
-    yield run
-    sys.modules.pop("tuned", None)
-
-
 def fast_and_original(sweep_row, options=ORT):
     module = Encoder().eval()
     return sweep_row(ct.torch_module(module, *tokens()), options)[1].tune(module), module
-
-
-def assert_same(fast, module, *args, converted=True, **keywords):
-    before = fast.forward.converted_calls
-    with torch.inference_mode(), warnings.catch_warnings():
-        warnings.simplefilter("error" if converted else "ignore")
-        got, expected = fast(*args, **keywords), module(*args, **keywords)
-    assert type(got) is type(expected)
-    if dataclasses.is_dataclass(got):
-        got, expected = vars(got), vars(expected)
-    torch.testing.assert_close(got, expected, equal_nan=True, atol=1e-4, rtol=1e-4)
-    assert fast.forward.converted_calls - before == int(converted)
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "inductor"])
@@ -155,30 +106,10 @@ def test_calls_that_are_not_covered_run_on_the_original_with_one_warning(sweep_r
     assert_same(fast.eval(), module, ids, mask)
 
 
-CHANGES = {
-    "data": lambda m: m.mix.weight.data[3, 4].add_(5),
-    "load": lambda m: m.load_state_dict({k: v + 1 for k, v in m.state_dict().items()}),
-    "parameter": lambda m: setattr(m.mix, "bias", nn.Parameter(torch.ones(64))),
-    "layer": lambda m: setattr(m, "drop", nn.ReLU().eval()),
-    "attribute": lambda m: setattr(m.settings, "scale", 3.0),
-    "hook": lambda m: m.mix.register_forward_hook(lambda layer, given, output: output + 1),
-    "type": lambda m: m.double(),
-    "view": lambda m: setattr(m.mix.weight, "data", m.mix.weight.data.t()),
-    "method": lambda m: setattr(m.drop, "forward", torch.relu),
-}
-
-
-@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_a_drop_in_never_answers_from_an_old_state(sweep_row, change):
-    fast, module = fast_and_original(sweep_row)
-    assert_same(fast, module, *tokens())
-    change(fast), change(module)
-    assert_same(fast, module, *tokens(), converted=False)
-
-
 def test_the_cache_serves_equal_weights_and_code_only(sweep_row, cache, monkeypatch):
-    fast, module = fast_and_original(sweep_row)
-    tune, entries = sys.modules["tuned"].tune, set(cache.iterdir())
+    module = Encoder().eval()
+    tune = sweep_row(ct.torch_module(module, *tokens()), ORT)[1].tune
+    fast, entries = tune(module), set(cache.iterdir())
     for twin in (
         tune(Encoder()),
         tune(fast),
@@ -189,23 +120,9 @@ def test_the_cache_serves_equal_weights_and_code_only(sweep_row, cache, monkeypa
     assert set(cache.iterdir()) == entries
     monkeypatch.setitem(globals(), "GAIN", 1.0001)
     assert_same(fast, module, *tokens(), converted=False)
-    CHANGES["data"](module)
+    module.mix.weight.data[3, 4].add_(5)
     assert_same(tune(module), module, *tokens())
     assert set(cache.iterdir()) > entries
-
-
-def test_a_forked_child_gets_right_answers(sweep_row):
-    fast, module = fast_and_original(sweep_row, OPENVINO)
-    assert_same(fast, module, *tokens())
-    if (child := os.fork()) == 0:
-        status = 1
-        try:
-            torch.set_num_threads(1)
-            assert_same(fast, module, *tokens(), converted=False)
-            status = 0
-        finally:
-            os._exit(status)
-    assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.parametrize(
@@ -221,14 +138,17 @@ def test_a_lower_precision_is_really_lower(sweep_row, backend, precision):
         assert 2e-4 < (fast(*given).states[0] - module(*given).states[0]).abs().max() < 0.2
 
 
-@pytest.mark.parametrize("activation", [nn.GELU, nn.ReLU, nn.Tanh])
-def test_in_int8_a_row_of_large_values_costs_the_others_no_digits(sweep_row, activation):
+@pytest.mark.parametrize(
+    ("options", "activation"), [(OPENVINO, nn.GELU), (OPENVINO, nn.Tanh), (ORT, nn.ReLU)]
+)
+def test_in_int8_a_row_of_large_values_costs_the_others_no_digits(sweep_row, options, activation):
     torch.manual_seed(0)
     module = nn.Sequential(nn.Linear(128, 256), activation(), nn.Linear(256, 128, bias=False))
     module[0].bias.data *= 1e-4
     work = ct.torch_module(module, torch.randn(2, 40, 128))
-    found, tuned = sweep_row(work, OPENVINO | {"precision": "int8"})
-    assert ("_i8)" in found.facts["implementation"]) == _has_vnni()
+    found, tuned = sweep_row(work, options | {"precision": "int8"})
+    if options == OPENVINO:
+        assert ("_i8)" in found.facts["implementation"]) == has_vnni()
     fast = tuned.tune(module)
     for length in (40, 3):
         given = torch.randn(2, length, 128)
@@ -242,7 +162,9 @@ def test_in_int8_a_row_of_large_values_costs_the_others_no_digits(sweep_row, act
 
 
 @pytest.mark.parametrize(("mean", "deviation"), [(0, 0.01), (120, 60)])
-def test_convolutions_are_calibrated_for_the_scale_of_their_inputs(sweep_row, mean, deviation):
+def test_convolutions_are_calibrated_for_the_scale_of_their_inputs(
+    sweep_row, mean, deviation, monkeypatch
+):
     def pictures(batch):
         coarse = torch.randn(batch, 3, 8, 8)
         return mean + deviation * nn.functional.interpolate(coarse, 32, mode="bilinear")
@@ -256,12 +178,25 @@ def test_convolutions_are_calibrated_for_the_scale_of_their_inputs(sweep_row, me
     work = ct.torch_module(network(0)).over([pictures(1), pictures(1)])
     found, tuned = sweep_row(work, OPENVINO | {"precision": "int8"})
     assert re.search(r"Convolution \(\w+_[iIuU]8\)", found.facts["implementation"])
-    for module in (network(0), network(1)):  # other weights are calibrated anew
+    module, given = network(0), pictures(3)
+    for each in (module, network(1)):  # There are no samples to calibrate other weights on.
         with torch.inference_mode():
-            got, expected = tuned.tune(module)(given := pictures(3)), module(given)
+            got, expected = tuned.tune(each)(given), each(given)
         assert 1e-4 < (got - expected).norm() / expected.norm() < 0.05
-    for factor in (0.01, 100):
-        assert_same(tuned.tune(module), module, mean + (given - mean) * factor, converted=False)
+    one_large = torch.cat([pictures(20), mean + (given[:1] - mean) * 4])
+    for other in (mean + (given - mean) * 0.01, mean + (given - mean) * 100, one_large):
+        assert_same(tuned.tune(module), module, other, converted=False)
+    if has_vnni():
+        monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+        with pytest.raises(RuntimeError, match="VNNI"):
+            tuned.load()
+
+
+def test_one_sample_is_not_calibrated_on_as_none_would_be_left_for_the_floor(sweep_row):
+    module = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 8, 3))
+    work = ct.torch_module(module).over([torch.randn(1, 3, 16, 16)] * 3)
+    found, _ = sweep_row(work, OPENVINO | {"precision": "int8"})
+    assert not re.search(r"Convolution \(\w+_[iIuU]8\)", found.facts["implementation"])
 
 
 class Timed(nn.Module):
@@ -281,7 +216,8 @@ class Timed(nn.Module):
 def test_int8_leaves_numbers_and_small_tables_their_digits(sweep_row, backend, layer):
     torch.manual_seed(0)
     module, x = Timed(layer(32, 32, 1)).eval(), torch.randn(2, 32, 32)
-    work = ct.torch_module(module, x, torch.tensor(1.0), torch.arange(5.0)[:, None])
+    others = torch.tensor(1.0), torch.arange(5.0)[:, None]
+    work = ct.torch_module(module).over([(x, *others), (x.flip(0), *others)])
     fast = sweep_row(work, {"backend": backend, "precision": "int8"})[1].tune(module)
     given = x, torch.tensor(-5.0), torch.arange(1000.0)[:, None]
     with torch.inference_mode():
@@ -340,10 +276,15 @@ class Applies(nn.Module):
         return self.function(x)
 
 
-def applying(function, example, options=ORT):
-    module = Applies(function).eval()
-    _install(fast := copy.deepcopy(module), [{"x": example}], options)
-    return fast, module
+@pytest.fixture
+def applying(sweep_row):
+    """A tuned module that applies a function, and the original."""
+
+    def make(function, example, options=ORT):
+        module = Applies(function).eval()
+        return sweep_row(ct.torch_module(module, example), options)[1].tune(module), module
+
+    return make
 
 
 def with_helper(x):
@@ -353,14 +294,14 @@ def with_helper(x):
     return post(x) * local_helper.GAIN * float(os.environ.get("MODEL_GAIN", "1"))
 
 
-def test_what_a_call_reads_is_in_the_key_and_is_watched(tmp_path, monkeypatch, cache):
+def test_what_a_call_reads_is_in_the_key_and_is_watched(applying, tmp_path, monkeypatch, cache):
     monkeypatch.syspath_prepend(tmp_path)
 
     def restarted(limit):
         sys.modules.pop("local_helper", None)
         source = f"GAIN = 1.0\ndef post(x): return x.clamp(max={limit})"
         (tmp_path / "local_helper.py").write_text(source)
-        fast, module = applying(with_helper, "float32[2,4]")
+        fast, module = applying(with_helper, torch.randn(2, 4))
         assert_same(fast, module, torch.randn(2, 4))
         return fast, module
 
@@ -380,18 +321,27 @@ def test_what_a_call_reads_is_in_the_key_and_is_watched(tmp_path, monkeypatch, c
     del sys.modules["local_helper"]
 
 
-def test_a_cached_graph_that_fails_its_test_is_converted_again(tmp_path):
-    name = str(tmp_path / "gain")
-
-    def scaled(x):
-        with open(name) as file:
-            return x * float(file.read()) * (1 if x.is_contiguous() else 2)
-
-    for gain in "23":
-        (tmp_path / "gain").write_text(gain)
-        fast, module = applying(scaled, "float32[2,4]")
-        assert_same(fast, module, torch.randn(2, 4))
+def test_a_branch_on_strides_is_compared_in_its_first_call(applying):
+    fast, module = applying(lambda x: x * (1 if x.is_contiguous() else 2), torch.randn(2, 4))
+    assert_same(fast, module, torch.randn(2, 4))
     assert_same(fast, module, torch.randn(4, 2).t(), converted=False)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x * len(pathlib.Path(__file__).read_text()), "reads a file"),
+        (lambda x: x * (time.time() > 0), "the clock"),
+        (lambda x: x * (random.random() < 2), "random numbers"),
+        (lambda x: x * globals()["GA" + "in".upper()], "computed names"),
+        (lambda x: x * SCALE.get(), "changes cannot be seen"),
+    ],
+)
+def test_a_module_that_reads_what_cannot_be_watched_is_refused(sweep_row, function, reason):
+    work = ct.torch_module(Applies(abs), torch.ones(2, 4))
+    work.module.function = function
+    with pytest.raises(ct.UnsupportedError, match=reason):
+        sweep_row(work, ORT)
 
 
 def delicate(x):
@@ -410,8 +360,8 @@ def delicate(x):
 
 
 @pytest.mark.parametrize("options", [ORT, OPENVINO])
-def test_functions_that_overflow_or_cancel_keep_their_digits(options):
-    fast, module = applying(delicate, "float32[8]", options)
+def test_functions_that_overflow_or_cancel_keep_their_digits(applying, options):
+    fast, module = applying(delicate, torch.randn(8), options)
     x = torch.tensor([1e-9, 1e-5, 0.09, 0.11, 1, 8, 15, 20, 50, 120, 1e4])
     x = torch.cat([x, -x])
     torch.testing.assert_close(fast(x), module(x), rtol=2e-5, atol=1e-36)
@@ -427,8 +377,8 @@ def attends(x):
 
 
 @pytest.mark.parametrize("options", [ORT, OPENVINO])
-def test_a_hidden_row_or_an_infinite_output_runs_on_the_original(options):
-    fast, module = applying(attends, "float32[2,5,4]", options)
+def test_a_hidden_row_or_an_infinite_output_runs_on_the_original(applying, options):
+    fast, module = applying(attends, torch.rand(2, 5, 4), options)
     x = torch.rand(2, 5, 4)
     x[0, 0, :2] = -10
     assert_same(fast, module, x)
@@ -439,18 +389,18 @@ def test_a_hidden_row_or_an_infinite_output_runs_on_the_original(options):
 
 
 @pytest.mark.parametrize("keywords", [{}, {"scale": 0.3}, {"is_causal": True}], ids=str)
-def test_attention_is_right_in_each_backend(keywords):
+def test_attention_is_right_in_each_backend(applying, keywords):
     def attention(x):
         query, key, value = x.unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4)
         return nn.functional.scaled_dot_product_attention(query, key, value, **keywords)
 
     for options in (ORT, OPENVINO):
-        assert_same(*applying(attention, "float32[2,~5,~24]", options), torch.randn(3, 7, 24))
+        assert_same(*applying(attention, torch.randn(2, 5, 24), options), torch.randn(3, 7, 24))
 
 
 @pytest.mark.parametrize("options", [ORT, OPENVINO])
-def test_integers_do_not_overflow(options):
-    fast, module = applying(lambda x: (x * 100003) % 1009, "int64[4]", options)
+def test_integers_do_not_overflow(applying, options):
+    fast, module = applying(lambda x: (x * 100003) % 1009, torch.arange(4), options)
     assert_same(fast, module, torch.arange(-160, 160))
     for large in (1001, 30000):
         assert_same(fast, module, torch.full((4,), large), converted=options == ORT)
@@ -484,7 +434,9 @@ class Classifier(nn.Module):
         (lambda x: x[:, 0], lambda states: states.mul_(2)[:, 1], (2, 5)),
     ],
 )
-def test_rows_that_nothing_reads_are_not_computed(pick, also, rows):
+def test_rows_that_nothing_reads_are_not_computed(sweep_row, pick, also, rows):
+    from cputune.runtime.pytorch.export import exported_program
+
     module = Classifier(pick, *filter(None, [also])).eval()
     outline, seen = {"x": "float32[2,5,16]"}, []
 
@@ -494,12 +446,11 @@ def test_rows_that_nothing_reads_are_not_computed(pick, also, rows):
                 seen.append(args[0].shape[:2])
             return func(*args, **(kwargs or {}))
 
-    graph = _program(module, outline, widen=False).module()
+    graph = exported_program(module, outline, [torch.randn(2, 5, 16)]).module()
     with Noting():
         graph(torch.randn(2, 5, 16))
     assert seen == [rows, rows]
-    fast = copy.deepcopy(module)
-    _install(fast, [outline], OPENVINO)
+    fast = sweep_row(ct.torch_module(module, torch.randn(2, 5, 16)), OPENVINO)[1].tune(module)
     for shape in ((2, 5, 16), (3, 9, 16)):
         assert_same(fast, module, torch.randn(shape))
 
@@ -535,27 +486,82 @@ def test_the_modules_inside_a_functions_state_are_found_and_copied(sweep_row):
     assert "forward" not in vars(state[1].models["main"].encoder)
 
 
-SOURCE = """
-import torch
-def load():
-    torch.manual_seed(0)
-    return torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.ReLU()).eval()
-def score(model, x):
-    with torch.inference_mode():
-        return model(x)
-"""
+@pytest.mark.parametrize("options", [ORT, OPENVINO])
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        (lambda x: x / x.norm(dim=1, keepdim=True), 0),
+        (lambda x: (x + 9).sqrt().relu(), -10),
+        (lambda x: (x + 9).log().clamp(min=0), -10),
+        (lambda x: (x + 9).pow(1.5) > 1, -10),
+        (lambda x: (x.exp() / x.exp().sum(1, keepdim=True)).relu(), 100),
+        (lambda x: (x / 9).acos().amax(1), 10),
+        (lambda x: x.masked_fill(x < -8, -torch.inf).softmax(1).relu(), -9),
+        (lambda x: x.sigmoid().log(), -17),
+    ],
+)
+def test_a_nan_or_a_tiny_value_inside_the_model_is_not_lost(applying, options, function, value):
+    fast, module = applying(function, x := torch.randn(3, 8), options)
+    assert_same(fast, module, x)
+    x[1] = value
+    assert_same(fast, module, x, converted=False)
 
 
-def test_a_sweep_reads_back_each_backend_and_its_snippet_needs_no_cputune(tmp_path, python):
-    made = cell(SOURCE)
-    workload = ct.function(made["score"], torch.ones(2, 32), setup=made["load"])
-    result = race_only(workload, backend=["onnxruntime", "openvino"], threads=[1], budget=300)
-    for row, pool in zip(result.summary.rows[1:], ("ONNX Runtime", "OpenVINO"), strict=True):
-        assert row.readback.threads[pool] == 1, row.reason
-    result.to_python(tmp_path / "tuned.py", row=2)
-    python(
-        "import sys, tuned; sys.modules['cputune'] = None; tuned.apply()\n"
-        f"{SOURCE}\nfast, x = tuned.tune(load()), torch.randn(5, 32)\n"
-        "torch.testing.assert_close(score(fast, x), score(load(), x))\n"
-        "assert fast.forward.converted_calls == 1"
+class Tagger(nn.Module):
+    def __init__(self, pad):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+        self.words, self.pad = nn.Embedding(20, 16), pad
+        self.encoder = nn.TransformerEncoder(layer, 1, nn.LayerNorm(16))
+
+    def forward(self, ids):
+        return self.encoder(self.words(ids), src_key_padding_mask=ids == self.pad)
+
+
+@pytest.mark.parametrize("pad", [0, 19])
+def test_an_encoder_that_was_swept_without_padding_is_right_with_it(sweep_row, pad):
+    module, ids = Tagger(pad).eval(), torch.randint(2, 19, (2, 6))
+    fast = sweep_row(ct.torch_module(module, ids), ORT)[1].tune(module)
+    for hidden in (slice(0), slice(4, 6), slice(0, 2)):
+        padded = ids.clone()
+        padded[1, hidden] = pad
+        assert_same(fast, module, padded)
+
+
+@pytest.mark.parametrize("options", [ORT, OPENVINO])
+def test_a_window_that_overhangs_at_some_lengths_is_right_at_all(sweep_row, options):
+    pool = nn.AvgPool1d(5, 5, padding=2, ceil_mode=True)
+    module = nn.Sequential(nn.Conv1d(2, 4, 3, 2), pool, nn.AdaptiveAvgPool1d(1)).eval()
+    fast = sweep_row(ct.torch_module(module, torch.randn(1, 2, 203)), options)[1].tune(module)
+    assert_same(fast, module, torch.randn(2, 2, 203))
+    for length in range(13, 40):
+        assert_same(fast, module, torch.randn(1, 2, length), converted=None)
+
+
+@pytest.mark.parametrize("options", [ORT, OPENVINO | {"precision": "int8"}])
+def test_a_real_transformer_is_right_on_unseen_shapes_and_padding(sweep_row, options):
+    transformers = pytest.importorskip("transformers")
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    tokenizer, model = (
+        kind.from_pretrained(name) for kind in (transformers.AutoTokenizer, transformers.AutoModel)
     )
+
+    def encoded(*texts):
+        return dict(tokenizer(list(texts), padding=True, return_tensors="pt"))
+
+    work = ct.torch_module(model, **encoded("Which settings make this model answer quickly?"))
+    tuned = sweep_row(work, options)[1]
+    fast, alone = tuned.tune(transformers.AutoModel.from_pretrained(name)), tuned.load()
+    assert fast.forward.models[0].folder.is_relative_to(tuned.FILES)
+    for given in (
+        encoded("Yes, it is."),
+        encoded("One", "A longer sentence.", "The train to the coast leaves at noon."),
+    ):
+        with torch.inference_mode():
+            got, expected = fast(**given), model(**given)
+        assert type(got) is type(expected)
+        arrays = alone(**{key: value.numpy() for key, value in given.items()})
+        for states in (got.last_hidden_state, torch.from_numpy(arrays["last_hidden_state"])):
+            apart = (states - expected.last_hidden_state).norm() / states.norm()
+            assert apart < (1e-5 if options == ORT else 0.15)
+    assert fast.forward.converted_calls == 2

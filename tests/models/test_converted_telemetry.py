@@ -2,9 +2,8 @@
 
 import pytest
 
-from cputune.models.onnx.adapter import onnx_snippet
 from tests.kernels.test_telemetry import written_by  # noqa: F401
-from tests.workloads.test_converted_onnx import save
+from tests.models.test_converted_onnx import save
 
 pytest.importorskip("openvino")
 pytest.importorskip("nncf")
@@ -12,13 +11,12 @@ pytestmark = pytest.mark.long
 
 
 def test_quantising_and_running_leave_nothing_but_the_cache(written_by, tmp_path):  # noqa: F811
-    options = {"backend": "openvino", "precision": "int8"}
-    head = f"AFTER_APPLY = []\ndef options(): return {options!r}\n"
-    (tmp_path / "lower.py").write_text(head + onnx_snippet({}, options))
     save(tmp_path / "lookup.onnx")
     written = written_by(
-        "import numpy, lower\n"
-        "session = lower.tune('lookup.onnx')\n"
+        "import numpy\n"
+        "from cputune.runtime.onnx_file import tune\n"
+        "options = {'backend': 'openvino', 'precision': 'int8'}\n"
+        "session = tune('lookup.onnx', options, {'shapes': {}, 'is_steady': False}, None)\n"
         "session.run(None, {'ids': numpy.ones((1, 2), 'int64')})\n"
         "assert session.converted_calls == 1\n"
         "before |= {n: v for n, v in os.environ.items() if n.startswith('KMP_')}  # scikit-learn's"

@@ -1,18 +1,16 @@
 """Real inputs for `.over(samples)`, and their outputs as a floor on quality takes them."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
-from statistics import fmean, pvariance
 from typing import Any, NamedTuple
 
 from cputune.errors import InputError
+from cputune.workloads.job import Inspection
 from cputune.workloads.values import fields_of, is_a
 from cputune.workloads.watched import CHANGES_ARGUMENTS, WatchedJob
 
 MAX_SAMPLES = 10_000
-FEWEST_FOR_SCALE = 64
 
 
 class Sample(NamedTuple):
@@ -37,41 +35,6 @@ def checked_samples(samples: Iterable[Any]) -> list[Sample]:
         else Sample(each if isinstance(each, tuple) else (each,), {})
         for each in given
     ]
-
-
-class Scale:
-    """The mean and standard deviation of one input over all calls, for calibrating int8.
-
-    Exports hold them, so they have two digits, and only pictures, sounds and their like count.
-    """
-
-    def __init__(self) -> None:
-        self._moments: list[tuple[float, float]] = []
-
-    def add(self, array: Any) -> None:
-        if array.dtype.kind in "fu" and array.size >= FEWEST_FOR_SCALE:
-            moments = float(array.mean(dtype=float)), float(array.var(dtype=float))
-            self._moments += [moments] if all(map(math.isfinite, moments)) else []
-
-    def rounded(self) -> tuple[float, ...]:
-        """Empty if no such input was seen, or it was one number all over."""
-        if not self._moments:
-            return ()
-        means, variances = zip(*self._moments, strict=True)
-        found = fmean(means), math.sqrt(fmean(variances) + pvariance(means))
-        return tuple(float(f"{figure:.2g}") for figure in found) if found[1] else ()
-
-
-def calibration(feeds: list[dict[str, Any]]) -> list[list[Any]]:
-    """The type, shape and scale of each of an ONNX model's tensors."""
-    found = []
-    for name, first in feeds[0].items():
-        if hasattr(first, "dtype"):
-            scale = Scale()
-            for feed in feeds:
-                scale.add(feed[name])
-            found.append([str(first.dtype), list(first.shape), *scale.rounded()])
-    return found
 
 
 class Fields(dict[str, Any]):
@@ -116,8 +79,10 @@ class SampledJob(WatchedJob):
         else:
             super().__init__(each, (args, samples), {})
 
+    def inspect(self) -> Inspection:
+        return Inspection(notes=list(self.notes))
+
     def graded(self, output: Any) -> list[object]:
-        """Calibration runs on generated inputs, so every sample counts."""
         result = output["result"] if self.changes_arguments else output
         return list(as_arrays(result)) if self._is_sampled else [as_arrays(result)]
 

@@ -1,0 +1,86 @@
+"""A function whose arguments, or what its setup returns, may hold PyTorch modules."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from cputune.hardware.machine import Machine
+from cputune.models.pytorch.adapter import MODEL_AXES, MODULES, NARROW, TorchAdapter, changes_model
+from cputune.settings.axis import Configuration
+from cputune.settings.defaults import program_space
+from cputune.settings.launch import Options
+from cputune.settings.runtimes import Runtime
+from cputune.settings.space import Grid
+from cputune.workloads.base import Workload
+from cputune.workloads.function import Function
+from cputune.workloads.job import Job
+from cputune.workloads.models.base import ModelWorkload
+
+_UNCHANGED = '''\
+def tune(model):
+    """The measured settings change no model, so this hands it back as it is."""
+    return model
+'''
+
+
+class ModelFunction(ModelWorkload, Function):
+    kind = "function"
+    axes = (*Workload.axes, *MODEL_AXES)
+    first_axes = frozenset(axis.name for axis in MODEL_AXES)
+    adapter = TorchAdapter(evaluates=False)
+
+    def __init__(
+        self, fn: Callable[..., object], args: tuple[Any, ...], setup: Callable[..., object] | None
+    ) -> None:
+        super().__init__(fn, args, setup)
+        self._found = self.adapter.findings(args)
+        self.adapter = TorchAdapter(
+            evaluates=False, may_be_narrow=bool(setup) or NARROW in self._found
+        )
+        self.axes = self.adapter.with_backends(self.axes)
+
+    def holder(self, options: Options) -> Any:
+        return self.arguments(options)
+
+    def job(self, holder: Any, options: Options) -> Job:
+        job = self.job_on(holder, options)
+        job.findings, job.precision = (
+            self.adapter.findings(holder),
+            self.adapter.precision_of(holder),
+        )
+        return job
+
+    def variant(self, options: Options) -> str:
+        return ", ".join(f"{k}={v!r}" for k, v in self.params_for("setup", options).items())
+
+    def prepare(self, options: Options) -> Job:
+        make = self.tuned_job if changes_model(options) else self.job
+        return make(self.holder(options), options)
+
+    def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
+        return self.with_pool(super().runtimes(configuration, loaded), configuration)
+
+    def default_space(
+        self, loaded: Collection[str], machine: Machine, objective: str
+    ) -> list[Grid]:
+        settings = program_space(loaded, machine, objective)
+        if MODULES not in loaded:
+            return settings
+        slow = self.adapter.backend_rows(is_graded=False, slow=True)
+        return [*self.adapter.first_rows(loaded, self.is_graded), *settings, *slow]
+
+    def missing(self, loaded: Collection[str]) -> list[str]:
+        return super().missing(loaded) if MODULES in {*loaded, *self._found} else []
+
+    def parameters(self) -> dict[str, Any]:
+        return {"tunable": True}
+
+    @staticmethod
+    def snippet(parameters: dict[str, Any], options: Options) -> str:
+        adapter = ModelFunction.adapter
+        return adapter.snippet(parameters, options) if changes_model(options) else _UNCHANGED
+
+    @staticmethod
+    def snippet_files(parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
+        adapter = ModelFunction.adapter
+        return adapter.snippet_files(parameters, options) if changes_model(options) else {}
