@@ -41,12 +41,12 @@ class Conversion:
     """The sizes for which it is right. s0, s1, ... count the sizes of all inputs in a row."""
     graph: int
     """Which of its source's graphs it was made from."""
-    probe: str
+    probe: str = ""
     """The pattern of the generated inputs whose outputs are stored; empty if there are none."""
-    probe_error: float
+    probe_error: float = 0.0
     """Its error on those inputs, against the original."""
-    error: float | None
-    """Its largest error on the user's samples, if it was given any."""
+    tolerance: float = 0.0
+    """The error that a real call may have, going by those measured on samples and probes."""
 
     @property
     def shapes(self) -> Shapes:

@@ -18,13 +18,16 @@ from .backends import ModelBackend, backend_named, has_scale
 from .cache import cached, version_of
 from .conversion import Arrays, Conversion, Input, Shapes, holds
 from .fallback import Fallback, falling_back
-from .guarded import FLOAT32_MOST, GuardedModel, float32_tolerance, run
+from .guarded import FLOAT32_MOST, PROBE_SLACK, GuardedModel, float32_tolerance, run
 from .host import cpu_flags, has_vnni, quietly
 
 # Strides and windows make some faults depend on a size's remainder. This many sizes in a row leave
 # every remainder of a small stride, and as many scattered ones are likely to meet a large one's.
 PROBED_SIZES = 8
 PROBE_LEAST = 2e-5
+# In a lower precision, short texts had up to three times the error of the measured ones.
+LOWER_SLACK, LOWER_LEAST, LOWER_MOST = 4, 0.05, 0.5
+LOWER_UNMEASURED = 0.15  # That is a cosine of about 0.99.
 MOST_CALIBRATED, MOST_COMPARED = 16, 4
 
 
@@ -143,8 +146,7 @@ def _tested_condition(
         for sample in samples[:1]:
             yield _error(source, backend, _resized(sample, shapes), "float32")
 
-    has_masks = any(len(each.shape) < 4 for each in source.inputs)  # Images have none.
-    patterns = probes.PATTERNS if has_masks else probes.PATTERNS[::3]
+    patterns = _patterns(source)
     measured = _worst(error_at(graph.shapes, patterns))
     if measured is None:
         raise Fallback("it fails on generated inputs, so a conversion cannot be tested")
@@ -196,19 +198,43 @@ def _calibrating(samples: Sequence[Arrays]) -> list[Arrays]:
     return distinct[1::2][:MOST_CALIBRATED]
 
 
-def _measure(
-    source: Source, backends: Sequence[ModelBackend], draft: Conversion, folder: Path
+def _patterns(source: Source) -> Sequence[str]:
+    has_masks = any(len(each.shape) < 4 for each in source.inputs)  # Images have none.
+    return probes.PATTERNS if has_masks else ("random", "positive")
+
+
+def _measured(
+    source: Source,
+    backends: Sequence[ModelBackend],
+    draft: Conversion,
+    samples: Sequence[Arrays],
+    folder: Path,
 ) -> Conversion:
-    """Store the original's outputs on a probe, and add the error on it to the conversion."""
-    for pattern in probes.PATTERNS:
+    """The draft with its errors. The original's outputs on the first usable probe are stored."""
+    precision, on_probes = draft.precision, []
+    for pattern in _patterns(source):
         arrays = probes.generated(draft.inputs, draft.shapes, pattern)
-        if (expected := source.expected(arrays)) is not None:
-            with suppress(Fallback):
-                got = [probes.thinned(run(backend, arrays)) for backend in backends]
-                error = max(probes.error(probes.thinned(expected), x, draft.precision) for x in got)
-                probes.store_expected(folder, expected)
-                return dataclasses.replace(draft, probe=pattern, probe_error=error)
-    return draft
+        with suppress(Fallback):
+            got = [probes.thinned(run(backend, arrays)) for backend in backends]
+            if (expected := source.expected(arrays)) is not None:
+                on_probes.append(
+                    max(probes.error(probes.thinned(expected), x, precision) for x in got)
+                )
+                if not draft.probe:
+                    probes.store_expected(folder, expected)
+                    draft = dataclasses.replace(draft, probe=pattern, probe_error=on_probes[0])
+    on_samples = _worst(
+        _error(source, backends[-1], sample, precision)
+        for sample in samples[:MOST_COMPARED]
+        if holds(draft.condition, tuple(array.shape for array in sample))
+    )
+    if precision == "float32":
+        tolerance = float32_tolerance(max([on_samples or 0, *on_probes]))
+    else:
+        expected_error = LOWER_UNMEASURED if on_samples is None else LOWER_SLACK * on_samples
+        widest = max(LOWER_LEAST, expected_error, *(PROBE_SLACK * error for error in on_probes))
+        tolerance = min(widest, max(LOWER_MOST, PROBE_SLACK * (on_samples or 0)))
+    return dataclasses.replace(draft, tolerance=tolerance)
 
 
 def _make(
@@ -242,16 +268,17 @@ def _make(
     if exact and source.is_steady and kind.takes_shapes:
         with suppress(Exception):  # Without a model for fixed shapes, the general one serves.
             backends.append(kind(folder, options, source.shapes))
-    errors = [
-        _error(source, backends[-1] if source.is_steady else general, sample, precision)
-        for sample in samples[:MOST_COMPARED]
-        if holds(condition, tuple(array.shape for array in sample))
-    ]
     draft = Conversion(
-        *(kind.name, precision, source.key, source.described_call(), inputs, source.is_steady),
-        *(condition, index, "", 0.0, _worst(errors)),
+        backend=kind.name,
+        precision=precision,
+        source=source.key,
+        call=source.described_call(),
+        inputs=inputs,
+        is_steady=source.is_steady,
+        condition=condition,
+        graph=index,
     )
-    _measure(source, backends, draft, folder).write(folder)
+    _measured(source, backends, draft, samples, folder).write(folder)
 
 
 def converted(source: Source, options: Mapping[str, Any], samples: Sequence[Arrays] = ()) -> Path:

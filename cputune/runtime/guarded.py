@@ -19,9 +19,6 @@ from .fallback import Fallback, falling_back
 NEARLY_INFINITE = 3e38
 # Another order of summation stays within ten times the error that was measured, and these bounds.
 FLOAT32_SLACK, FLOAT32_LEAST, FLOAT32_MOST = 10, 1e-4, 1e-3
-# In a lower precision, short texts had up to three times the error of the measured ones.
-LOWER_SLACK, LOWER_LEAST = 4, 0.05
-LOWER_UNMEASURED = 0.15  # That is a cosine of about 0.99.
 # The same inputs give nearly the same error on another CPU or with other threads.
 PROBE_SLACK = 2
 # A calibrated model clips wider inputs and has few steps for narrower ones. The first two are
@@ -156,13 +153,7 @@ class GuardedModel:
         outputs = self(arrays)
         kind = (kind, tuple(array.shape for array in arrays) == self._usual)
         if not self._compared.get(kind):
-            measured, precision = self.conversion.error, self.conversion.precision
-            if precision == "float32":
-                allowed = float32_tolerance(max(measured or 0, self.conversion.probe_error))
-            elif measured is None:
-                allowed = LOWER_UNMEASURED
-            else:
-                allowed = max(LOWER_SLACK * measured, LOWER_LEAST)
+            precision, allowed = self.conversion.precision, self.conversion.tolerance
             if kind in self._compared or probes.error(original(), outputs, precision) > allowed:
                 if precision == "float32":  # One hard input says little about a lower precision.
                     self._compared[kind] = False

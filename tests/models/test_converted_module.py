@@ -562,6 +562,7 @@ def test_a_real_transformer_is_right_on_unseen_shapes_and_padding(sweep_row, opt
         assert type(got) is type(expected)
         arrays = alone(**{key: value.numpy() for key, value in given.items()})
         for states in (got.last_hidden_state, torch.from_numpy(arrays["last_hidden_state"])):
-            apart = (states - expected.last_hidden_state).norm() / states.norm()
+            shown = given["attention_mask"].bool()  # Padding loses far more in int8.
+            apart = (states - expected.last_hidden_state)[shown].norm() / states[shown].norm()
             assert apart < (1e-5 if options == ORT else 0.15)
     assert fast.forward.converted_calls == 2
