@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from cputune.api.result import Result
-from cputune.engine.bench import Bench
-from cputune.engine.calls import CallContest
-from cputune.engine.contract import Budget, Order, WorkerFailure
-from cputune.engine.output_check import OutputCheck
-from cputune.engine.pace import Pace
-from cputune.engine.race import Race
-from cputune.engine.schedule import schedule
-from cputune.engine.variables_alone import with_variables_alone
+from cputune.engine.calls.bench import Bench
+from cputune.engine.calls.experiment import CallContest
+from cputune.engine.calls.pace import Pace
+from cputune.engine.calls.race import Race
+from cputune.engine.calls.variables_alone import with_variables_alone
+from cputune.engine.checks.output_check import OutputCheck
+from cputune.engine.selection.schedule import schedule
+from cputune.engine.workers.contract import Budget, Order, WorkerFailure
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
 from cputune.records.entries import Readback, Timing

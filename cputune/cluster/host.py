@@ -21,7 +21,7 @@ from typing import Any
 from cputune.api.sweep import sweep
 from cputune.api.update import Update
 from cputune.cluster.package import PackagedWorkload
-from cputune.engine.child import start_child
+from cputune.engine.workers.child import start_child
 from cputune.errors import CputuneError
 from cputune.records.progress import Progress
 from cputune.records.run import Run

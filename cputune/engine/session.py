@@ -7,21 +7,21 @@ from pathlib import Path
 
 from cputune.analysis.summarise import unconfirmed_verdict
 from cputune.engine import plan
-from cputune.engine.bench import Bench
-from cputune.engine.calls import CallContest
-from cputune.engine.contract import Budget, Order, OutOfTime, Stopped, WorkerFailure
-from cputune.engine.crew import ProcessCrew
-from cputune.engine.instances import ProcessWorker
+from cputune.engine.calls.bench import Bench
+from cputune.engine.calls.experiment import CallContest
+from cputune.engine.calls.pace import Pace
+from cputune.engine.calls.race import Race
+from cputune.engine.calls.variables_alone import with_variables_alone
+from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.lock import machine_lock
-from cputune.engine.output_check import OutputCheck
-from cputune.engine.pace import Pace
-from cputune.engine.race import Race
 from cputune.engine.request import Request
 from cputune.engine.resume import saved_run
-from cputune.engine.schedule import STOPPED, schedule
-from cputune.engine.service.plan import for_service
+from cputune.engine.selection.schedule import STOPPED, schedule
+from cputune.engine.service.request import for_service
 from cputune.engine.service.sweep import sweep_service
-from cputune.engine.variables_alone import with_variables_alone
+from cputune.engine.workers.contract import Budget, Order, OutOfTime, Stopped, WorkerFailure
+from cputune.engine.workers.crew import ProcessCrew
+from cputune.engine.workers.instances import ProcessWorker
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import SERVICE

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 from cputune.engine import plan
-from cputune.engine.crew import MAX_WIDTH
-from cputune.engine.pace import FRESH_ROUNDS, Pace
+from cputune.engine.calls.pace import FRESH_ROUNDS, Pace
 from cputune.engine.request import Request
+from cputune.engine.workers.crew import MAX_WIDTH
 from cputune.errors import CputuneError
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import MODES

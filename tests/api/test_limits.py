@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import cputune as ct
-from cputune.engine.pace import Pace
+from cputune.engine.calls.pace import Pace
 from cputune.settings.limits import checked_limits
 from tests.real import cell
 from tests.simulation import fake_machine

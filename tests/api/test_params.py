@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cputune as ct
-from cputune.engine import crew
+from cputune.engine.workers import crew
 from tests.real import cell, race_only
 
 DEFINED = cell("""

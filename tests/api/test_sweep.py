@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cputune as ct
-from cputune.engine import crew
+from cputune.engine.workers import crew
 from tests.real import cell, race_only, rows_by, sleeper
 
 TINY = ct.fc(2, 8, 8)

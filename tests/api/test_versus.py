@@ -7,7 +7,7 @@ import venv
 import pytest
 
 import cputune as ct
-from cputune.engine import policy
+from cputune.engine.selection import policy
 from cputune.records.verdict import Estimate, Verdict
 from tests.real import cell, race_only, sleeper
 

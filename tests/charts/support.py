@@ -5,7 +5,7 @@ from functools import cache
 from xml.etree import ElementTree
 
 from cputune.charts.render import svg
-from cputune.engine.contract import WorkerFailure
+from cputune.engine.workers.contract import WorkerFailure
 from tests.simulation import simulate, simulated_header
 
 HOSTILE = '<img src=x onerror="window.injected=1"></svg> & $x$ \x1b'

@@ -2,7 +2,7 @@ import pytest
 
 import cputune as ct
 from cputune.charts.views import VIEWS
-from cputune.engine.contract import WorkerFailure
+from cputune.engine.workers.contract import WorkerFailure
 from cputune.records.run import Run
 from tests.charts.support import GRID, HOSTILE, data, drawn, hostile, known, texts, truth
 from tests.simulation import fake_machine, simulate, simulated_header

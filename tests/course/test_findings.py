@@ -12,7 +12,7 @@ from cputune.bundled import bundled
 from cputune.course import affinity, packing, runtimes, serving, threads, timings
 from cputune.course.evidence import Contrast
 from cputune.course.finding import Finding
-from cputune.engine.contract import WorkerFailure
+from cputune.engine.workers.contract import WorkerFailure
 from cputune.records.entries import Added, Readback
 from tests.charts.support import data
 from tests.simulation import simulate

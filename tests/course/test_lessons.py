@@ -13,7 +13,7 @@ from cputune.bundled import bundled
 from cputune.course import affinity, fusion, race, racing, runtimes, threads, turns
 from cputune.course.evidence import Evidence
 from cputune.course.recorded import Recorded
-from cputune.engine.contract import WorkerFailure
+from cputune.engine.workers.contract import WorkerFailure
 from cputune.hardware import detect
 from cputune.kernels.backends import BACKENDS
 from cputune.records.entries import Slice

@@ -1,6 +1,6 @@
 import pytest
 
-from cputune.engine.activity import busiest
+from cputune.engine.workers.activity import busiest
 
 
 def test_a_thread_that_only_waited_to_be_woken_did_not_work():

@@ -1,7 +1,7 @@
 import pytest
 
-from cputune.engine.applied import check_applied
-from cputune.engine.contract import WorkerFailure
+from cputune.engine.checks.applied import check_applied
+from cputune.engine.workers.contract import WorkerFailure
 from cputune.records.entries import Readback
 from cputune.records.header import Candidate
 from cputune.settings.launch import Launch

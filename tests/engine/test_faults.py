@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import cputune as ct
-from cputune.engine import crew
 from cputune.engine.lock import machine_lock
+from cputune.engine.workers import crew
 from tests.real import cell, eventually, processes_under, race_only, rows_by, sleeper
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cputune.engine.output_check import VARIES, Reference
+from cputune.engine.checks.output_check import VARIES, Reference
 from cputune.records.replies import Output
 from cputune.workloads.values import Printed, sample
 

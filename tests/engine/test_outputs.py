@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from cputune.engine.outputs import differences, unchecked
+from cputune.engine.checks.outputs import differences, unchecked
 from cputune.workloads.values import leaves, sample
 
 X = np.random.default_rng(0).standard_normal((20, 5)).astype(np.float32)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from cputune.engine.contract import WorkerFailure
+from cputune.engine.workers.contract import WorkerFailure
 from cputune.records.entries import Resumed, Slice
 from tests.simulation import HOSTILE, QUIET, Noise, fake_machine, simulate, simulated_header
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from cputune.engine.contract import WorkerFailure
+from cputune.engine.workers.contract import WorkerFailure
 from tests.simulation import QUIET, Noise, Stalling, fake_machine, simulate
 
 CLOSE = dict(zip("abcdefg", [107, 107, 100, 107, 107, 108, 200], strict=True))

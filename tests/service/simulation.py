@@ -7,11 +7,11 @@ from types import SimpleNamespace
 from unittest import mock
 
 from cputune.api.result import Result
-from cputune.engine.contract import Budget, WorkerFailure
 from cputune.engine.request import check_request
 from cputune.engine.service import sweep
-from cputune.engine.service.plan import for_service
+from cputune.engine.service.request import for_service
 from cputune.engine.service.servers import Running
+from cputune.engine.workers.contract import Budget, WorkerFailure
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
 from cputune.records.entries import Readback

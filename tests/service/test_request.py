@@ -7,7 +7,7 @@ import pytest
 import cputune as ct
 from cputune.engine import plan
 from cputune.engine.request import check_request
-from cputune.engine.service.plan import adapted, for_service
+from cputune.engine.service.request import adapted, for_service
 from cputune.errors import InputError
 from cputune.export.code import sweep_call
 from cputune.hardware.machine import Machine

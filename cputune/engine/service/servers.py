@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from cputune.engine.contract import Budget, Order, WorkerFailure
-from cputune.engine.crew import ProcessCrew
-from cputune.engine.instances import ProcessWorker
 from cputune.engine.request import Request
+from cputune.engine.workers.contract import Budget, Order, WorkerFailure
+from cputune.engine.workers.crew import ProcessCrew
+from cputune.engine.workers.instances import ProcessWorker
 from cputune.records.header import BASELINE
 from cputune.settings.launch import Launch
 from cputune.workloads.service.replies import Probed

@@ -4,17 +4,18 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
-from cputune.engine import plan, policy
-from cputune.engine.contest import Report
-from cputune.engine.contract import Budget, WorkerFailure
-from cputune.engine.crew import ProcessCrew
-from cputune.engine.output_check import OutputCheck
+from cputune.engine import plan
+from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.request import Request
-from cputune.engine.schedule import schedule
+from cputune.engine.selection import policy
+from cputune.engine.selection.experiment import Report
+from cputune.engine.selection.schedule import schedule
 from cputune.engine.service.bench import ServiceBench
-from cputune.engine.service.contest import ServiceContest
-from cputune.engine.service.plan import adapted, note_placement, service_of
+from cputune.engine.service.experiment import ServiceContest
+from cputune.engine.service.request import adapted, note_placement, service_of
 from cputune.engine.service.servers import Servers
+from cputune.engine.workers.contract import Budget, WorkerFailure
+from cputune.engine.workers.crew import ProcessCrew
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import WORKERS

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from cputune.engine.answers import Answers, StartDefault
-from cputune.engine.applied import check_applied
-from cputune.engine.contract import Budget, Worker
-from cputune.engine.output_check import OutputCheck
-from cputune.engine.policy import complexity
-from cputune.engine.state import observed_state
+from cputune.engine.checks.answers import Answers, StartDefault
+from cputune.engine.checks.applied import check_applied
+from cputune.engine.checks.output_check import OutputCheck
+from cputune.engine.checks.state import observed_state
+from cputune.engine.selection.policy import complexity
+from cputune.engine.workers.contract import Budget, Worker
 from cputune.records.entries import Same
 from cputune.records.header import BASELINE
 from cputune.records.run import Run

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from cputune.analysis.summarise import unconfirmed_verdict
-from cputune.engine import policy
-from cputune.engine.confirm import MAX_PAIRS, Confirmation
-from cputune.engine.contest import Contest
-from cputune.engine.contract import OutOfTime
+from cputune.engine.selection import policy
+from cputune.engine.selection.confirm import MAX_PAIRS, Confirmation
+from cputune.engine.selection.experiment import Contest
+from cputune.engine.workers.contract import OutOfTime
 from cputune.records.entries import Failure
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS, Outcome, Verdict

@@ -1,6 +1,6 @@
 """How a worker's failure enters the run."""
 
-from cputune.engine.contract import WorkerFailure
+from cputune.engine.workers.contract import WorkerFailure
 from cputune.errors import BaselineError
 from cputune.records.entries import Failure
 from cputune.records.header import BASELINE

@@ -7,11 +7,11 @@ from dataclasses import replace
 from cputune.analysis import capacity
 from cputune.analysis.layouts import by_candidate, levels, reported_rate
 from cputune.analysis.service import rates_held, why_none_fits
-from cputune.engine import policy
-from cputune.engine.contest import Build, Contest, Pairs, Report
+from cputune.engine.selection import policy
+from cputune.engine.selection.experiment import Build, Contest, Pairs, Report
+from cputune.engine.selection.time_shares import TimePlan
 from cputune.engine.service.aims import pair_count
 from cputune.engine.service.bench import LEAST_LOAD_S, ServiceBench
-from cputune.engine.timeplan import TimePlan
 from cputune.records.header import BASELINE
 from cputune.records.load import WORKERS, Trial
 from cputune.records.progress import Step

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from cputune.analysis.limits import TAIL_CALLS
 from cputune.analysis.summarise import shown_standings, unconfirmed_verdict
-from cputune.engine import policy
-from cputune.engine.confirm import MAX_PAIRS, Confirmation
-from cputune.engine.contest import Contest
+from cputune.engine.selection import policy
+from cputune.engine.selection.confirm import MAX_PAIRS, Confirmation
+from cputune.engine.selection.experiment import Contest
 from cputune.records.header import BASELINE
 from cputune.records.remarks import Remark, lower_precision
 from cputune.records.run import Run

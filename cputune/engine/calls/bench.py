@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from cputune.engine.contract import Budget, Crew, Order, Worker, WorkerFailure
-from cputune.engine.failures import record_failure
-from cputune.engine.output_check import OutputCheck
-from cputune.engine.pace import LONG_CALL_S, Pace
-from cputune.engine.vetting import Vetting
+from cputune.engine.calls.pace import LONG_CALL_S, Pace
+from cputune.engine.checks.output_check import OutputCheck
+from cputune.engine.checks.vetting import Vetting
+from cputune.engine.workers.contract import Budget, Crew, Order, Worker, WorkerFailure
+from cputune.engine.workers.failures import record_failure
 from cputune.records.entries import Slice, Stage
 from cputune.records.header import BASELINE, Conversion
 from cputune.records.remarks import Remark

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from cputune.engine.applied import excess_threads
-from cputune.engine.policy import WITHIN
+from cputune.engine.checks.applied import excess_threads
+from cputune.engine.selection.policy import WITHIN
 from cputune.hardware.machine import Machine
 from cputune.models.backends import BACKEND
 from cputune.records.entries import Readback

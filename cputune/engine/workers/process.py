@@ -13,9 +13,9 @@ from typing import TypeVar
 
 import psutil
 
-from cputune.engine.activity import SAMPLE_INTERVAL_MS
-from cputune.engine.child import start_child
-from cputune.engine.contract import Budget, WorkerFailure
+from cputune.engine.workers.activity import SAMPLE_INTERVAL_MS
+from cputune.engine.workers.child import start_child
+from cputune.engine.workers.contract import Budget, WorkerFailure
 from cputune.records.replies import TEARDOWN_FAILED, Fault, Prepared
 
 POLL_MS = 50

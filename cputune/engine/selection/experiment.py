@@ -10,9 +10,9 @@ from typing import Protocol
 
 from cputune.analysis.limits import broken_limits
 from cputune.analysis.summarise import shown_standings
-from cputune.engine import policy
-from cputune.engine.contract import Budget
-from cputune.engine.timeplan import TimePlan
+from cputune.engine.selection import policy
+from cputune.engine.selection.time_shares import TimePlan
+from cputune.engine.workers.contract import Budget
 from cputune.records.entries import Added
 from cputune.records.header import BASELINE, Candidate, Origin
 from cputune.records.progress import Progress, Step

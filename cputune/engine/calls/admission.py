@@ -2,10 +2,10 @@
 
 import math
 
-from cputune.engine import proposals
-from cputune.engine.calls import CallContest
-from cputune.engine.policy import PROCESS_NOISE, WITHIN, complexity
-from cputune.engine.search import Search
+from cputune.engine.calls.experiment import CallContest
+from cputune.engine.selection import proposals
+from cputune.engine.selection.policy import PROCESS_NOISE, WITHIN, complexity
+from cputune.engine.selection.search import Search
 from cputune.records.header import BASELINE
 
 MAX_HEAT = 32

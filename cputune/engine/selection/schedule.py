@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cputune.analysis.summarise import unconfirmed_verdict
-from cputune.engine.applied import check_consumed
-from cputune.engine.conclusion import conclude
-from cputune.engine.confirm import Confirmation
-from cputune.engine.contest import Contest
-from cputune.engine.contract import OutOfTime, Stopped
-from cputune.engine.duel import duel
-from cputune.engine.playoff import choose, play_off
+from cputune.engine.checks.applied import check_consumed
+from cputune.engine.selection.conclusion import conclude
+from cputune.engine.selection.confirm import Confirmation
+from cputune.engine.selection.duel import duel
+from cputune.engine.selection.experiment import Contest
+from cputune.engine.selection.playoff import choose, play_off
+from cputune.engine.workers.contract import OutOfTime, Stopped
 from cputune.errors import BaselineError
 from cputune.records.entries import HeatEnded
 from cputune.records.remarks import Remark

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cputune.analysis.quality import Floor, Quality
-from cputune.engine import outputs
-from cputune.engine.outputs import Difference
-from cputune.engine.variation import Variation
+from cputune.engine.checks import outputs
+from cputune.engine.checks.outputs import Difference
+from cputune.engine.checks.variation import Variation
 from cputune.errors import BaselineError, CputuneError, InputError
 from cputune.records.remarks import Remark
 from cputune.records.replies import Output

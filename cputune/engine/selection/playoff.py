@@ -2,8 +2,8 @@
 
 import math
 
-from cputune.engine import policy, proposals
-from cputune.engine.contest import Contest
+from cputune.engine.selection import policy, proposals
+from cputune.engine.selection.experiment import Contest
 from cputune.records.header import BASELINE
 
 MAX_ENTRANTS = 8

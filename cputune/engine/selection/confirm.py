@@ -5,8 +5,8 @@ from collections.abc import Callable
 from statistics import fmean, stdev
 
 from cputune.analysis import stats
-from cputune.engine import policy
-from cputune.engine.contest import Contest
+from cputune.engine.selection import policy
+from cputune.engine.selection.experiment import Contest
 from cputune.records.header import BASELINE
 from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome
 

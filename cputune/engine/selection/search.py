@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 from scipy.special import ndtr
 
-from cputune.engine.surrogate import Surrogate
+from cputune.engine.selection.surrogate import Surrogate
 from cputune.hardware.machine import Machine
 from cputune.records.header import Candidate
 from cputune.settings.launch import most_threads

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
-from cputune.engine.contract import Budget, OutOfTime, Worker, WorkerFailure
-from cputune.engine.failures import record_failure
-from cputune.engine.output_check import OutputCheck, Reference
+from cputune.engine.checks.output_check import OutputCheck, Reference
+from cputune.engine.workers.contract import Budget, OutOfTime, Worker, WorkerFailure
+from cputune.engine.workers.failures import record_failure
 from cputune.records.header import BASELINE, Candidate
 from cputune.records.remarks import Remark
 from cputune.records.replies import LaterCalls, Output

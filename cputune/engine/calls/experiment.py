@@ -8,10 +8,10 @@ from statistics import fmean
 from cputune.analysis.costs import plain_cost, process_costs
 from cputune.analysis.limits import broken_limits
 from cputune.analysis.standings import USUAL_BIAS, groups_in, standings_of
-from cputune.engine import policy
-from cputune.engine.bench import Bench
-from cputune.engine.contest import Build, Contest, Pairs, Report
-from cputune.engine.timeplan import TimePlan
+from cputune.engine.calls.bench import Bench
+from cputune.engine.selection import policy
+from cputune.engine.selection.experiment import Build, Contest, Pairs, Report
+from cputune.engine.selection.time_shares import TimePlan
 from cputune.records.entries import Slice
 from cputune.records.header import BASELINE, Objective
 from cputune.settings.axis import Configuration

@@ -3,11 +3,11 @@
 from statistics import fmean
 
 from cputune.analysis.costs import process_costs
-from cputune.engine import policy
-from cputune.engine.admission import Admission
-from cputune.engine.calls import CallContest
-from cputune.engine.contract import Worker, WorkerFailure
-from cputune.engine.pace import MIN_ROUNDS
+from cputune.engine.calls.admission import Admission
+from cputune.engine.calls.experiment import CallContest
+from cputune.engine.calls.pace import MIN_ROUNDS
+from cputune.engine.selection import policy
+from cputune.engine.workers.contract import Worker, WorkerFailure
 from cputune.records.entries import Failure, HeatEnded, Slice
 from cputune.records.header import BASELINE
 from cputune.records.run import Run

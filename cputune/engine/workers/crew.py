@@ -12,10 +12,10 @@ from typing import Self
 
 import psutil
 
-from cputune.engine.contract import Budget, Order, Worker, WorkerFailure
-from cputune.engine.foreign import lending_folder, own_path
-from cputune.engine.instances import ProcessWorker
-from cputune.engine.process import DESCRIPTORS_PER_PROCESS, Process, wait
+from cputune.engine.workers.contract import Budget, Order, Worker, WorkerFailure
+from cputune.engine.workers.instances import ProcessWorker
+from cputune.engine.workers.other_python import lending_folder, own_path
+from cputune.engine.workers.process import DESCRIPTORS_PER_PROCESS, Process, wait
 from cputune.errors import CputuneError
 from cputune.hardware.detect import free_memory
 from cputune.hardware.load import outside_load

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cputune.engine.activity import Activity
-from cputune.engine.applied import SPARE_THREADS
-from cputune.engine.contract import Budget, Order, WorkerFailure
-from cputune.engine.process import Process, wait
+from cputune.engine.checks.applied import SPARE_THREADS
+from cputune.engine.workers.activity import Activity
+from cputune.engine.workers.contract import Budget, Order, WorkerFailure
+from cputune.engine.workers.process import Process, wait
 from cputune.records.entries import Readback, Timing
 from cputune.records.replies import Inspected, LaterCalls, Output, Surroundings
 from cputune.units import duration

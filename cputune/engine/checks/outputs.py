@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cputune.engine import text_outputs
-from cputune.engine.variation import (
+from cputune.engine.checks import text_outputs
+from cputune.engine.checks.variation import (
     VARYING_SIBLINGS,
     Mismatch,
     Place,

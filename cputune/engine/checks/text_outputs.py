@@ -7,7 +7,14 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import zip_longest
 
-from cputune.engine.variation import Mismatch, Place, Variation, is_timing, place_at, unpaired
+from cputune.engine.checks.variation import (
+    Mismatch,
+    Place,
+    Variation,
+    is_timing,
+    place_at,
+    unpaired,
+)
 
 # A field runs up to a space or a punctuation mark, and a time of day is one field.
 _FIELD = re.compile(r"""(?:[^\s,;:=|"'()\[\]{}]|(?<=\d):(?=\d))+|\S""")

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cputune.analysis.stats import t_estimate
-from cputune.engine.calls import CallContest, pair_gain
-from cputune.engine.contract import OutOfTime, Stopped, Worker, WorkerFailure
-from cputune.engine.state import observed_state
+from cputune.engine.calls.experiment import CallContest, pair_gain
+from cputune.engine.checks.state import observed_state
+from cputune.engine.workers.contract import OutOfTime, Stopped, Worker, WorkerFailure
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE
 from cputune.records.verdict import MIN_PAIRS, Verdict

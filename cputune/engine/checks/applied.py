@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from cputune.engine.failures import NotApplied
+from cputune.engine.workers.failures import NotApplied
 from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus, parse_cpus
 from cputune.records.entries import Readback

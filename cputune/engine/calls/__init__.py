@@ -1,0 +1,1 @@
+"""Measures calls and commands, whose workers take turns in short slices."""

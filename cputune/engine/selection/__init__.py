@@ -1,0 +1,1 @@
+"""Chooses among rows, in one schedule for every kind of workload."""
