@@ -64,7 +64,7 @@ def selection():
             within = costs.get(result.best.get("ARM"), 4e-4) <= 1.03 * min(costs.values())
             close += within
             admitted += not within and bool(result.verdict.rivals)
-            seconds.append(result.crew.now)
+            seconds.append(result.launcher.now)
         print(
             f"{name}: within 3% of the best in {close} of {SELECTIONS}, and {admitted} others "
             f"named a rival; median {median(seconds):.0f} simulated seconds"
@@ -112,7 +112,7 @@ def search():
             optimum = min(truth(candidate.configuration) for candidate in header.candidates)
             result = simulate(header, truth, SEARCH_NOISE, seed=seed, start_s=2)
             # The others get a try for each process that cputune started before confirming.
-            counts.append(len(result.crew.started) - 2 * result.verdict.pairs)
+            counts.append(len(result.launcher.started) - 2 * result.verdict.pairs)
             same = (header, grid, truth, seed, counts[-1])
             chosen = {"cputune": result.best, "optuna": _optuna(*same), "random": _random(*same)}
             for method, best in chosen.items():

@@ -7,7 +7,7 @@ from functools import partial
 
 from cputune.api.result import Result
 from cputune.engine.calls.bench import Bench
-from cputune.engine.calls.experiment import CallContest
+from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.calls.pace import Pace
 from cputune.engine.calls.race import Race
 from cputune.engine.calls.variables_alone import with_variables_alone
@@ -72,11 +72,11 @@ class Stalling:
 class SimulatedWorker:
     printed_bytes = 0
 
-    def __init__(self, crew, order, seconds, stalling=None):
-        self.stalling, self.calls = stalling, stalling and crew.rng.randrange(stalling.every)
-        self.crew, self.seconds, self.processes = crew, seconds, len(order.launches)
+    def __init__(self, launcher, order, seconds, stalling=None):
+        self.stalling, self.calls = stalling, stalling and launcher.rng.randrange(stalling.every)
+        self.launcher, self.seconds, self.processes = launcher, seconds, len(order.launches)
         self.notes, self.outputs = [], []
-        allocator = crew.candidates[order.candidate].configuration.get("allocator", "system")
+        allocator = launcher.candidates[order.candidate].configuration.get("allocator", "system")
         readback = Readback(order.candidate, runtimes=(GNU_OPENMP.name,), allocator=allocator)
         self.readbacks = [readback] * self.processes * order.read_back
 
@@ -91,21 +91,21 @@ class SimulatedWorker:
         self.calls += calls
         return calls, calls * call_s + (self.stalling.stall_s if stalled else 0)
 
-    def take(self, plan, timeout_s):
-        crew = self.crew
-        seconds = self.seconds(plan) if callable(self.seconds) else self.seconds
-        if plan.lead_in_s is not None:
-            crew.advance(self.run(seconds, plan.lead_in_s, 1)[1])
-        calls, elapsed_s = self.run(seconds, plan.seconds, plan.min_calls)
-        elapsed_s *= crew.slowdown() * math.exp(crew.rng.gauss(0, crew.noise.jitter))
-        crew.advance(elapsed_s)
-        p99_s = 1.5 * elapsed_s / calls if plan.min_calls > 1 else None
+    def take(self, spec, timeout_s):
+        launcher = self.launcher
+        seconds = self.seconds(spec) if callable(self.seconds) else self.seconds
+        if spec.lead_in_s is not None:
+            launcher.advance(self.run(seconds, spec.lead_in_s, 1)[1])
+        calls, elapsed_s = self.run(seconds, spec.seconds, spec.min_calls)
+        elapsed_s *= launcher.slowdown() * math.exp(launcher.rng.gauss(0, launcher.noise.jitter))
+        launcher.advance(elapsed_s)
+        p99_s = 1.5 * elapsed_s / calls if spec.min_calls > 1 else None
         each = tuple(elapsed_s / calls * share for share in (0.9, 1.0, 1.1))
         together = calls * self.processes
         return Timing(together, elapsed_s * self.processes, elapsed_s, elapsed_s, p99_s, each)
 
 
-class SimulatedCrew:
+class SimulatedLauncher:
     """`truth` maps a configuration to seconds per call, a function of the slice, or a failure."""
 
     width = 2
@@ -200,25 +200,25 @@ def simulate(
     most_processes=1000,
     stop_at=math.inf,
     run=None,
-    crashes=SimulatedCrew.crashes,
+    crashes=SimulatedLauncher.crashes,
     later=(),
     **header_options,
 ):
-    """Sweep `grid` (or a Header, or resume `run`); returns the Result, with its `.crew`."""
+    """Sweep `grid` (or a Header, or resume `run`); returns the Result, with its `.launcher`."""
     header = grid if isinstance(grid, Header) else simulated_header(grid, **header_options)
     run = run or Run(header)
-    crew = SimulatedCrew(run.candidates, truth, noise, seed, start_s, most_processes)
-    clock = Budget(budget, lambda: crew.now, lambda: crew.now >= stop_at)
-    (baseline,) = crew.start([Order(0, (Launch(),), read_back=True)])
-    crew.budget, crew.crashes = clock, crashes
+    launcher = SimulatedLauncher(run.candidates, truth, noise, seed, start_s, most_processes)
+    clock = Budget(budget, lambda: launcher.now, lambda: launcher.now >= stop_at)
+    (baseline,) = launcher.start([Order(0, (Launch(),), read_back=True)])
+    launcher.budget, launcher.crashes = clock, crashes
     call_s = 1e-3 if callable(baseline.seconds) else baseline.seconds
     pace = Pace(header.machine, budget, header.objective, start_s=start_s, call_s={0: call_s})
     if header.objective == "p99":
         pace.fit_p99()
     run.add(baseline.readbacks[0])
-    bench = Bench(run, crew, clock, pace, OutputCheck(None), seed)
-    contest = CallContest(bench, partial(simulated_candidate, header.machine), later=later)
-    run.add(with_variables_alone(contest, schedule(contest, Race(contest, baseline).run)))
+    bench = Bench(run, launcher, clock, pace, OutputCheck(None), seed)
+    experiment = CallExperiment(bench, partial(simulated_candidate, header.machine), later=later)
+    run.add(with_variables_alone(experiment, schedule(experiment, Race(experiment, baseline).run)))
     result = Result(run)
-    result.crew = crew
+    result.launcher = launcher
     return result

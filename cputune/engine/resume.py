@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cputune.disk import write_atomically
-from cputune.engine.plan import now
+from cputune.engine.candidates import now
 from cputune.errors import OverwriteError
 from cputune.records import file
 from cputune.records.entries import Resumed

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from cputune.analysis.summarise import unconfirmed_verdict
-from cputune.engine import plan
 from cputune.engine.calls.bench import Bench
-from cputune.engine.calls.experiment import CallContest
+from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.calls.pace import Pace
 from cputune.engine.calls.race import Race
 from cputune.engine.calls.variables_alone import with_variables_alone
+from cputune.engine.candidates import add_remarks, build_candidate, build_header, stages
 from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.lock import machine_lock
 from cputune.engine.request import Request
@@ -20,8 +20,8 @@ from cputune.engine.selection.schedule import STOPPED, schedule
 from cputune.engine.service.request import for_service
 from cputune.engine.service.sweep import sweep_service
 from cputune.engine.workers.contract import Budget, Order, OutOfTime, Stopped, WorkerFailure
-from cputune.engine.workers.crew import ProcessCrew
 from cputune.engine.workers.instances import ProcessWorker
+from cputune.engine.workers.launcher import ProcessLauncher
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import SERVICE
@@ -68,7 +68,7 @@ class Session:
                 finally:
                     self.spent_s = budget.spent
         except (Stopped, KeyboardInterrupt, OutOfTime) as cause:
-            run = self.run = self.run or Run(plan.header(self._request))
+            run = self.run = self.run or Run(build_header(self._request))
             if isinstance(cause, OutOfTime):
                 run.add(unconfirmed_verdict(run, "inconclusive", TOO_SLOW))
             elif not run.latest(Verdict):
@@ -90,40 +90,46 @@ class Session:
             keeps_tail="p99" in request.limits,
         )
         self._report(Progress("starting", "Starting the baseline", 0.0))
-        with ProcessCrew(workload, request.machine, request.baseline.environment, budget) as crew:
+        with ProcessLauncher(
+            workload, request.machine, request.baseline.environment, budget
+        ) as launcher:
             if workload.kind == SERVICE:
-                sweep_service(request, crew, budget, self._open, self._report)
+                sweep_service(request, launcher, budget, self._open, self._report)
                 return
             try:
-                baseline = _meet_baseline(crew, pace, grade=request.quality is not None)
-                seen = baseline.surroundings(find_idle=request.chooses)
+                baseline = _meet_baseline(launcher, pace, grade=request.quality is not None)
+                seen = baseline.baseline_facts(find_idle=request.chooses)
                 reference = baseline.reference()
             except WorkerFailure as failure:
                 cause = f"the workload fails with your current settings: {failure.reason}"
                 raise BaselineError(cause, failure.detail) from None
             loaded = {*baseline.readbacks[0].runtimes, *seen.findings}
-            header = plan.header(request, loaded, seen)
+            header = build_header(request, loaded, seen)
             check = OutputCheck(baseline.outputs[0], reference, request.tolerance, request.quality)
             run = self._open(header)
             run.add(baseline.readbacks[0])
             for text in baseline.notes:
                 run.note(None, Remark("text", {"text": text}))
-            plan.add_remarks(run, request, loaded)
-            bench = Bench(run, crew, budget, pace, check, request.seed)
-            build = partial(plan.candidate, request, loaded)
-            _, later = plan.stages(request, loaded - seen.idle_runtimes)
-            contest = CallContest(bench, build, self._report, later)
-            run.add(with_variables_alone(contest, schedule(contest, Race(contest, baseline).run)))
+            add_remarks(run, request, loaded)
+            bench = Bench(run, launcher, budget, pace, check, request.seed)
+            build = partial(build_candidate, request, loaded)
+            _, later = stages(request, loaded - seen.idle_runtimes)
+            experiment = CallExperiment(bench, build, self._report, later)
+            run.add(
+                with_variables_alone(
+                    experiment, schedule(experiment, Race(experiment, baseline).run)
+                )
+            )
 
     def _open(self, header: Header) -> Run:
         self.run = saved_run(header, self._save, self._overwrite) if self._save else Run(header)
         return self.run
 
 
-def _meet_baseline(crew: ProcessCrew, pace: Pace, grade: bool) -> ProcessWorker:
+def _meet_baseline(launcher: ProcessLauncher, pace: Pace, grade: bool) -> ProcessWorker:
     """Start the first worker, and learn from it how long starts and calls take."""
     order = Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), watch=1, grade=grade)
-    (worker,) = crew.start([order])
+    (worker,) = launcher.start([order])
     if isinstance(worker, WorkerFailure):
         raise worker
     readback = worker.readbacks[0]

@@ -71,7 +71,7 @@ class Inspected:
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class BaselineFacts:
     """What only the first baseline worker is asked."""
 
     versions: dict[str, str]

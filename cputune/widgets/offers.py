@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from cputune.engine import plan
 from cputune.engine.calls.pace import FRESH_ROUNDS, Pace
+from cputune.engine.candidates import first_candidates
 from cputune.engine.request import Request
-from cputune.engine.workers.crew import MAX_WIDTH
+from cputune.engine.workers.launcher import MAX_WIDTH
 from cputune.errors import CputuneError
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import MODES
@@ -72,7 +72,7 @@ def estimate(request: Request) -> str:
     searched = f"{text}: as many as fit in {limit} are tried, the most promising first."
     if count > MAX_RESOLVED:
         return searched
-    baseline, *others = plan.candidates(request, RUNTIMES)
+    baseline, *others = first_candidates(request, RUNTIMES)
     challengers = [each for each in others if each.same_as is None and not each.unsupported]
     if unsupported := sum(bool(each.unsupported) for each in others):
         text += f" ({unsupported} unsupported)"
@@ -80,7 +80,7 @@ def estimate(request: Request) -> str:
 
     def slices_s(stage: Stage) -> list[float]:
         return [
-            pace.duration_s(0, pace.slice_plan(0, each, stage)) for each in (baseline, *challengers)
+            pace.duration_s(0, pace.slice_spec(0, each, stage)) for each in (baseline, *challengers)
         ]
 
     width = max(1, min(int(request.machine.capacity), MAX_WIDTH))

@@ -17,18 +17,18 @@ from cputune.errors import InputError
 from cputune.records.entries import Timing
 from cputune.records.replies import (
     TEARDOWN_FAILED,
+    BaselineFacts,
     Inspected,
     LaterCalls,
     Output,
     Prepared,
     Setup,
-    Surroundings,
 )
 from cputune.runtime.pinning import MaskKeeper
 from cputune.settings.axis import Watched
 from cputune.worker import readback
 from cputune.worker.faults import fault_of
-from cputune.worker.timing import SlicePlan, take_slice
+from cputune.worker.timing import SliceSpec, take_slice
 from cputune.worker.usage import Usage, descendants, peak_bytes
 from cputune.workloads.base import Workload
 from cputune.workloads.job import Job
@@ -128,12 +128,12 @@ class Requests:
         seen = replace(self._readback, peak_bytes=self._peak_bytes, unread=unread)
         return Inspected(seen, self._inspection.notes)
 
-    def surroundings(self, working: Collection[int] | None) -> Surroundings:
+    def baseline_facts(self, working: Collection[int] | None) -> BaselineFacts:
         """`working` has the threads that did the work, if they are all known."""
         from cputune.worker.idle import idle_runtimes
         from cputune.worker.versions import versions
 
-        return Surroundings(
+        return BaselineFacts(
             versions() | self._inspection.versions,
             frozenset() if working is None else idle_runtimes(self._readback, working),
             frozenset(self._inspection.findings),
@@ -142,8 +142,8 @@ class Requests:
     def ask_job(self, method: str, *arguments: object) -> object:
         return getattr(self._job, method)(*arguments)
 
-    def take(self, plan: SlicePlan) -> Timing:
-        timing = take_slice(self._job, plan, self._usage)
+    def take(self, spec: SliceSpec) -> Timing:
+        timing = take_slice(self._job, spec, self._usage)
         self._timed_calls += timing.calls
         return timing
 

@@ -18,7 +18,7 @@ TAIL_SHARE, LEAST_TAIL = 0.02, 4
 QUANTILES = 16
 
 
-class SlicePlan(NamedTuple):
+class SliceSpec(NamedTuple):
     """What a worker is asked to do in one slice."""
 
     seconds: float
@@ -64,39 +64,39 @@ def _one_by_one(
     return times, untimed_cpu_s
 
 
-def take_slice(job: Job, plan: SlicePlan, usage: Usage) -> Timing:
+def take_slice(job: Job, spec: SliceSpec, usage: Usage) -> Timing:
     """Instances make untimed calls before and after their own, so that none is timed alone."""
-    if plan.lead_in_s is not None:
-        _one_by_one(job, plan.lead_in_s, 1, plan.gap_s)
-    if plan.slot is None:
-        return _timed(job, plan, usage)
-    with closing(SharedStates(plan.slot)) as states:
+    if spec.lead_in_s is not None:
+        _one_by_one(job, spec.lead_in_s, 1, spec.gap_s)
+    if spec.slot is None:
+        return _timed(job, spec, usage)
+    with closing(SharedStates(spec.slot)) as states:
         while not states.all_are(WARM):
             # Without a lead-in, instances start at once and need only be ready.
-            _one_by_one(job, 0, 0 if plan.lead_in_s is None else 1, plan.gap_s)
-        timing = _timed(job, plan, usage)
+            _one_by_one(job, 0, 0 if spec.lead_in_s is None else 1, spec.gap_s)
+        timing = _timed(job, spec, usage)
         while not states.all_are(TIMED):
-            _one_by_one(job, 0, 1, plan.gap_s)
+            _one_by_one(job, 0, 1, spec.gap_s)
     return timing
 
 
-def _timed(job: Job, plan: SlicePlan, usage: Usage) -> Timing:
+def _timed(job: Job, spec: SliceSpec, usage: Usage) -> Timing:
     before, untimed_cpu_s = usage.read(), 0.0
-    if job.before or job.self_timed or plan.gap_s:
-        times, untimed_cpu_s = _one_by_one(job, plan.seconds, plan.min_calls, plan.gap_s)
+    if job.before or job.self_timed or spec.gap_s:
+        times, untimed_cpu_s = _one_by_one(job, spec.seconds, spec.min_calls, spec.gap_s)
         after = usage.read()
     else:
-        stamps = back_to_back(job.call, plan.seconds, plan.min_calls)
+        stamps = back_to_back(job.call, spec.seconds, spec.min_calls)
         after = usage.read()
         times = list(map(sub, stamps[1:], stamps))
     times.sort()
     calls, elapsed_s, kept = len(times), sum(times), min(QUANTILES, len(times))
-    fewest_for_p99 = plan.min_calls if plan.min_calls >= FEWEST_P99_CALLS else P99_CALLS
-    tail = times[-max(int(TAIL_SHARE * calls), LEAST_TAIL) :] if plan.keeps_tail else []
+    fewest_for_p99 = spec.min_calls if spec.min_calls >= FEWEST_P99_CALLS else P99_CALLS
+    tail = times[-max(int(TAIL_SHARE * calls), LEAST_TAIL) :] if spec.keeps_tail else []
     return Timing(
         calls=calls,
         elapsed_s=elapsed_s,
-        wall_s=elapsed_s + calls * plan.gap_s,
+        wall_s=elapsed_s + calls * spec.gap_s,
         cpu_s=max(after.cpu_s - before.cpu_s - untimed_cpu_s, 1e-9),
         p99_s=times[calls - 1 - calls // 100] if calls >= fewest_for_p99 else None,
         quantiles_s=tuple(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cputune as ct
-from cputune.engine.workers import crew
+from cputune.engine.workers import launcher
 from tests.real import cell, race_only
 
 DEFINED = cell("""
@@ -97,7 +97,7 @@ def test_auto_finds_one_winner_from_parameters_and_settings():
     ],
 )
 def test_bad_input_is_refused_before_any_worker_starts(workload, options, message, monkeypatch):
-    monkeypatch.delattr(crew, "Process")
+    monkeypatch.delattr(launcher, "Process")
     with pytest.raises(ct.InputError, match=message):
         ct.sweep(workload, **options)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cputune as ct
-from cputune.engine.workers import crew
+from cputune.engine.workers import launcher
 from tests.real import cell, race_only, rows_by, sleeper
 
 TINY = ct.fc(2, 8, 8)
@@ -156,6 +156,6 @@ def test_the_call_that_repeats_a_sweep():
     ],
 )
 def test_bad_input_is_refused_before_any_worker_starts(options, message, monkeypatch):
-    monkeypatch.delattr(crew, "Process")
+    monkeypatch.delattr(launcher, "Process")
     with pytest.raises(ct.InputError, match=message):
         ct.sweep(TINY, **options)

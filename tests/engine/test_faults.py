@@ -13,7 +13,7 @@ import pytest
 
 import cputune as ct
 from cputune.engine.lock import machine_lock
-from cputune.engine.workers import crew
+from cputune.engine.workers import launcher
 from tests.real import cell, eventually, processes_under, race_only, rows_by, sleeper
 
 pytestmark = pytest.mark.slow
@@ -156,7 +156,7 @@ def test_a_second_sweep_waits_outside_its_budget_and_says_why(capsys):
 
 
 def test_live_workers_stay_within_half_of_the_free_memory(scratch, monkeypatch):
-    monkeypatch.setattr(crew, "free_memory", lambda: 2 * 400 * 2**20)
+    monkeypatch.setattr(launcher, "free_memory", lambda: 2 * 400 * 2**20)
     stop, counts = threading.Event(), []
 
     def progress(update):
@@ -189,7 +189,7 @@ def test_a_worker_that_cannot_be_started_is_a_clear_error(monkeypatch):
     def refuse(*arguments):
         raise BlockingIOError(11, "Resource temporarily unavailable")
 
-    monkeypatch.setattr(crew, "Process", refuse)
+    monkeypatch.setattr(launcher, "Process", refuse)
     with pytest.raises(ct.BaselineError, match="could not be started: Resource temporarily"):
         race_only(sleeper(), threads=[1])
 

@@ -3,7 +3,7 @@
 import pytest
 
 import cputune as ct
-from cputune.engine import plan
+from cputune.engine.candidates import build_header
 from cputune.engine.request import check_request
 from cputune.workloads.kinds import kinds, workload_class
 from tests.simulation import fake_machine, simulate
@@ -25,7 +25,7 @@ def test_a_class_named_like_one_of_ours_is_another_kind(name):
 
 
 def test_an_axis_named_workers_is_not_exported_as_a_servers_count():
-    header = plan.header(check_request(Service(), fake_machine(), {"workers": [7]}))
+    header = build_header(check_request(Service(), fake_machine(), {"workers": [7]}))
     result = simulate(header, lambda c: 1e-3 if c.get("workers") == 7 else 2e-3)
     assert result.best == {"workers": 7}
     assert "WEB_CONCURRENCY" not in result.to_env()

@@ -67,7 +67,7 @@ def test_the_budget_keeps_room_for_confirmation_and_marks_the_rest_not_run():
     grid = {"ARM": list(range(100))}
     result = simulate(grid, lambda c: 1e-3 if c else 2e-3, budget=20, start_s=1)
     assert result.verdict.improved
-    assert result.crew.now <= 20
+    assert result.launcher.now <= 20
     assert set(result.frame.status) == {"ok", "not-run"}
 
 
@@ -95,7 +95,7 @@ def test_a_budget_too_small_to_confirm_is_inconclusive():
 
 def test_workers_that_do_not_fit_race_in_heats():
     result = simulate({"ARM": list("abcdefghijkl")}, planted(1.5), QUIET, most_processes=4)
-    assert result.crew.peak_processes == 4
+    assert result.launcher.peak_processes == 4
     assert result.best == {"ARM": "e"}
     assert set(result.frame.status) == {"ok"}
 
@@ -140,7 +140,7 @@ def test_a_baseline_that_fails_late_loses_no_measurement():
 def test_instances_that_do_not_fit_are_not_started():
     result = simulate({"instances": [4, 2]}, planted(1), most_processes=4)
     assert list(result.frame.status) == ["ok", "not-run", "ok"]
-    assert result.crew.peak_processes <= 4
+    assert result.launcher.peak_processes <= 4
 
 
 def test_a_resumed_sweep_retries_what_timed_out():
@@ -151,8 +151,8 @@ def test_a_resumed_sweep_retries_what_timed_out():
 
 
 def test_under_a_quota_slices_outlast_the_borrowed_time():
-    def two_threads(plan):  # 1.5x while the quota lasts, 0.7x in the long run
-        return 1e-3 / (1.5 if plan.seconds < 0.3 else 0.7)
+    def two_threads(spec):  # 1.5x while the quota lasts, 0.7x in the long run
+        return 1e-3 / (1.5 if spec.seconds < 0.3 else 0.7)
 
     machine = fake_machine(2, quota=0.5, quota_period_s=0.1)
     truth = lambda c: 1e-3 if c.get("threads") == 1 else two_threads  # noqa: E731
@@ -161,8 +161,8 @@ def test_under_a_quota_slices_outlast_the_borrowed_time():
 
 
 def test_oversubscribed_instances_run_until_they_settle():
-    def crowded(plan):
-        return 1e-3 / (0.8 if plan.seconds < 1 else 0.2)
+    def crowded(spec):
+        return 1e-3 / (0.8 if spec.seconds < 1 else 0.2)
 
     grid = {"instances": [2], "threads": [2], "affinity": ["none"]}
     options = {"machine": fake_machine(2), "objective": "throughput"}
@@ -177,7 +177,7 @@ def test_a_stopped_sweep_resumes_without_racing_again_and_confirms_afresh():
     assert stopped.run.heats("confirm")
     stopped.run.add(Resumed("later"))
     resumed = simulate(EIGHT, planted(2), run=stopped.run)
-    assert {order.candidate for order in resumed.crew.started} == {0, 5}
+    assert {order.candidate for order in resumed.launcher.started} == {0, 5}
     assert resumed.verdict.estimate.samples == len(resumed.run.heats("confirm")) == 4
 
 

@@ -36,7 +36,7 @@ def test_a_steady_row_beats_one_that_is_quicker_between_its_stalls():
 def test_a_row_that_lost_to_one_hiccup_gets_a_second_process():
     slices = Counter()
 
-    def unlucky(plan):
+    def unlucky(spec):
         slices["b"] += 1
         return 4e-4 if slices["b"] == 2 else 0.8e-4
 

@@ -49,7 +49,7 @@ def test_the_header_gives_workload_machine_date_program_and_gain():
 
 def test_a_part_of_the_winner_is_measured_as_an_arm_of_its_own():
     result = simulate({"threads": [2], "affinity": ["cores"], "packed": [True]}, faster)
-    last = next(order for order in reversed(result.crew.started) if order.candidate)
+    last = next(order for order in reversed(result.launcher.started) if order.candidate)
     assert (last.launches[0].cpus, last.launches[0].options) == ((), {})
     assert last.launches[0].variables == values(result.to_env())
     alone = replace(result.verdict.variables_alone, speedup=1.25)

@@ -34,7 +34,7 @@ def test_load_counts_on_usable_cpus_and_only_if_it_leaves_too_little(
 
 
 def test_the_verdict_and_the_export_say_that_the_machine_was_busy(monkeypatch):
-    monkeypatch.setattr("tests.simulation.SimulatedCrew.outside_load", lambda crew: 1.5)
+    monkeypatch.setattr("tests.simulation.SimulatedLauncher.outside_load", lambda launcher: 1.5)
     result = simulate({"threads": [1]}, lambda c: 1e-3 if c else 2e-3)
     for text in (str(result.verdict), result.to_env()):
         assert "other programs kept 1.5 of 4 CPUs busy" in text
@@ -42,7 +42,9 @@ def test_the_verdict_and_the_export_say_that_the_machine_was_busy(monkeypatch):
 
 def test_a_resumed_sweep_says_once_that_the_machine_was_busy(monkeypatch):
     loads, grid = iter([1.5, 2.5]), {"threads": [1]}
-    monkeypatch.setattr("tests.simulation.SimulatedCrew.outside_load", lambda crew: next(loads))
+    monkeypatch.setattr(
+        "tests.simulation.SimulatedLauncher.outside_load", lambda launcher: next(loads)
+    )
     run = simulate(grid, lambda c: 1e-3).run
     run.add(Resumed("later"))
     simulate(grid, lambda c: 1e-3, run=run)

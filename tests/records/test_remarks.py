@@ -17,7 +17,7 @@ RELEASED = sorted((Path(__file__).parents[1] / "released").glob("*/*.jsonl"))
 
 @pytest.fixture
 def busy(monkeypatch):
-    monkeypatch.setattr("tests.simulation.SimulatedCrew.outside_load", lambda crew: 1.5)
+    monkeypatch.setattr("tests.simulation.SimulatedLauncher.outside_load", lambda launcher: 1.5)
     return simulate({"threads": [1]}, lambda c: 1e-3 if c else 2e-3)
 
 

@@ -15,7 +15,7 @@ from cputune.engine.workers.contract import Budget, WorkerFailure
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
 from cputune.records.entries import Readback
-from cputune.records.replies import Output, Surroundings
+from cputune.records.replies import BaselineFacts, Output
 from cputune.records.run import Run
 from cputune.workloads.service.replies import Probed, Tried
 from cputune.workloads.service.traffic import Traffic, poisson_arrivals
@@ -77,7 +77,7 @@ class Servers:
             outputs=[Output(sample(workers in self.wrong))],
             later=lambda request: [],
             probed=Probed([service_s] * 20, 0.0, 0.0, 1 / service_s, 0, []),
-            surroundings=lambda *_, **__: Surroundings({}, frozenset()),
+            baseline_facts=lambda *_, **__: BaselineFacts({}, frozenset()),
             ask_job=trial,
         )
         yield Running(worker, workers, worker.probed)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import cputune as ct
-from cputune.engine import plan
+from cputune.engine.candidates import build_header, first_candidates
 from cputune.engine.request import check_request
 from cputune.engine.service.request import adapted, for_service
 from cputune.errors import InputError
@@ -21,7 +21,7 @@ COUNTED = [*PLAIN, "{workers}"]
 def planned(app, cores=2, axes=None, **options):
     machine = Machine("test", tuple(Cpu(n, n) for n in range(cores)), cores)
     request, loaded = for_service(check_request(app, machine, axes or {}, **options)), {"PyTorch"}
-    return request, [adapted(request, loaded, row) for row in plan.candidates(request, loaded)]
+    return request, [adapted(request, loaded, row) for row in first_candidates(request, loaded)]
 
 
 def layouts(rows):
@@ -120,4 +120,4 @@ def test_versus_and_check_refuse_a_service(objective, tmp_path):
 )
 def test_the_call_that_repeats_a_sweep_has_workers_only_if_they_were_named(options, shown):
     request, _ = planned(service(COUNTED, p99=1), **options)
-    assert ("params={'workers'" in sweep_call(plan.header(request))) == shown
+    assert ("params={'workers'" in sweep_call(build_header(request))) == shown

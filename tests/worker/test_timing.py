@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from cputune.worker.timing import SlicePlan, take_slice
+from cputune.worker.timing import SliceSpec, take_slice
 from cputune.worker.usage import Usage
 from cputune.workloads.job import Job
 
@@ -20,28 +20,28 @@ def timed(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     monkeypatch.setattr(time, "sleep", advance)
 
-    def run(durations, plan, before_s=None):
+    def run(durations, spec, before_s=None):
         remaining = iter(durations)
         job = Job(lambda: advance(next(remaining)))
         job.before = before_s and (lambda: advance(before_s))
-        return take_slice(job, plan, Usage(False))
+        return take_slice(job, spec, Usage(False))
 
     return run
 
 
 def test_the_first_call_is_dropped_and_stalls_count(timed):
-    timing = timed([100, 1, 1, 1, 9], SlicePlan(seconds=5))
+    timing = timed([100, 1, 1, 1, 9], SliceSpec(seconds=5))
     assert (timing.calls, timing.elapsed_s, timing.p99_s) == (4, 12, None)
 
 
 def test_gaps_and_preparation_are_not_part_of_latency(timed):
-    timing = timed([1] * 9, SlicePlan(seconds=15, lead_in_s=None, gap_s=2), before_s=2)
+    timing = timed([1] * 9, SliceSpec(seconds=15, lead_in_s=None, gap_s=2), before_s=2)
     assert (timing.calls, timing.elapsed_s, timing.wall_s) == (3, 3, 9)
 
 
 def test_p99_comes_only_from_enough_calls(timed):
-    plan = SlicePlan(seconds=1, min_calls=500, lead_in_s=None)
-    assert timed([1] * 490 + [7] * 10, plan).p99_s == 7
+    spec = SliceSpec(seconds=1, min_calls=500, lead_in_s=None)
+    assert timed([1] * 490 + [7] * 10, spec).p99_s == 7
 
 
 @pytest.mark.slow

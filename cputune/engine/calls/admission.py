@@ -2,7 +2,7 @@
 
 import math
 
-from cputune.engine.calls.experiment import CallContest
+from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.selection import proposals
 from cputune.engine.selection.policy import PROCESS_NOISE, WITHIN, complexity
 from cputune.engine.selection.search import Search
@@ -23,22 +23,24 @@ def heat_size(tried: int, affordable: int) -> int:
 
 
 class Admission:
-    def __init__(self, contest: CallContest, waiting: list[int]) -> None:
-        self._contest, self._candidates = contest, contest.run.candidates
+    def __init__(self, experiment: CallExperiment, waiting: list[int]) -> None:
+        self._experiment, self._candidates = experiment, experiment.run.candidates
         self.waiting = waiting
-        self._chooses = bool(contest.later) or any(c.origin == "default" for c in self._candidates)
-        self._later, self._start = contest.later, 0.0
+        self._chooses = bool(experiment.later) or any(
+            c.origin == "default" for c in self._candidates
+        )
+        self._later, self._start = experiment.later, 0.0
         """The gain of the row that cputune's own choice starts from."""
         self._first_affordable = 0
         self._named = [
-            i for i in contest.run.challengers() if self._candidates[i].origin == "named"
+            i for i in experiment.run.challengers() if self._candidates[i].origin == "named"
         ]
         self._search: Search | None = None
 
     def next_heat(self, affordable: int) -> list[int]:
         """They stay in `waiting` until they have been started."""
-        contest = self._contest
-        if not contest.usable():  # with no challenger there would be nothing to confirm
+        experiment = self._experiment
+        if not experiment.usable():  # with no challenger there would be nothing to confirm
             affordable = max(affordable, 1)
         self._first_affordable = self._first_affordable or affordable
         if self._later and (not self.waiting or affordable < self._first_affordable / 2):
@@ -46,8 +48,8 @@ class Admission:
         if affordable < 1:
             return []
         self._add(
-            contest.include(
-                proposals.thread_limits(self._candidates, contest.run.readbacks()), "combined"
+            experiment.include(
+                proposals.thread_limits(self._candidates, experiment.run.readbacks()), "combined"
             )
         )
         if len(self.waiting) <= affordable * (1 - COMBINING_SHARE if self._chooses else 1):
@@ -55,10 +57,10 @@ class Admission:
                 self._combine(proposals.HARMLESS, min(affordable, FIRST_HEAT))
             if not self.waiting and self._chooses:
                 again = proposals.named_again(self._gains(), self._candidates, self._start)
-                self._add(contest.include(again, "combined", min(affordable, FIRST_HEAT)))
+                self._add(experiment.include(again, "combined", min(affordable, FIRST_HEAT)))
             # The simplest first, so that one which only spells another out is the repeat.
             return sorted(self.waiting[:MAX_HEAT], key=lambda i: complexity(self._candidates[i]))
-        count = heat_size(len(contest.usable()), affordable)
+        count = heat_size(len(experiment.usable()), affordable)
         self._combine(WITHIN, math.ceil(count / 2))
         named = [index for index in self.waiting if self._candidates[index].origin == "named"]
         others = [index for index in self.waiting if self._candidates[index].origin != "named"]
@@ -68,7 +70,7 @@ class Admission:
 
     def _add_own_choice(self) -> None:
         """On top of the best of the first rows, once those have run or had half of the time."""
-        contest = self._contest
+        experiment = self._experiment
         gains = {BASELINE: 0.0} | {
             index: gain
             for index, gain in self._gains().items()
@@ -76,27 +78,29 @@ class Admission:
         }
         best = max(gains, key=gains.__getitem__)
         named = self._candidates[best].configuration if best != BASELINE else {}
-        self._add(contest.include([{**named, **own} for own in self._later], "default"))
+        self._add(experiment.include([{**named, **own} for own in self._later], "default"))
         self._later, self._start = (), gains[best]
 
     def _gains(self) -> dict[int, float]:
-        return {index: self._contest.standings[index].gain for index in self._contest.usable()}
+        return {
+            index: self._experiment.standings[index].gain for index in self._experiment.usable()
+        }
 
     def _add(self, rows: list[int]) -> None:
-        untried = set(self._contest.untried()) - set(self.waiting)
+        untried = set(self._experiment.untried()) - set(self.waiting)
         self.waiting[:0] = [index for index in rows if index in untried]
 
     def _combine(self, least_gain: float, most: int) -> None:
         if self._chooses:
             found = proposals.combinations(self._gains(), self._candidates, self._start, least_gain)
-            self._add(self._contest.include(found, "combined", most))
+            self._add(self._experiment.include(found, "combined", most))
 
     def _searched(self, count: int, affordable: int) -> list[int]:
-        contest, standings = self._contest, self._contest.standings
+        experiment, standings = self._experiment, self._experiment.standings
         if self._search is None:
             grid = {index: self._candidates[index] for index in self._named}
-            self._search = Search(grid, contest.run.header.machine, contest.bench.random)
-        usable, waiting = {BASELINE, *contest.usable()}, set(self.waiting)
+            self._search = Search(grid, experiment.run.header.machine, experiment.bench.random)
+        usable, waiting = {BASELINE, *experiment.usable()}, set(self.waiting)
         gains: dict[int, float | None] = {}
         for index in (index for index in self._named if index not in waiting):
             twin = self._candidates[index].same_as

@@ -9,7 +9,7 @@ from dataclasses import replace
 from cputune.engine.calls.pace import LONG_CALL_S, Pace
 from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.checks.vetting import Vetting
-from cputune.engine.workers.contract import Budget, Crew, Order, Worker, WorkerFailure
+from cputune.engine.workers.contract import Budget, Launcher, Order, Worker, WorkerFailure
 from cputune.engine.workers.failures import record_failure
 from cputune.records.entries import Slice, Stage
 from cputune.records.header import BASELINE, Conversion
@@ -21,9 +21,21 @@ from cputune.settings.launch import Launch
 
 class Bench:
     def __init__(
-        self, run: Run, crew: Crew, budget: Budget, pace: Pace, check: OutputCheck, seed: int = 0
+        self,
+        run: Run,
+        launcher: Launcher,
+        budget: Budget,
+        pace: Pace,
+        check: OutputCheck,
+        seed: int = 0,
     ) -> None:
-        self.run, self.crew, self.budget, self.pace, self._check = run, crew, budget, pace, check
+        self.run, self.launcher, self.budget, self.pace, self._check = (
+            run,
+            launcher,
+            budget,
+            pace,
+            check,
+        )
         self.random = random.Random(seed)
         self._heats = max((piece.heat for piece in run.all(Slice)), default=-1)
         self._printed: set[int] = set()
@@ -47,7 +59,7 @@ class Bench:
             self.announce(f"Converting the model for {pending.name}")
             began, self._converted[pending.name] = self.budget.now(), None
             try:
-                self.crew.convert(self.order(index))
+                self.launcher.convert(self.order(index))
             except WorkerFailure as error:
                 self._converted[pending.name] = error
             self.converting_s += self.budget.now() - began
@@ -61,10 +73,10 @@ class Bench:
         """Fresh workers, less those that fail or turn out to be the same as another."""
         workers: dict[int, Worker] = {}
         indices = [index for index in indices if self._convert(index)]
-        for first in range(0, len(indices), self.crew.width):
+        for first in range(0, len(indices), self.launcher.width):
             self.budget.check()
-            orders = [self.order(index) for index in indices[first : first + self.crew.width]]
-            for order, started in zip(orders, self.crew.start(orders), strict=True):
+            orders = [self.order(index) for index in indices[first : first + self.launcher.width]]
+            for order, started in zip(orders, self.launcher.start(orders), strict=True):
                 index = order.candidate
                 if isinstance(started, WorkerFailure):
                     self.fail(index, started)
@@ -76,7 +88,7 @@ class Bench:
                     self.fail(index, failure)
                 finally:
                     if index not in workers:
-                        self.crew.end([started])
+                        self.launcher.end([started])
         return workers
 
     def order(self, index: int, launches: tuple[Launch, ...] | None = None) -> Order:
@@ -92,13 +104,13 @@ class Bench:
     @contextmanager
     def _default_worker(self, launch: Launch) -> Iterator[Worker]:
         order, grade = self.order(BASELINE, (launch,)), self._check.quality is not None
-        (worker,) = self.crew.start([order._replace(grade=grade, wants_output=True)])
+        (worker,) = self.launcher.start([order._replace(grade=grade, wants_output=True)])
         if isinstance(worker, WorkerFailure):
             raise worker
         try:
             yield worker
         finally:
-            self.crew.end([worker])
+            self.launcher.end([worker])
 
     def fail(self, index: int, failure: WorkerFailure) -> None:
         record_failure(self.run, index, failure)
@@ -107,8 +119,8 @@ class Bench:
         """One slice. Raises WorkerFailure."""
         self.budget.check()
         candidate = self.run.candidates[index]
-        plan, started = self.pace.slice_plan(index, candidate, stage), self.budget.now()
-        timing = worker.take(plan, self.pace.slice_timeout_s(index, plan))
+        spec, started = self.pace.slice_spec(index, candidate, stage), self.budget.now()
+        timing = worker.take(spec, self.pace.slice_timeout_s(index, spec))
         # A command's metric may be in any unit, so it cannot exceed the time that passed.
         took_s = (self.budget.now() - started) * len(candidate.launches)
         busy_s = min(timing.elapsed_s, took_s) if self.pace.warms_up else took_s
@@ -142,8 +154,8 @@ class Bench:
 
     def round_s(self, indices: Iterable[int], stage: Stage) -> float:
         """About how long one round of these candidates takes."""
-        plans = {i: self.pace.slice_plan(i, self.run.candidates[i], stage) for i in indices}
-        return sum(self.pace.duration_s(index, plan) for index, plan in plans.items())
+        specs = {i: self.pace.slice_spec(i, self.run.candidates[i], stage) for i in indices}
+        return sum(self.pace.duration_s(index, spec) for index, spec in specs.items())
 
     def _check_later(self, index: int, worker: Worker, is_finalist: bool) -> None:
         """One more long call would cost much of the budget, so only a finalist makes it, once."""
@@ -167,4 +179,4 @@ class Bench:
             if worker.printed_bytes and index not in self._printed:
                 self._printed.add(index)
                 self.run.note(index, Remark("printed", {"total_bytes": worker.printed_bytes}))
-        self.crew.end(leaving.values())
+        self.launcher.end(leaving.values())

@@ -10,8 +10,8 @@ from cputune.analysis.limits import broken_limits
 from cputune.analysis.standings import USUAL_BIAS, groups_in, standings_of
 from cputune.engine.calls.bench import Bench
 from cputune.engine.selection import policy
-from cputune.engine.selection.experiment import Build, Contest, Pairs, Report
-from cputune.engine.selection.time_shares import TimePlan
+from cputune.engine.selection.experiment import Build, Experiment, Pairs, Report
+from cputune.engine.selection.time_shares import TimeShares
 from cputune.records.entries import Slice
 from cputune.records.header import BASELINE, Objective
 from cputune.settings.axis import Configuration
@@ -25,7 +25,7 @@ def pair_gain(slices: list[Slice], index: int, objective: Objective) -> float:
     return math.log(costs[0] / costs[1])
 
 
-class CallContest(Contest):
+class CallExperiment(Experiment):
     def __init__(
         self,
         bench: Bench,
@@ -38,7 +38,7 @@ class CallContest(Contest):
         self.bench, self.later = bench, later
         bench.announce = partial(self.report, "starting")
         alone_s = bench.pace.call_s[BASELINE]  # first calls take turns
-        self.starts_s = [alone_s + max(bench.pace.start_s - alone_s, 0) / bench.crew.width]
+        self.starts_s = [alone_s + max(bench.pace.start_s - alone_s, 0) / bench.launcher.width]
         """Seconds for each worker started."""
         self.pairs_s: list[float] = []
         """Seconds for each pair of fresh processes."""
@@ -59,10 +59,10 @@ class CallContest(Contest):
         return _CallPairs(self, index)
 
     def outside_load(self) -> float:
-        return self.bench.crew.outside_load()
+        return self.bench.launcher.outside_load()
 
     def room(self) -> float:
-        return self.bench.crew.room()
+        return self.bench.launcher.room()
 
     def rounds(self, indices: Collection[int], *, clear: bool = False) -> int:
         """For a heat of fresh processes."""
@@ -77,7 +77,7 @@ class CallContest(Contest):
         for_tail = max(pace.tail_rounds(i, self.run.candidates[i]) for i in pair)
         return max(self.rounds(pair, clear=clear), for_tail)
 
-    def plan(self) -> TimePlan:
+    def time_shares(self) -> TimeShares:
         bench, start_s = self.bench, fmean(self.starts_s)
         best, clear = BASELINE, False
         if usable := self.usable():
@@ -87,15 +87,15 @@ class CallContest(Contest):
         entrant_s = start_s + bench.pace.race_rounds(slice_s, start_s) * slice_s
         round_s = bench.round_s([BASELINE], "confirm") + bench.round_s([best], "confirm")
         pair_s = 2 * start_s + self.confirming_rounds(best) * round_s
-        return TimePlan(self._available_s, entrant_s, fmean(self.pairs_s or [pair_s]), clear)
+        return TimeShares(self._available_s, entrant_s, fmean(self.pairs_s or [pair_s]), clear)
 
 
 class _CallPairs:
     count = None
 
-    def __init__(self, contest: CallContest, index: int) -> None:
-        self._contest, self._index = contest, index
-        self._rounds = contest.confirming_rounds(index)  # fixed, since pairs must be alike
+    def __init__(self, experiment: CallExperiment, index: int) -> None:
+        self._experiment, self._index = experiment, index
+        self._rounds = experiment.confirming_rounds(index)  # fixed, since pairs must be alike
         self._gains: list[float] = []
         self._quickest_s = math.inf
 
@@ -103,13 +103,13 @@ class _CallPairs:
         return self._gains
 
     def has_time(self) -> bool:
-        return self._contest.budget.left > (self._quickest_s if self._gains else 0)
+        return self._experiment.budget.left > (self._quickest_s if self._gains else 0)
 
     def measure(self, number: int) -> None:
-        contest, began = self._contest, self._contest.budget.now()
-        slices = contest.bench.fresh_heat([BASELINE, self._index], "confirm", self._rounds)
-        if self._index in contest.usable():
-            self._gains.append(pair_gain(slices, self._index, contest.run.header.objective))
-            contest.pairs_s.append(contest.budget.now() - began)
-            self._quickest_s = min(self._quickest_s, contest.pairs_s[-1])
-            contest.learn(slices)
+        experiment, began = self._experiment, self._experiment.budget.now()
+        slices = experiment.bench.fresh_heat([BASELINE, self._index], "confirm", self._rounds)
+        if self._index in experiment.usable():
+            self._gains.append(pair_gain(slices, self._index, experiment.run.header.objective))
+            experiment.pairs_s.append(experiment.budget.now() - began)
+            self._quickest_s = min(self._quickest_s, experiment.pairs_s[-1])
+            experiment.learn(slices)

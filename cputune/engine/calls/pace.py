@@ -11,7 +11,7 @@ from cputune.records.header import BASELINE, Candidate, Objective
 from cputune.records.verdict import MIN_PAIRS
 from cputune.settings.launch import most_threads
 from cputune.units import duration
-from cputune.worker.timing import FEWEST_P99_CALLS, P99_CALLS, SlicePlan
+from cputune.worker.timing import FEWEST_P99_CALLS, P99_CALLS, SliceSpec
 
 MIN_ROUNDS = 4
 # Even when time is short, a worker races for this share of what it cost to start.
@@ -66,7 +66,7 @@ class Pace:
         threads = sum(asked or len(launch.cpus or cpus) for launch in candidate.launches)
         return threads > len(cpus)
 
-    def slice_plan(self, index: int, candidate: Candidate, stage: Stage) -> SlicePlan:
+    def slice_spec(self, index: int, candidate: Candidate, stage: Stage) -> SliceSpec:
         call_s = self._call_s(index)
         seconds = RACE_SLICE_S if stage == "race" else FRESH_SLICE_S
         if self.objective == "cpu":
@@ -82,13 +82,13 @@ class Pace:
             seconds = period_s * max(QUOTA_PERIODS_PER_SLICE, math.ceil(seconds / period_s))
             lead_in_s = max(period_s, lead_in_s or 0.0)
         fewest = self.p99_calls if self.objective == "p99" else 1
-        return SlicePlan(seconds, fewest, lead_in_s, self.gap_s, self.keeps_tail)
+        return SliceSpec(seconds, fewest, lead_in_s, self.gap_s, self.keeps_tail)
 
-    def duration_s(self, index: int, plan: SlicePlan) -> float:
+    def duration_s(self, index: int, spec: SliceSpec) -> float:
         """About how long a slice will take."""
         call_s = self._call_s(index)
-        lead_in_s = 0.0 if plan.lead_in_s is None else max(plan.lead_in_s, call_s)
-        return lead_in_s + max(plan.seconds + call_s / 2, plan.min_calls * call_s)
+        lead_in_s = 0.0 if spec.lead_in_s is None else max(spec.lead_in_s, call_s)
+        return lead_in_s + max(spec.seconds + call_s / 2, spec.min_calls * call_s)
 
     def race_rounds(self, slice_s: float, start_s: float) -> int:
         """The fewest that a configuration gets. Long slices average over bursts by themselves."""
@@ -100,7 +100,7 @@ class Pace:
 
         After `noisy` rounds, the slices' noise would be down to a process's bias.
         """
-        slice_s = self.duration_s(BASELINE, self.slice_plan(BASELINE, candidate, "confirm"))
+        slice_s = self.duration_s(BASELINE, self.slice_spec(BASELINE, candidate, "confirm"))
         fewest = (
             FRESH_ROUNDS if slice_s < 0.04 else 4 if slice_s < 0.15 else 2 if slice_s < 1 else 1
         )
@@ -113,9 +113,9 @@ class Pace:
         """The rounds in which a confirming process makes its share of the calls for a p99 limit."""
         if not self.keeps_tail:
             return 0
-        plan, call_s = self.slice_plan(index, candidate, "confirm"), self._call_s(index)
-        calls = max(plan.min_calls, math.ceil(plan.seconds / call_s)) * len(candidate.launches)
-        most = TAIL_SHARE * self.budget_s / (2 * MIN_PAIRS * self.duration_s(index, plan))
+        spec, call_s = self.slice_spec(index, candidate, "confirm"), self._call_s(index)
+        calls = max(spec.min_calls, math.ceil(spec.seconds / call_s)) * len(candidate.launches)
+        most = TAIL_SHARE * self.budget_s / (2 * MIN_PAIRS * self.duration_s(index, spec))
         return min(math.ceil(TAIL_CALLS / MIN_PAIRS / calls), int(most))
 
     def fit_p99(self) -> None:
@@ -136,10 +136,10 @@ class Pace:
         slowest_s = 5 * self.start_s + 20 * self._call_s(BASELINE)
         return max(slowest_s, min(15.0, self.budget_s / 4))
 
-    def slice_timeout_s(self, index: int, plan: SlicePlan) -> float:
+    def slice_timeout_s(self, index: int, spec: SliceSpec) -> float:
         if self.timeout_s is None and index == BASELINE:
             return math.inf
         patience_s = max(20 * self._call_s(BASELINE), min(5.0, self.budget_s / 8))
-        return (self.timeout_s or patience_s) + self.duration_s(index, plan) * (
-            5 if plan.min_calls > 1 else 1
+        return (self.timeout_s or patience_s) + self.duration_s(index, spec) * (
+            5 if spec.min_calls > 1 else 1
         )

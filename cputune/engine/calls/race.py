@@ -4,7 +4,7 @@ from statistics import fmean
 
 from cputune.analysis.costs import process_costs
 from cputune.engine.calls.admission import Admission
-from cputune.engine.calls.experiment import CallContest
+from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.calls.pace import MIN_ROUNDS
 from cputune.engine.selection import policy
 from cputune.engine.workers.contract import Worker, WorkerFailure
@@ -27,11 +27,11 @@ def _unraced(run: Run) -> list[int]:
 
 
 class Race:
-    def __init__(self, contest: CallContest, baseline: Worker) -> None:
-        self._contest, self._bench = contest, contest.bench
+    def __init__(self, experiment: CallExperiment, baseline: Worker) -> None:
+        self._experiment, self._bench = experiment, experiment.bench
         self._workers = {BASELINE: baseline}
-        self._admission = Admission(contest, _unraced(contest.run))
-        self._plan = contest.plan()
+        self._admission = Admission(experiment, _unraced(experiment.run))
+        self._shares = experiment.time_shares()
 
     def run(self) -> None:
         bench = self._bench
@@ -40,26 +40,26 @@ class Race:
             self._heat()
         if not bench.run.heats("race"):  # with nobody to race, the baseline is still timed
             bench.round(self._workers, "race", bench.new_heat(), 0)
-            self._contest.refit()
+            self._experiment.refit()
         bench.dismiss(self._workers, self._workers)
 
     @property
     def _left_s(self) -> float:
-        return self._plan.race_s(self._bench.budget.left)
+        return self._shares.race_s(self._bench.budget.left)
 
     def _affordable(self) -> int:
-        self._plan = self._contest.plan()
+        self._shares = self._experiment.time_shares()
         staying_s = self._fewest_rounds() * self._bench.round_s(self._workers, "race")
-        return int((self._left_s - staying_s) / self._plan.entrant_s)
+        return int((self._left_s - staying_s) / self._shares.entrant_s)
 
     def _fewest_rounds(self) -> int:
         slice_s = self._bench.round_s([BASELINE], "race")
-        return self._bench.pace.race_rounds(slice_s, fmean(self._contest.starts_s))
+        return self._bench.pace.race_rounds(slice_s, fmean(self._experiment.starts_s))
 
     def _fitting(self, indices: list[int]) -> list[int]:
         """The first few that can start together, within the memory."""
-        batch, room = [], self._bench.crew.room()
-        for index in indices[: self._bench.crew.width]:
+        batch, room = [], self._bench.launcher.room()
+        for index in indices[: self._bench.launcher.width]:
             room -= len(self._bench.run.candidates[index].launches)
             if room < 0:
                 break
@@ -104,19 +104,19 @@ class Race:
 
     def _start_together(self, batch: list[int]) -> int:
         bench = self._bench
-        self._contest.report("starting", f"Starting workers; {self._so_far()}", self._fraction())
+        self._experiment.report("starting", f"Starting workers; {self._so_far()}", self._fraction())
         began = bench.budget.now() - bench.converting_s
         started = bench.start(batch)
         if not any(index in batch for index in bench.run.failures()):  # a hang is no usual cost
             took_s = bench.budget.now() - bench.converting_s - began
-            self._contest.starts_s += [took_s / len(batch)] * len(batch)
+            self._experiment.starts_s += [took_s / len(batch)] * len(batch)
         self._workers |= started
         return len(started)
 
     def _leaders(self) -> list[int]:
-        standings = self._contest.standings
+        standings = self._experiment.standings
         live = [index for index in self._workers if index != BASELINE and index in standings]
-        return sorted(live, key=lambda i: (i in self._contest.broken, -standings[i].gain))
+        return sorted(live, key=lambda i: (i in self._experiment.broken, -standings[i].gain))
 
     def _heat(self) -> None:
         bench, workers = self._bench, self._workers
@@ -127,13 +127,13 @@ class Race:
         for number in range(max(MAX_ROUNDS, fewest)):
             # Rounds beyond the fewest must not take the time of those who are still waiting.
             needed_s = (
-                len(self._admission.waiting) * self._plan.entrant_s if number >= fewest else 0
+                len(self._admission.waiting) * self._shares.entrant_s if number >= fewest else 0
             )
             if len(workers) == 1 or (number and self._left_s < needed_s):
                 break
             slices += bench.round(workers, "race", heat, number)
             message = f"Round {number + 1} with {len(workers)} workers; {self._so_far()}"
-            self._contest.report("racing", message, self._fraction())
+            self._experiment.report("racing", message, self._fraction())
             if number + 1 >= min(FIRST_JUDGED, fewest):
                 costs = process_costs(slices, bench.run.header.objective)
                 losers, settled = policy.judge_round(costs, workers)
@@ -143,7 +143,7 @@ class Race:
                 ):
                     break
         bench.run.add(HeatEnded(heat))
-        self._contest.refit()
+        self._experiment.refit()
         bench.dismiss(workers, workers.keys() - {BASELINE, *self._leaders()[:CARRIED]})
 
     def _started(self) -> tuple[int, int]:

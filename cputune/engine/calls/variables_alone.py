@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cputune.analysis.stats import t_estimate
-from cputune.engine.calls.experiment import CallContest, pair_gain
+from cputune.engine.calls.experiment import CallExperiment, pair_gain
 from cputune.engine.checks.state import observed_state
 from cputune.engine.workers.contract import OutOfTime, Stopped, Worker, WorkerFailure
 from cputune.errors import BaselineError
@@ -14,9 +14,9 @@ from cputune.settings.launch import Launch
 from cputune.settings.variables import TUNING_VARIABLES
 
 
-def _part(contest: CallContest, winner: int) -> Launch | None:
+def _part(experiment: CallExperiment, winner: int) -> Launch | None:
     """The launch that the env file gives, if that needs measuring."""
-    candidates = contest.run.candidates
+    candidates = experiment.run.candidates
     candidate = candidates[winner]
     part = candidate.launches[0].variables_alone()
     if candidate.items != candidates[BASELINE].items:
@@ -29,42 +29,44 @@ def _part(contest: CallContest, winner: int) -> Launch | None:
     return part
 
 
-def _start(contest: CallContest, winner: int, part: Launch, read_back: bool) -> dict[int, Worker]:
-    bench = contest.bench
+def _start(
+    experiment: CallExperiment, winner: int, part: Launch, read_back: bool
+) -> dict[int, Worker]:
+    bench = experiment.bench
     orders = [bench.order(BASELINE), bench.order(winner, (part,))._replace(read_back=read_back)]
     orders = bench.random.sample(orders, 2)
-    width, workers = bench.crew.width, {}
+    width, workers = bench.launcher.width, {}
     for batch in (orders[:width], orders[width:]):
-        for order, started in zip(batch, bench.crew.start(batch) if batch else [], strict=True):
+        for order, started in zip(batch, bench.launcher.start(batch) if batch else [], strict=True):
             if isinstance(started, WorkerFailure):
                 if order.candidate == BASELINE:
                     bench.fail(BASELINE, started)
                 raise started
-            if not contest.run.candidates[order.candidate].varied:  # it runs the baseline's
+            if not experiment.run.candidates[order.candidate].varied:  # it runs the baseline's
                 bench.vetting.answers.check_first(order.candidate, started)
             workers[order.candidate] = started
     return workers
 
 
-def _is_whole(contest: CallContest, winner: int, part: Launch, worker: Worker) -> bool:
+def _is_whole(experiment: CallExperiment, winner: int, part: Launch, worker: Worker) -> bool:
     """Whether the variables alone bring about the winner's state."""
-    alone = replace(contest.run.candidates[winner], launches=(part,))
-    state = observed_state(alone, worker.readbacks[0], contest.run.header.baseline_variables)
-    return state is not None and state == contest.bench.vetting.state(winner)
+    alone = replace(experiment.run.candidates[winner], launches=(part,))
+    state = observed_state(alone, worker.readbacks[0], experiment.run.header.baseline_variables)
+    return state is not None and state == experiment.bench.vetting.state(winner)
 
 
-def _measured(contest: CallContest, verdict: Verdict, winner: int) -> Verdict:
-    bench, budget = contest.bench, contest.budget
-    if not (part := _part(contest, winner)):
+def _measured(experiment: CallExperiment, verdict: Verdict, winner: int) -> Verdict:
+    bench, budget = experiment.bench, experiment.budget
+    if not (part := _part(experiment, winner)):
         return verdict
-    gains, rounds = list[float](), contest.rounds([BASELINE, winner], clear=True)
+    gains, rounds = list[float](), experiment.rounds([BASELINE, winner], clear=True)
     for pair in range(MIN_PAIRS):
-        if (MIN_PAIRS - pair) * min(contest.pairs_s) > budget.left:
+        if (MIN_PAIRS - pair) * min(experiment.pairs_s) > budget.left:
             return verdict
-        contest.report("confirming", f"Measuring the env file alone, pair {pair + 1}")
+        experiment.report("confirming", f"Measuring the env file alone, pair {pair + 1}")
         try:
-            workers, heat = _start(contest, winner, part, read_back=not pair), bench.new_heat()
-            if not pair and _is_whole(contest, winner, part, workers[winner]):
+            workers, heat = _start(experiment, winner, part, read_back=not pair), bench.new_heat()
+            if not pair and _is_whole(experiment, winner, part, workers[winner]):
                 return replace(verdict, variables_alone=verdict.estimate)
             slices = [
                 bench.take(index, workers[index], "variables", heat, number)
@@ -74,14 +76,14 @@ def _measured(contest: CallContest, verdict: Verdict, winner: int) -> Verdict:
         except WorkerFailure as failure:
             advice = f"the env file fails by itself ({failure.reason}), so use the snippet"
             return replace(verdict.advising(advice), env_file_failed=failure.reason)
-        bench.crew.end(workers.values())
+        bench.launcher.end(workers.values())
         gains.append(pair_gain(slices, winner, verdict.objective))
     return replace(verdict, variables_alone=t_estimate(gains))
 
 
-def with_variables_alone(contest: CallContest, verdict: Verdict) -> Verdict:
+def with_variables_alone(experiment: CallExperiment, verdict: Verdict) -> Verdict:
     """A confirmed gain stands whatever interrupts this last measurement."""
     if verdict.outcome == "improved" and verdict.candidate and not verdict.baseline_breaks:
         with suppress(OutOfTime, Stopped, KeyboardInterrupt, BaselineError):
-            return _measured(contest, verdict, verdict.candidate)
+            return _measured(experiment, verdict, verdict.candidate)
     return verdict

@@ -7,7 +7,7 @@ from cputune.analysis.limits import TAIL_CALLS
 from cputune.analysis.summarise import shown_standings, unconfirmed_verdict
 from cputune.engine.selection import policy
 from cputune.engine.selection.confirm import MAX_PAIRS, Confirmation
-from cputune.engine.selection.experiment import Contest
+from cputune.engine.selection.experiment import Experiment
 from cputune.records.header import BASELINE
 from cputune.records.remarks import Remark, lower_precision
 from cputune.records.run import Run
@@ -41,30 +41,32 @@ def _caveats(run: Run, best: int) -> list[Remark]:
     return found + [replace(own, row=best) for own in run.remarks(best) if own.kind != "printed"]
 
 
-def _needed_s(contest: Contest, verdict: Verdict, pairs: int) -> float | None:
+def _needed_s(experiment: Experiment, verdict: Verdict, pairs: int) -> float | None:
     """A budget that also covers the untried rows, the open rivals and `pairs` more pairs."""
-    best, untried = verdict.candidate, len(contest.untried())
-    rivals = sum(policy.can_separate(contest.standings, i, best) for i in verdict.rivals if best)
+    best, untried = verdict.candidate, len(experiment.untried())
+    rivals = sum(policy.can_separate(experiment.standings, i, best) for i in verdict.rivals if best)
     if not (untried or rivals or pairs):
         return None
     processes = PROCESSES_PER_RIVAL * (rivals + 1) if rivals else 0
-    needed_s = contest.plan().budget_for(contest.budget.seconds, untried, processes, pairs)
+    needed_s = experiment.time_shares().budget_for(
+        experiment.budget.seconds, untried, processes, pairs
+    )
     return None if untried and needed_s > MAX_ADVISED_S else needed_s
 
 
-def _with_advice(contest: Contest, verdict: Verdict, pairs: int | None) -> Verdict:
+def _with_advice(experiment: Experiment, verdict: Verdict, pairs: int | None) -> Verdict:
     """`pairs` is how many more confirmation needs; None if no number of them would do."""
     clauses = []
     if verdict.rivals:
-        named = [f"({label(contest.run.candidates[i].configuration)})" for i in verdict.rivals]
+        named = [f"({label(experiment.run.candidates[i].configuration)})" for i in verdict.rivals]
         if (more := len(named) - NAMED_RIVALS) > 0:
             named[NAMED_RIVALS:] = [f"{more} more"]
         clauses.append(f"it was not separated from {' or '.join(named)}, which may be faster")
     if verdict.tried < verdict.total:
         were = "was" if verdict.tried == 1 else "were"
         clauses.append(f"only {verdict.tried:,} of {verdict.total:,} configurations {were} tried")
-    needed_s = None if pairs is None else _needed_s(contest, verdict, pairs)
-    if needed_s := contest.advised_budget(verdict, needed_s):
+    needed_s = None if pairs is None else _needed_s(experiment, verdict, pairs)
+    if needed_s := experiment.advised_budget(verdict, needed_s):
         clauses.append(f"budget={needed_s:.0f} would probably finish")
     elif pairs is None:
         clauses.append(
@@ -73,11 +75,11 @@ def _with_advice(contest: Contest, verdict: Verdict, pairs: int | None) -> Verdi
     return replace(verdict.advising(*clauses), budget_needed=needed_s)
 
 
-def _without_challenger(contest: Contest) -> tuple[Outcome, str]:
+def _without_challenger(experiment: Experiment) -> tuple[Outcome, str]:
     """The outcome and its cause, when every row has been tried and none can win."""
-    run, over = contest.run, len(contest.broken.keys() - {BASELINE})
+    run, over = experiment.run, len(experiment.broken.keys() - {BASELINE})
     cause = f"every alternative that ran ({over:,}) breaks a limit"
-    if BASELINE in contest.broken:
+    if BASELINE in experiment.broken:
         return "none-fits", f"{cause} too" if over else "no alternative ran"
     if over:
         return "keep", cause
@@ -95,12 +97,12 @@ def _without_challenger(contest: Contest) -> tuple[Outcome, str]:
     return "inconclusive", f"no alternative could be measured ({counts}){first}"
 
 
-def _confirmed(contest: Contest, confirmation: Confirmation) -> Verdict:
-    run, index, estimate = contest.run, confirmation.index, confirmation.estimate
+def _confirmed(experiment: Experiment, confirmation: Confirmation) -> Verdict:
+    run, index, estimate = experiment.run, confirmation.index, confirmation.estimate
     assert estimate
-    outcome, usable, advice = confirmation.outcome, contest.usable(), ""
+    outcome, usable, advice = confirmation.outcome, experiment.usable(), ""
     shown = shown_standings(run, {index: estimate})
-    rivals = contest.rivals(index)
+    rivals = experiment.rivals(index)
     ahead = [i for i in usable if shown[i].gain > shown[index].gain + policy.WITHIN]
     promising = [i for i in usable if shown.estimate(i).speedup > policy.KEEP_BELOW]
     rivals += [i for i in ahead if i in promising and i not in rivals]
@@ -118,17 +120,17 @@ def _confirmed(contest: Contest, confirmation: Confirmation) -> Verdict:
     )
 
 
-def conclude(contest: Contest, confirmation: Confirmation | None) -> Verdict:
+def conclude(experiment: Experiment, confirmation: Confirmation | None) -> Verdict:
     """`confirmation` is None if the time, or the challengers, ran out before a first pair."""
-    run = contest.run
+    run = experiment.run
     pairs: int | None = 0
     if confirmation:
-        verdict, pairs = _confirmed(contest, confirmation), confirmation.pairs_missing()
-    elif contest.usable() or contest.untried():
+        verdict, pairs = _confirmed(experiment, confirmation), confirmation.pairs_missing()
+    elif experiment.usable() or experiment.untried():
         verdict = unconfirmed_verdict(run, "inconclusive", "the budget ran out")
         pairs = 2 * MIN_PAIRS
     else:
-        verdict = unconfirmed_verdict(run, *_without_challenger(contest))
-    verdict = _with_advice(contest, contest.qualified(verdict), pairs)
+        verdict = unconfirmed_verdict(run, *_without_challenger(experiment))
+    verdict = _with_advice(experiment, experiment.qualified(verdict), pairs)
     caveats = _caveats(run, verdict.candidate) if verdict.candidate else []
     return replace(verdict, notes=(*verdict.notes, *caveats, *_unapplied(run)))

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 from cputune.analysis import stats
 from cputune.engine.selection import policy
-from cputune.engine.selection.experiment import Contest
+from cputune.engine.selection.experiment import Experiment
 from cputune.records.header import BASELINE
 from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome
 
@@ -22,15 +22,15 @@ class Confirmation:
 
     def __init__(
         self,
-        contest: Contest,
+        experiment: Experiment,
         index: int,
         share: float,
         is_clear: Callable[[Estimate], bool] | None = None,
     ) -> None:
         """`share` is its part of the 5% chance of error. `is_clear` asks another question."""
         self._is_clear = is_clear or self._gain_is_clear
-        self._contest, self.index, self._share = contest, index, share
-        self._pairs = contest.pairs(index)
+        self._experiment, self.index, self._share = experiment, index, share
+        self._pairs = experiment.pairs(index)
         self._seconds: list[float] = []
         self._first, self._last = self._pairs.count or MIN_PAIRS, self._pairs.count or MAX_PAIRS
         """The outcome is looked at after each pair from the first of these to the last."""
@@ -47,7 +47,7 @@ class Confirmation:
     @property
     def outcome(self) -> Outcome:
         """A baseline that breaks a limit loses to any row that does not."""
-        if BASELINE in self._contest.broken:
+        if BASELINE in self._experiment.broken:
             return "improved" if self.pairs >= MIN_PAIRS else "inconclusive"
         return policy.outcome_of(estimate) if (estimate := self.estimate) else "inconclusive"
 
@@ -77,14 +77,14 @@ class Confirmation:
 
     def run(self, overtaken: Callable[[], bool]) -> None:
         """Until it is finished, the challenger fails, time is short or another row is ahead."""
-        contest, budget = self._contest, self._contest.budget
+        experiment, budget = self._experiment, self._experiment.budget
         while not self.is_finished and self._pairs.has_time():
             began, number = budget.now(), len(self._seconds)
             message = f"Confirming in fresh processes, pair {number + 1}"
-            contest.report("confirming", message, 0.7 + 0.3 * number / (number + 3))
+            experiment.report("confirming", message, 0.7 + 0.3 * number / (number + 3))
             self._pairs.measure(number)
             self._seconds.append(budget.now() - began)
-            if self.index not in contest.usable():
+            if self.index not in experiment.usable():
                 return
             if self.pairs == MIN_PAIRS and not self._pairs.count:
                 # The clock alone fixes the number of later looks, so the data cannot bias it.

@@ -7,7 +7,7 @@ from functools import partial
 from cputune.analysis.summarise import unconfirmed_verdict
 from cputune.engine.selection import policy
 from cputune.engine.selection.confirm import MAX_PAIRS, Confirmation
-from cputune.engine.selection.experiment import Contest
+from cputune.engine.selection.experiment import Experiment
 from cputune.engine.workers.contract import OutOfTime
 from cputune.records.entries import Failure
 from cputune.records.run import Run
@@ -23,19 +23,19 @@ def _outcome_of(failure: Failure, run: Run) -> Outcome:
     return "inconclusive" if failure.status in ("timeout", "not-run") else "wrong"
 
 
-def duel(contest: Contest) -> Verdict:
+def duel(experiment: Experiment) -> Verdict:
     """After the race, which has vetted the new version."""
-    run, at_least = contest.run, contest.run.header.at_least
+    run, at_least = experiment.run, experiment.run.header.at_least
     confirmation = None
-    if NEW in contest.usable():
+    if NEW in experiment.usable():
         is_clear = partial(policy.duel_is_clear, at_least=at_least)
-        confirmation = Confirmation(contest, NEW, 1.0, is_clear)
+        confirmation = Confirmation(experiment, NEW, 1.0, is_clear)
         with suppress(OutOfTime):
             confirmation.run(overtaken=lambda: False)
     verdict = unconfirmed_verdict(run, "inconclusive", "")
     if failure := run.failures().get(NEW):
         return replace(verdict, outcome=_outcome_of(failure, run), advice=failure.reason)
-    if limit := contest.broken.get(NEW):
+    if limit := experiment.broken.get(NEW):
         return replace(verdict, outcome="wrong", advice=limit)
     estimate = confirmation.estimate if confirmation else None
     if estimate:
@@ -48,7 +48,7 @@ def duel(contest: Contest) -> Verdict:
             verdict, advice=f"{MAX_PAIRS} pairs could not tell, so try a quieter machine"
         )
     pairs = min(max(verdict.pairs, 2 * MIN_PAIRS), MAX_PAIRS - verdict.pairs)
-    needed_s = contest.plan().budget_for(contest.budget.seconds, 0, 0, pairs)
+    needed_s = experiment.time_shares().budget_for(experiment.budget.seconds, 0, 0, pairs)
     cause = "could not tell" if verdict.pairs >= MIN_PAIRS else f"ran out before {MIN_PAIRS} pairs"
     advice = f"the budget {cause}, so try budget={needed_s:.0f}"
     return replace(verdict, advice=advice, budget_needed=needed_s)

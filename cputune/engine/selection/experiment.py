@@ -11,7 +11,7 @@ from typing import Protocol
 from cputune.analysis.limits import broken_limits
 from cputune.analysis.summarise import shown_standings
 from cputune.engine.selection import policy
-from cputune.engine.selection.time_shares import TimePlan
+from cputune.engine.selection.time_shares import TimeShares
 from cputune.engine.workers.contract import Budget
 from cputune.records.entries import Added
 from cputune.records.header import BASELINE, Candidate, Origin
@@ -40,7 +40,7 @@ class Pairs(Protocol):
     def measure(self, number: int) -> None: ...
 
 
-class Contest(ABC):
+class Experiment(ABC):
     def __init__(self, run: Run, budget: Budget, build: Build, report: Report) -> None:
         self.run, self.budget, self._build = run, budget, build
         self._report, self._fraction = report, 0.0
@@ -51,7 +51,7 @@ class Contest(ABC):
         self.refit()
 
     @abstractmethod
-    def plan(self) -> TimePlan: ...
+    def time_shares(self) -> TimeShares: ...
 
     @abstractmethod
     def measure_playoff(self, indices: Sequence[int]) -> None:

@@ -3,45 +3,49 @@
 import math
 
 from cputune.engine.selection import policy, proposals
-from cputune.engine.selection.experiment import Contest
+from cputune.engine.selection.experiment import Experiment
 from cputune.records.header import BASELINE
 
 MAX_ENTRANTS = 8
 
 
-def _reductions(contest: Contest, index: int) -> list[int]:
+def _reductions(experiment: Experiment, index: int) -> list[int]:
     """They become rows only for a leader that gains, and only if there is time to try them."""
-    run = contest.run
-    if contest.standings[index].gain < math.log(policy.IMPROVED_ABOVE):
+    run = experiment.run
+    if experiment.standings[index].gain < math.log(policy.IMPROVED_ABOVE):
         return []
     loaded = run.readbacks()[index].runtimes
     simpler = proposals.reductions(run.candidates[index], loaded, run.header.machine)
-    affordable = contest.plan().playoff_processes(contest.budget.left) - 1
-    rows = contest.include(simpler, "reduced", max(affordable, 0))
+    affordable = experiment.time_shares().playoff_processes(experiment.budget.left) - 1
+    rows = experiment.include(simpler, "reduced", max(affordable, 0))
     return [row for row in rows if row not in (BASELINE, index)]
 
 
-def choose(contest: Contest, confirmed: int | None) -> tuple[int, list[int]]:
+def choose(experiment: Experiment, confirmed: int | None) -> tuple[int, list[int]]:
     """The row to confirm as things stand, and its reductions that have yet to run."""
-    standings, usable, candidates = contest.standings, contest.usable(), contest.run.candidates
+    standings, usable, candidates = (
+        experiment.standings,
+        experiment.usable(),
+        experiment.run.candidates,
+    )
     first = policy.leader(standings, usable, candidates)
     if confirmed in usable and not policy.displaces(standings, first, confirmed):
         return confirmed, []
-    simpler, untried = _reductions(contest, first), contest.untried()
-    measured = [index for index in simpler if index in usable] + contest.simpler_rows(first)
+    simpler, untried = _reductions(experiment, first), experiment.untried()
+    measured = [index for index in simpler if index in usable] + experiment.simpler_rows(first)
     chosen = policy.survivor(standings, first, measured, candidates)
     return chosen, [index for index in simpler if index in untried]
 
 
-def _fitting(contest: Contest, chosen: int, untried: list[int]) -> list[int]:
+def _fitting(experiment: Experiment, chosen: int, untried: list[int]) -> list[int]:
     """As many as the time and the memory allow, or none if `chosen` has nobody to meet."""
-    standings, candidates = contest.standings, contest.run.candidates
-    rivals = contest.rivals(chosen)
+    standings, candidates = experiment.standings, experiment.run.candidates
+    rivals = experiment.rivals(chosen)
     others = [*untried, *(i for i in rivals if policy.can_separate(standings, i, chosen))]
     if others and policy.is_near_baseline(standings, chosen):
         others.insert(1, BASELINE)
-    most = min(contest.plan().playoff_processes(contest.budget.left), MAX_ENTRANTS)
-    indices, room = list[int](), contest.room()
+    most = min(experiment.time_shares().playoff_processes(experiment.budget.left), MAX_ENTRANTS)
+    indices, room = list[int](), experiment.room()
     for index in [chosen, *others][: max(most, 0)]:
         room -= len(candidates[index].launches)
         if room < 0 and len(indices) > 1:
@@ -50,16 +54,16 @@ def _fitting(contest: Contest, chosen: int, untried: list[int]) -> list[int]:
     return indices if len(indices) > 1 else []
 
 
-def play_off(contest: Contest, confirmed: int | None = None) -> int | None:
+def play_off(experiment: Experiment, confirmed: int | None = None) -> int | None:
     """The survivor; None if no challenger can be used. `confirmed` has the benefit of a tie."""
     heats = 0
-    while contest.usable():
-        chosen, untried = choose(contest, confirmed)
-        if not (indices := _fitting(contest, chosen, untried)):
+    while experiment.usable():
+        chosen, untried = choose(experiment, confirmed)
+        if not (indices := _fitting(experiment, chosen, untried)):
             return chosen
         heats += 1
         close = sum(index != BASELINE for index in indices)
         message = f"Playing off {close} close configurations in fresh processes, heat {heats}"
-        contest.report("playoff", message, 0.45 + 0.25 * heats / (heats + 2))
-        contest.measure_playoff(indices)
+        experiment.report("playoff", message, 0.45 + 0.25 * heats / (heats + 2))
+        experiment.measure_playoff(indices)
     return None

@@ -15,7 +15,7 @@ ADVICE_MARGIN = 1.25
 
 
 @dataclass(frozen=True, slots=True)
-class TimePlan:
+class TimeShares:
     """In seconds."""
 
     available_s: float

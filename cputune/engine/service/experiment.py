@@ -8,8 +8,8 @@ from cputune.analysis import capacity
 from cputune.analysis.layouts import by_candidate, levels, reported_rate
 from cputune.analysis.service import rates_held, why_none_fits
 from cputune.engine.selection import policy
-from cputune.engine.selection.experiment import Build, Contest, Pairs, Report
-from cputune.engine.selection.time_shares import TimePlan
+from cputune.engine.selection.experiment import Build, Experiment, Pairs, Report
+from cputune.engine.selection.time_shares import TimeShares
 from cputune.engine.service.aims import pair_count
 from cputune.engine.service.bench import LEAST_LOAD_S, ServiceBench
 from cputune.records.header import BASELINE
@@ -25,7 +25,7 @@ PLAYOFF_FACTOR = 2
 LOAD_SHARE, SPARE_REQUESTS = 0.2, 2
 
 
-class ServiceContest(Contest):
+class ServiceExperiment(Experiment):
     def __init__(self, bench: ServiceBench, build: Build, report: Report) -> None:
         super().__init__(bench.run, bench.budget, build, report)
         self.bench, self._playoffs = bench, 0
@@ -34,12 +34,12 @@ class ServiceContest(Contest):
         """The sweep always uses its whole budget, so the clock alone shows its progress."""
         super().report(stage, message)
 
-    def plan(self) -> TimePlan:
+    def time_shares(self) -> TimeShares:
         best = max(self.usable(), key=lambda index: self.standings[index].gain, default=BASELINE)
         starts_s, load_s = self.bench.starts_s([BASELINE, best]), self.bench.race_load_s
         reserved_s = max(CONFIRM_SHARE * self.budget.seconds, MIN_PAIRS * (starts_s + 2 * load_s))
         pair_s = starts_s + 2 * PLAYOFF_FACTOR * load_s
-        return TimePlan(self._available_s, starts_s / 2 + load_s, pair_s, reserved_s=reserved_s)
+        return TimeShares(self._available_s, starts_s / 2 + load_s, pair_s, reserved_s=reserved_s)
 
     def measure_playoff(self, indices: Sequence[int]) -> None:
         load_s = PLAYOFF_FACTOR * self.bench.race_load_s
@@ -101,14 +101,16 @@ class ServiceContest(Contest):
 class _ServerPairs:
     """A number of pairs that is fixed in advance, and that share the rest of the budget."""
 
-    def __init__(self, contest: ServiceContest, rows: list[int]) -> None:
-        self._contest, self._rows, self._bench = contest, rows, contest.bench
-        self.count = pair_count(contest.run, rows, contest.budget.left, self._bench.starts_s(rows))
+    def __init__(self, experiment: ServiceExperiment, rows: list[int]) -> None:
+        self._experiment, self._rows, self._bench = experiment, rows, experiment.bench
+        self.count = pair_count(
+            experiment.run, rows, experiment.budget.left, self._bench.starts_s(rows)
+        )
         self._trials: list[dict[int, list[Trial]]] = []
 
     def _loaded(self) -> set[int]:
         """A row that holds no rate is only probed."""
-        return levels(self._contest.run).keys() & self._rows
+        return levels(self._experiment.run).keys() & self._rows
 
     def gains(self) -> list[float]:
         """Against a baseline that holds no rate, these are the logarithms of the rates."""
@@ -131,4 +133,4 @@ class _ServerPairs:
             load_s = max(spare_s / len(loaded) if index in loaded else 0, LEAST_LOAD_S)
             pair[index] = bench.measure(index, "confirm", number, load_s)
         self._trials.append(pair)
-        self._contest.refit()
+        self._experiment.refit()

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Collection
 from dataclasses import replace
 
-from cputune.engine import plan
+from cputune.engine.candidates import build_candidate
 from cputune.engine.request import Request
 from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus, parse_cpus
@@ -97,7 +97,7 @@ def _count_as_variable(launch: Launch) -> Launch:
 def adapted(request: Request, loaded: Collection[str], candidate: Candidate) -> Candidate:
     """Unlike other parameters, the worker count may not change the responses."""
     varied = {axis: candidate.configuration[axis] for axis in candidate.varied if axis != WORKERS}
-    at_defaults = plan.candidate(request, loaded, varied, "named").launches[0] if varied else None
+    at_defaults = build_candidate(request, loaded, varied, "named").launches[0] if varied else None
     launches = candidate.launches
     if not service_of(request).takes_count:
         launches = tuple(map(_count_as_variable, launches))

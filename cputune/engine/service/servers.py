@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from cputune.engine.request import Request
 from cputune.engine.workers.contract import Budget, Order, WorkerFailure
-from cputune.engine.workers.crew import ProcessCrew
 from cputune.engine.workers.instances import ProcessWorker
+from cputune.engine.workers.launcher import ProcessLauncher
 from cputune.records.header import BASELINE
 from cputune.settings.launch import Launch
 from cputune.workloads.service.replies import Probed
@@ -29,8 +29,8 @@ class Running:
 
 
 class Servers:
-    def __init__(self, request: Request, crew: ProcessCrew, budget: Budget) -> None:
-        self._request, self._crew, self._budget = request, crew, budget
+    def __init__(self, request: Request, launcher: ProcessLauncher, budget: Budget) -> None:
+        self._request, self._launcher, self._budget = request, launcher, budget
         self._alone_s = min(max(ALONE_SHARE * request.budget_s, LEAST_ALONE_S), MOST_ALONE_S)
         self._starts_s: dict[int, list[float]] = {}
 
@@ -44,7 +44,7 @@ class Servers:
 
     def outside_load(self) -> float:
         """Between starts there is neither a server nor a load generator to count."""
-        return self._crew.outside_load()
+        return self._launcher.outside_load()
 
     def _patience_s(self, workers: int) -> float:
         if expected_s := self.start_s(workers):
@@ -63,7 +63,7 @@ class Servers:
         """Raises WorkerFailure."""
         self._budget.check()
         began, order = self._budget.now(), Order(index, (launch,))
-        (worker,) = self._crew.start([order])
+        (worker,) = self._launcher.start([order])
         if isinstance(worker, WorkerFailure):
             raise worker
         try:
@@ -85,4 +85,4 @@ class Servers:
             self._starts_s.setdefault(workers, []).append(self._budget.now() - began + ENDING_S)
             yield Running(worker, accepting, probed)
         finally:
-            self._crew.end([worker])
+            self._launcher.end([worker])

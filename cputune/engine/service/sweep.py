@@ -4,18 +4,18 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
-from cputune.engine import plan
+from cputune.engine.candidates import add_remarks, build_candidate, build_header, own_choice
 from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.request import Request
 from cputune.engine.selection import policy
 from cputune.engine.selection.experiment import Report
 from cputune.engine.selection.schedule import schedule
 from cputune.engine.service.bench import ServiceBench
-from cputune.engine.service.experiment import ServiceContest
+from cputune.engine.service.experiment import ServiceExperiment
 from cputune.engine.service.request import adapted, note_placement, service_of
 from cputune.engine.service.servers import Servers
 from cputune.engine.workers.contract import Budget, WorkerFailure
-from cputune.engine.workers.crew import ProcessCrew
+from cputune.engine.workers.launcher import ProcessLauncher
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import WORKERS
@@ -25,53 +25,55 @@ from cputune.settings.launch import Launch, most_threads
 from cputune.settings.space import configurations
 
 
-def _race_untried(contest: ServiceContest) -> None:
+def _race_untried(experiment: ServiceExperiment) -> None:
     """Once there is a challenger, a row is tried only if time remains to confirm the best."""
-    bench = contest.bench
-    for index in contest.untried():
-        spare_s = contest.budget.left - contest.plan().confirmation_s
-        if not contest.usable() or bench.starts_s([index]) + bench.race_load_s < spare_s:
-            contest.report("racing", f"Trying {label(contest.run.candidates[index].configuration)}")
+    bench = experiment.bench
+    for index in experiment.untried():
+        spare_s = experiment.budget.left - experiment.time_shares().confirmation_s
+        if not experiment.usable() or bench.starts_s([index]) + bench.race_load_s < spare_s:
+            experiment.report(
+                "racing", f"Trying {label(experiment.run.candidates[index].configuration)}"
+            )
             bench.measure(index, "race", 0, bench.race_load_s)
-            contest.refit()
+            experiment.refit()
 
 
-def _race(contest: ServiceContest, request: Request, loaded: Collection[str]) -> None:
+def _race(experiment: ServiceExperiment, request: Request, loaded: Collection[str]) -> None:
     """With auto=True, layouts go on top of the best named row. Then come waiting and allocators."""
-    contest.report("racing", "Trying each configuration in a server of its own")
-    _race_untried(contest)
+    experiment.report("racing", "Trying each configuration in a server of its own")
+    _race_untried(experiment)
     if not request.chooses:
         return
     for varies_layout in (True, False) if request.grid else (False,):
-        rows, candidates = {BASELINE, *contest.usable()}, contest.run.candidates
-        fitting = rows - contest.broken.keys() or rows
-        best = candidates[policy.leader(contest.standings, fitting, candidates)].configuration
+        rows, candidates = {BASELINE, *experiment.usable()}, experiment.run.candidates
+        fitting = rows - experiment.broken.keys() or rows
+        best = candidates[policy.leader(experiment.standings, fitting, candidates)].configuration
         changes = configurations(service_of(request).variations(loaded, most_threads(best)))
         if varies_layout:
-            changes = plan.own_choice(request, loaded)
+            changes = own_choice(request, loaded)
         free = [change for change in changes if not change.keys() & request.grid.keys()]
-        contest.include([{**best, **change} for change in free], "default")
-        _race_untried(contest)
+        experiment.include([{**best, **change} for change in free], "default")
+        _race_untried(experiment)
 
 
 def sweep_service(
     request: Request,
-    crew: ProcessCrew,
+    launcher: ProcessLauncher,
     budget: Budget,
     open_run: Callable[[Header], Run],
     report: Report,
 ) -> None:
     """`request` comes from `for_service`. The verdict goes into the run that `open_run` gives."""
-    service, servers = service_of(request), Servers(request, crew, budget)
+    service, servers = service_of(request), Servers(request, launcher, budget)
     workers = int(service.params_in({})[WORKERS])
     try:
         with servers.running(Launch(), workers, read_back=True) as baseline:
             (readback,), worker = baseline.worker.readbacks, baseline.worker
             loaded = set(readback.runtimes)
-            header = plan.header(request, loaded, worker.surroundings(find_idle=False))
+            header = build_header(request, loaded, worker.baseline_facts(find_idle=False))
             rows = tuple(adapted(request, loaded, row) for row in header.candidates)
             run = open_run(replace(header, candidates=rows))
-            plan.add_remarks(run, request, ())
+            add_remarks(run, request, ())
             note_placement(run, service)
             check = OutputCheck(worker.outputs[0], None, request.tolerance)
             worker.outputs, worker.readbacks = [], []  # they are what the others are held to
@@ -81,7 +83,7 @@ def sweep_service(
     except WorkerFailure as failure:
         cause = f"the service fails with your current settings: {failure.reason}"
         raise BaselineError(cause, failure.detail) from None
-    contest = ServiceContest(
-        bench, lambda *row: adapted(request, loaded, plan.candidate(request, loaded, *row)), report
+    experiment = ServiceExperiment(
+        bench, lambda *row: adapted(request, loaded, build_candidate(request, loaded, *row)), report
     )
-    run.add(schedule(contest, partial(_race, contest, request, loaded)))
+    run.add(schedule(experiment, partial(_race, experiment, request, loaded)))

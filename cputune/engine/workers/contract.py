@@ -1,4 +1,4 @@
-"""What the scheduler needs from the outside. Tests supply a simulated clock and crew."""
+"""What the scheduler needs from the outside. Tests supply a simulated clock and launcher."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from cputune.records.entries import Readback, Status, Timing
 from cputune.records.replies import LaterCalls, Output
 from cputune.settings.launch import Launch
-from cputune.worker.timing import SlicePlan
+from cputune.worker.timing import SliceSpec
 
 
 class Stopped(Exception):
@@ -78,14 +78,14 @@ class Worker(Protocol):
     @property
     def printed_bytes(self) -> int: ...
 
-    def take(self, plan: SlicePlan, timeout_s: float) -> Timing:
+    def take(self, spec: SliceSpec, timeout_s: float) -> Timing:
         """Raises WorkerFailure."""
 
     def later(self, request: LaterCalls) -> list[Output]:
         """The outputs of later calls, less repeats of earlier ones. Raises WorkerFailure."""
 
 
-class Crew(Protocol):
+class Launcher(Protocol):
     width: int
     """How many workers may start at the same time."""
 

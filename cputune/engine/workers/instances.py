@@ -11,15 +11,15 @@ from cputune.engine.workers.activity import Activity
 from cputune.engine.workers.contract import Budget, Order, WorkerFailure
 from cputune.engine.workers.process import Process, wait
 from cputune.records.entries import Readback, Timing
-from cputune.records.replies import Inspected, LaterCalls, Output, Surroundings
+from cputune.records.replies import BaselineFacts, Inspected, LaterCalls, Output
 from cputune.units import duration
-from cputune.worker.timing import SlicePlan
+from cputune.worker.timing import SliceSpec
 from cputune.worker.together import StateSlot
 from cputune.workloads.values import Leaf
 
 Reply = TypeVar("Reply")
 
-WATCHED_SLICE = SlicePlan(seconds=0.03, lead_in_s=None)
+WATCHED_SLICE = SliceSpec(seconds=0.03, lead_in_s=None)
 # OpenBLAS's threads spin for about this long after it loads, and would seem to work.
 SETTLING_S = 0.12
 # A host that holds back one CPU for a moment makes threads seem to take turns.
@@ -96,22 +96,22 @@ class ProcessWorker:
             process.ask(request, *arguments)
 
     def _take(
-        self, plan: SlicePlan, timeout_s: float, watch: Callable[[], None] | None
+        self, spec: SliceSpec, timeout_s: float, watch: Callable[[], None] | None
     ) -> list[Timing]:
         several = len(self.processes) > 1
         if several:
             self._states.write_bytes(bytes(len(self.processes)))
         for index, process in enumerate(self.processes):
             process.ask(
-                "take", plan._replace(slot=StateSlot(str(self._states), index) if several else None)
+                "take", spec._replace(slot=StateSlot(str(self._states), index) if several else None)
             )
         return self._answers(Timing, timeout_s, "a call", watch)
 
-    def take(self, plan: SlicePlan, timeout_s: float) -> Timing:
+    def take(self, spec: SliceSpec, timeout_s: float) -> Timing:
         self._longest_pause_s = max(self._longest_pause_s, self._budget.now() - self._suspended_at)
         self._call_timeout_s = timeout_s
         try:
-            return combine(self._take(plan, timeout_s, None))
+            return combine(self._take(spec, timeout_s, None))
         except WorkerFailure as failure:
             if self._longest_pause_s < NOTICEABLE_PAUSE_S or not self._suspends:
                 raise
@@ -190,6 +190,6 @@ class ProcessWorker:
         self._ask("reference")
         return self._answers(Output, self._budget.seconds, "set-up")[0].leaves or None
 
-    def surroundings(self, find_idle: bool) -> Surroundings:
-        self._ask("surroundings", self._working if find_idle else None)
-        return self._answers(Surroundings, self._budget.seconds, "set-up")[0]
+    def baseline_facts(self, find_idle: bool) -> BaselineFacts:
+        self._ask("baseline_facts", self._working if find_idle else None)
+        return self._answers(BaselineFacts, self._budget.seconds, "set-up")[0]

@@ -22,7 +22,7 @@ from cputune.records.header import (
     WorkloadRecord,
 )
 from cputune.records.remarks import Remark
-from cputune.records.replies import Surroundings
+from cputune.records.replies import BaselineFacts
 from cputune.records.run import Run
 from cputune.settings.axes import AXES
 from cputune.settings.axis import Configuration, Value
@@ -32,7 +32,7 @@ from cputune.settings.space import configurations
 
 # Challengers load these even where the baseline does not.
 NATIVE_PACKAGES = ("numpy", "onnxruntime", "mkl", "intel-openmp", "tbb", "onednn-cpu-gomp")
-NOTHING_SEEN = Surroundings({}, frozenset())
+NOTHING_SEEN = BaselineFacts({}, frozenset())
 
 
 def now() -> str:
@@ -70,7 +70,7 @@ def _items(request: Request, configuration: Configuration) -> float:
     return (request.workload.items(configuration) if varies else None) or request.items or 1.0
 
 
-def candidate(
+def build_candidate(
     request: Request, loaded: Collection[str], named: Configuration, origin: Origin
 ) -> Candidate:
     workload = request.workload
@@ -119,16 +119,16 @@ def stages(
     return (first, own[len(first) :]) if first else (own, [])
 
 
-def candidates(
+def first_candidates(
     request: Request, loaded: Collection[str], idle: Collection[str] = ()
 ) -> tuple[Candidate, ...]:
     """The baseline, then the rows to start with."""
-    found = [candidate(request, loaded, {}, "named")]
+    found = [build_candidate(request, loaded, {}, "named")]
     origin: Origin = "named" if request.grid else "default"
     space, _ = stages(request, set(loaded) - set(idle))
     first_with, seen = {found[0].launch_key: 0}, set()
     for named in filter(None, space):
-        new = candidate(request, loaded, named, origin)
+        new = build_candidate(request, loaded, named, origin)
         if (identity := frozenset(new.configuration.items())) not in seen:
             seen.add(identity)
             first = first_with.setdefault(new.launch_key, len(found))
@@ -151,8 +151,8 @@ def add_remarks(run: Run, request: Request, loaded: Collection[str]) -> None:
         run.note(BASELINE, Remark("ignored-variables", {"names": list(left_out)}))
 
 
-def header(
-    request: Request, loaded: Collection[str] = (), seen: Surroundings = NOTHING_SEEN
+def build_header(
+    request: Request, loaded: Collection[str] = (), seen: BaselineFacts = NOTHING_SEEN
 ) -> Header:
     workload = request.workload
     known = {"python": platform.python_version(), "cputune": cputune.__version__}
@@ -172,7 +172,7 @@ def header(
             workload.parameters(),
         ),
         machine=request.machine,
-        candidates=candidates(request, loaded, seen.idle_runtimes),
+        candidates=first_candidates(request, loaded, seen.idle_runtimes),
         versions={**seen.versions, **known},
         baseline_variables=request.baseline.variables,
         baseline_source=request.baseline.source,

@@ -39,7 +39,7 @@ HOLDING = (
 )
 
 
-class ProcessCrew:
+class ProcessLauncher:
     """Use it in a `with` block: on the way out, no process or file of the sweep is left."""
 
     def __init__(
