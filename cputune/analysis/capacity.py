@@ -99,7 +99,7 @@ def trial_capacity(
 
 
 def was_too_slow(trial: Trial) -> bool:
-    """Then its estimate is only a lower bound."""
+    """Whether the trial's rate was so low that its estimate is only a lower bound."""
     return trial.capacity >= trial.rate * REACH
 
 

@@ -1,35 +1,25 @@
-"""One sweep on this machine: take the lock, meet the baseline, and hand over to the schedule."""
+"""One sweep on this machine: it takes the lock, starts the clock and opens the result file."""
 
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from cputune.analysis.summarise import unconfirmed_verdict
-from cputune.engine.calls.bench import Bench
-from cputune.engine.calls.experiment import CallExperiment
-from cputune.engine.calls.pace import Pace
-from cputune.engine.calls.race import Race
-from cputune.engine.calls.variables_alone import with_variables_alone
-from cputune.engine.candidates import add_remarks, build_candidate, build_header, stages
-from cputune.engine.checks.output_check import OutputCheck
+from cputune.engine.calls.sweep import sweep_calls
+from cputune.engine.candidates import build_header
 from cputune.engine.lock import machine_lock
 from cputune.engine.request import Request
 from cputune.engine.resume import saved_run
-from cputune.engine.selection.schedule import STOPPED, schedule
+from cputune.engine.selection.schedule import STOPPED
 from cputune.engine.service.request import for_service
 from cputune.engine.service.sweep import sweep_service
-from cputune.engine.workers.contract import Budget, Order, OutOfTime, Stopped, WorkerFailure
-from cputune.engine.workers.instances import ProcessWorker
+from cputune.engine.workers.contract import Budget, OutOfTime, Stopped
 from cputune.engine.workers.launcher import ProcessLauncher
-from cputune.errors import BaselineError
-from cputune.records.header import BASELINE, Header
+from cputune.records.header import Header
 from cputune.records.load import SERVICE
 from cputune.records.progress import Progress
-from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.records.verdict import Verdict
-from cputune.settings.launch import Launch
 
 WAITING = (
     "Waiting for another sweep on this machine to end, as two would spoil each other's timings"
@@ -80,64 +70,13 @@ class Session:
     def _measure(self, budget: Budget) -> None:
         request, workload = self._request, self._request.workload
         budget.check()
-        pace = Pace(
-            request.machine,
-            request.budget_s,
-            request.objective,
-            request.gap_s,
-            request.timeout_s,
-            workload.warms_up,
-            keeps_tail="p99" in request.limits,
-        )
         self._report(Progress("starting", "Starting the baseline", 0.0))
         with ProcessLauncher(
             workload, request.machine, request.baseline.environment, budget
         ) as launcher:
-            if workload.kind == SERVICE:
-                sweep_service(request, launcher, budget, self._open, self._report)
-                return
-            try:
-                baseline = _meet_baseline(launcher, pace, grade=request.quality is not None)
-                seen = baseline.baseline_facts(find_idle=request.chooses)
-                reference = baseline.reference()
-            except WorkerFailure as failure:
-                cause = f"the workload fails with your current settings: {failure.reason}"
-                raise BaselineError(cause, failure.detail) from None
-            loaded = {*baseline.readbacks[0].runtimes, *seen.findings}
-            header = build_header(request, loaded, seen)
-            check = OutputCheck(baseline.outputs[0], reference, request.tolerance, request.quality)
-            run = self._open(header)
-            run.add(baseline.readbacks[0])
-            for text in baseline.notes:
-                run.note(None, Remark("text", {"text": text}))
-            add_remarks(run, request, loaded)
-            bench = Bench(run, launcher, budget, pace, check, request.seed)
-            build = partial(build_candidate, request, loaded)
-            _, later = stages(request, loaded - seen.idle_runtimes)
-            experiment = CallExperiment(bench, build, self._report, later)
-            run.add(
-                with_variables_alone(
-                    experiment, schedule(experiment, Race(experiment, baseline).run)
-                )
-            )
+            sweep = sweep_service if workload.kind == SERVICE else sweep_calls
+            sweep(request, launcher, budget, self._open, self._report)
 
     def _open(self, header: Header) -> Run:
         self.run = saved_run(header, self._save, self._overwrite) if self._save else Run(header)
         return self.run
-
-
-def _meet_baseline(launcher: ProcessLauncher, pace: Pace, grade: bool) -> ProcessWorker:
-    """Start the first worker, and learn from it how long starts and calls take."""
-    order = Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), watch=1, grade=grade)
-    (worker,) = launcher.start([order])
-    if isinstance(worker, WorkerFailure):
-        raise worker
-    readback = worker.readbacks[0]
-    call_s = readback.first_call_s or 0.0
-    pace.start_s = readback.start_s + (call_s if pace.warms_up else 0)
-    if worker.watched:  # the first call may have been mostly imports
-        call_s = worker.watched.elapsed_s / worker.watched.calls
-    pace.call_s[BASELINE] = call_s
-    if pace.objective == "p99":
-        pace.fit_p99()
-    return worker

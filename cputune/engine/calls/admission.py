@@ -17,7 +17,7 @@ COMBINING_SHARE = 0.3
 
 
 def heat_size(tried: int, affordable: int) -> int:
-    """When there is no time to try everything."""
+    """How many rows enter a heat when there is no time to try them all."""
     wanted = max(LEAST_HEAT, int(HEAT_SHARE * tried)) if tried else FIRST_HEAT
     return min(wanted, MAX_HEAT, affordable if tried else max(affordable // 2, 1))
 
@@ -38,7 +38,7 @@ class Admission:
         self._search: Search | None = None
 
     def next_heat(self, affordable: int) -> list[int]:
-        """They stay in `waiting` until they have been started."""
+        """The rows to start next. They stay in `waiting` until they have been started."""
         experiment = self._experiment
         if not experiment.usable():  # with no challenger there would be nothing to confirm
             affordable = max(affordable, 1)
@@ -69,7 +69,7 @@ class Admission:
         return [*named[:MAX_HEAT], *others[: max(count - len(named), count // 2)]]
 
     def _add_own_choice(self) -> None:
-        """On top of the best of the first rows, once those have run or had half of the time."""
+        """Add cputune's own changes to the best of the first rows."""
         experiment = self._experiment
         gains = {BASELINE: 0.0} | {
             index: gain

@@ -18,7 +18,7 @@ CARRIED = 2
 
 
 def _unraced(run: Run) -> list[int]:
-    """After a resume, those of a heat that was cut short or that failed get another process."""
+    """The rows still to race. After a resume, that includes any that failed or were cut short."""
     heats = run.heats("race")
     ended = [heats.get(entry.heat, []) for entry in run.all(HeatEnded)]
     raced = {piece.candidate for heat in ended for piece in heat}

@@ -11,14 +11,14 @@ from cputune.records.header import BASELINE
 from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome
 
 MAX_PAIRS = 40
-# When the number of looks is fixed, later pairs are assumed to take this share of the fastest.
+# To bound the number of pairs left, each is assumed to take this share of the quickest one's time.
 OPTIMISM = 0.8
 # A gain that is certain still gets a few more pairs while its interval is wider than this.
 NARROW = 1.25
 
 
 class Confirmation:
-    """It can be interrupted and run again, and its figures can be read at any time."""
+    """One challenger's confirmation. It can be paused, and its figures read, after any pair."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class Confirmation:
         share: float,
         is_clear: Callable[[Estimate], bool] | None = None,
     ) -> None:
-        """`share` is its part of the 5% chance of error. `is_clear` asks another question."""
+        """`share` is its part of the 5% chance of error. `is_clear` replaces the stopping rule."""
         self._is_clear = is_clear or self._gain_is_clear
         self._experiment, self.index, self._share = experiment, index, share
         self._pairs = experiment.pairs(index)

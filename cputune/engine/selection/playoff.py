@@ -10,7 +10,7 @@ MAX_ENTRANTS = 8
 
 
 def _reductions(experiment: Experiment, index: int) -> list[int]:
-    """They become rows only for a leader that gains, and only if there is time to try them."""
+    """Add simpler versions of a leader that gains, as many as there is time to try."""
     run = experiment.run
     if experiment.standings[index].gain < math.log(policy.IMPROVED_ABOVE):
         return []
@@ -38,7 +38,7 @@ def choose(experiment: Experiment, confirmed: int | None) -> tuple[int, list[int
 
 
 def _fitting(experiment: Experiment, chosen: int, untried: list[int]) -> list[int]:
-    """As many as the time and the memory allow, or none if `chosen` has nobody to meet."""
+    """The next heat: `chosen` and the opponents that fit in time and memory, if there are any."""
     standings, candidates = experiment.standings, experiment.run.candidates
     rivals = experiment.rivals(chosen)
     others = [*untried, *(i for i in rivals if policy.can_separate(standings, i, chosen))]
@@ -55,7 +55,7 @@ def _fitting(experiment: Experiment, chosen: int, untried: list[int]) -> list[in
 
 
 def play_off(experiment: Experiment, confirmed: int | None = None) -> int | None:
-    """The survivor; None if no challenger can be used. `confirmed` has the benefit of a tie."""
+    """The survivor; None if no challenger can be used. The `confirmed` row wins a tie."""
     heats = 0
     while experiment.usable():
         chosen, untried = choose(experiment, confirmed)

@@ -22,9 +22,9 @@ TIE = 0.015
 # A difference is taken as shown when it is this many standard errors from zero.
 SURE = 1.9
 PROCESS_NOISE = SURE * math.sqrt(2) * USUAL_BIAS
-# However erratic a row's slices are, this much further behind it stops racing.
+# The most that erratic slices can add to the margin by which a row may trail and still race.
 HOPELESS = 0.25
-# Fewer slices than this do not show how erratic they are.
+# A row needs this many slices before their variance is trusted.
 TELLING_SLICES = 4
 # More rounds in one process cannot help once its slices' noise is below its bias.
 PRECISE = 0.02

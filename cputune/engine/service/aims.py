@@ -29,7 +29,7 @@ def _expected_rate(run: Run, probe: Probe, trials: list[Trial], usual: float) ->
 
 
 def aim(run: Run, probe: Probe, step: int) -> float:
-    """For the server that was probed; 0 if no rate can hold."""
+    """The rate of the probed server's next trial; 0 if no rate can hold."""
     if (level := levels(run).get(probe.candidate)) is None:
         return 0.0
     trials = by_candidate(run, Trial).get(probe.candidate, [])
@@ -40,7 +40,7 @@ def aim(run: Run, probe: Probe, step: int) -> float:
 
 
 def pair_count(run: Run, rows: list[int], left_s: float, starts_s: float) -> int:
-    """The one that should give the narrowest interval. More pairs leave each fewer requests."""
+    """The count that should give the narrowest interval. More pairs leave each fewer requests."""
     rates = [math.exp(level.log_rate) for row, level in levels(run).items() if row in rows]
 
     def width(count: int) -> float:

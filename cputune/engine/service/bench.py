@@ -94,7 +94,7 @@ class ServiceBench:
         return probe
 
     def _counts(self, index: int, step: int, kept_up: bool) -> bool:
-        """One late trial is not held against the server. Two in a row are no accident."""
+        """Whether a trial counts. One that was sent late does only if it is the second in a row."""
         if kept_up:
             self._late.discard((index, step))
         elif (index, step) in self._late:

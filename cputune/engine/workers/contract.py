@@ -1,4 +1,4 @@
-"""What the scheduler needs from the outside. Tests supply a simulated clock and launcher."""
+"""The clock and the workers that a sweep runs on. Tests supply simulated ones."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -86,6 +86,8 @@ class Worker(Protocol):
 
 
 class Launcher(Protocol):
+    """Starts and ends the workers of one sweep."""
+
     width: int
     """How many workers may start at the same time."""
 

@@ -22,11 +22,11 @@ Reply = TypeVar("Reply")
 WATCHED_SLICE = SliceSpec(seconds=0.03, lead_in_s=None)
 # OpenBLAS's threads spin for about this long after it loads, and would seem to work.
 SETTLING_S = 0.12
-# A host that holds back one CPU for a moment makes threads seem to take turns.
+# Threads can seem to take turns when the host holds back a CPU, so look up to this many times.
 DOUBTFUL_LOOKS = 3
-# No heartbeat is expected more often than this.
+# A suspension shorter than this is not blamed when a workload's heartbeat or lease fails.
 NOTICEABLE_PAUSE_S = 0.05
-# Above this, a process's CPU time shows threads that ended before they could be seen.
+# CPU time that exceeds the observed threads by this many CPUs came from short-lived threads.
 UNSEEN_THREADS = 0.2
 
 
@@ -140,7 +140,7 @@ class ProcessWorker:
         self.outputs = calls
         if not order.read_back:
             return
-        # An excess counts when it is seen twice, so one in the last doubtful look gets one more.
+        # Thread counts are noisy, so report too many threads only after two readings.
         allowed, excesses = order.watch or 1, 0
         for look in range(1, DOUBTFUL_LOOKS + 2) if warms_up and order.watch else ():
             activities[:] = [Activity(process.pid) for process in self.processes]

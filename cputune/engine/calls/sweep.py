@@ -1,0 +1,79 @@
+"""A sweep of calls or of a command: its first worker, and then the shared schedule."""
+
+from collections.abc import Callable
+from functools import partial
+
+from cputune.engine.calls.bench import Bench
+from cputune.engine.calls.experiment import CallExperiment
+from cputune.engine.calls.pace import Pace
+from cputune.engine.calls.race import Race
+from cputune.engine.calls.variables_alone import with_variables_alone
+from cputune.engine.candidates import add_remarks, build_candidate, build_header, stages
+from cputune.engine.checks.output_check import OutputCheck
+from cputune.engine.request import Request
+from cputune.engine.selection.experiment import Report
+from cputune.engine.selection.schedule import schedule
+from cputune.engine.workers.contract import Budget, Order, WorkerFailure
+from cputune.engine.workers.instances import ProcessWorker
+from cputune.engine.workers.launcher import ProcessLauncher
+from cputune.errors import BaselineError
+from cputune.records.header import BASELINE, Header
+from cputune.records.remarks import Remark
+from cputune.records.run import Run
+from cputune.settings.launch import Launch
+
+
+def _meet_baseline(launcher: ProcessLauncher, pace: Pace, grade: bool) -> ProcessWorker:
+    """Start the first worker, and learn from it how long starts and calls take."""
+    order = Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), watch=1, grade=grade)
+    (worker,) = launcher.start([order])
+    if isinstance(worker, WorkerFailure):
+        raise worker
+    readback = worker.readbacks[0]
+    call_s = readback.first_call_s or 0.0
+    pace.start_s = readback.start_s + (call_s if pace.warms_up else 0)
+    if worker.watched:  # the first call may have been mostly imports
+        call_s = worker.watched.elapsed_s / worker.watched.calls
+    pace.call_s[BASELINE] = call_s
+    if pace.objective == "p99":
+        pace.fit_p99()
+    return worker
+
+
+def sweep_calls(
+    request: Request,
+    launcher: ProcessLauncher,
+    budget: Budget,
+    open_run: Callable[[Header], Run],
+    report: Report,
+) -> None:
+    """The verdict goes into the run that `open_run` gives."""
+    pace = Pace(
+        request.machine,
+        request.budget_s,
+        request.objective,
+        request.gap_s,
+        request.timeout_s,
+        request.workload.warms_up,
+        keeps_tail="p99" in request.limits,
+    )
+    try:
+        baseline = _meet_baseline(launcher, pace, grade=request.quality is not None)
+        seen = baseline.baseline_facts(find_idle=request.chooses)
+        reference = baseline.reference()
+    except WorkerFailure as failure:
+        cause = f"the workload fails with your current settings: {failure.reason}"
+        raise BaselineError(cause, failure.detail) from None
+    loaded = {*baseline.readbacks[0].runtimes, *seen.findings}
+    header = build_header(request, loaded, seen)
+    check = OutputCheck(baseline.outputs[0], reference, request.tolerance, request.quality)
+    run = open_run(header)
+    run.add(baseline.readbacks[0])
+    for text in baseline.notes:
+        run.note(None, Remark("text", {"text": text}))
+    add_remarks(run, request, loaded)
+    bench = Bench(run, launcher, budget, pace, check, request.seed)
+    build = partial(build_candidate, request, loaded)
+    _, later = stages(request, loaded - seen.idle_runtimes)
+    experiment = CallExperiment(bench, build, report, later)
+    run.add(with_variables_alone(experiment, schedule(experiment, Race(experiment, baseline).run)))
