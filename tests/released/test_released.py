@@ -81,6 +81,11 @@ def test_a_snippet_with_no_model_is_short_and_has_no_folder(name, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.parametrize("name", ["onnx", "torch", "converted", "int8"])
+def test_a_models_snippet_is_short(name):
+    assert len(opened(f"0.2.0/{name}").to_python(row=1).splitlines()) <= 150
+
+
 @each_result
 def test_a_result_saved_again_says_the_same(name, tmp_path):
     result = opened(name)
