@@ -1,4 +1,4 @@
-"""The package of docs/extending.md, installed as its users would install it."""
+"""The packages of docs/extending.md, installed as their users would install them."""
 
 import configparser
 import json
@@ -12,22 +12,24 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PACKAGE = ROOT / "examples" / "cputune-chunks"
+PACKAGES = sorted((ROOT / "examples").glob("cputune-*"))
 PAGE = (ROOT / "docs" / "extending.md").read_text()
 
 
-@pytest.mark.parametrize("name", ["cputune_chunks.py", "pyproject.toml"])
-def test_the_page_shows_the_whole_package(name):
+@pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
+def test_the_page_shows_each_whole_package(package):
     blocks = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
-    assert (PACKAGE / name).read_text() in blocks
+    for name in (f"{package.name.replace('-', '_')}.py", "pyproject.toml"):
+        assert (package / name).read_text() in blocks
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("outside")
-    source = shutil.copytree(PACKAGE, folder / "source")  # a build leaves files in its source
+    # A build leaves files in its source.
+    sources = [shutil.copytree(package, folder / package.name) for package in PACKAGES]
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
-    pip = [sys.executable, "-m", "pip", "install", *offline, "--target", folder / "site", source]
+    pip = [sys.executable, "-m", "pip", "install", *offline, "--target", folder / "site", *sources]
     subprocess.run(pip, check=True)
     return folder / "site"
 
@@ -92,3 +94,38 @@ board.panel.exports.save.click()
 """
     )
     assert chunk_in((tmp_path / "reader.ini").read_text()) == 65536
+
+
+@pytest.mark.long
+def test_a_model_backend_is_swept_and_its_export_runs_without_it(installed, python, tmp_path):
+    pytest.importorskip("onnxscript")
+    model = """
+import torch
+torch.manual_seed(0)
+model, x = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.Tanh()), torch.randn(3, 8)
+"""
+    python(
+        f"""{model}
+import cputune as ct
+from tests.real import race_only
+
+work = ct.torch_module(model, x[:2])
+assert {{"backend": ["reference"]}} in work.default_space([], ct.machine(), "latency")
+result = race_only(work, backend=["reference"])
+assert result.frame.status[1] == "ok", result.frame.reason[1]
+result.to_python("tuned.py", row=1)
+""",
+        CPUTUNE_CACHE=str(tmp_path / "cache"),
+    )
+    assert "onnx==" in (tmp_path / "tuned_files" / "requirements.txt").read_text()
+    python(
+        f"""import sys; sys.modules["cputune"] = sys.modules["cputune_reference"] = None
+import tuned; tuned.apply()
+{model}
+with torch.inference_mode():
+    torch.testing.assert_close((fast := tuned.tune(model))(x), model(x))
+    torch.testing.assert_close(torch.from_numpy(tuned.load()(x.numpy())), model(x))
+assert type(fast.forward.models[0].opened[None]).__name__ == "Reference"
+assert fast.forward.converted_calls == 1
+"""
+    )
