@@ -44,7 +44,7 @@ def cache_folder() -> Path:
 
 def version_of(package: str) -> str:
     """The installed version of a distribution, or "" if it is not installed."""
-    from importlib import metadata  # Its import is slow, and a shipped model does not need it.
+    from importlib import metadata  # Its import is slow, and most workers do not need it.
 
     try:
         return metadata.version(package)

@@ -193,8 +193,12 @@ def _digest(arrays: Arrays) -> str:
 
 
 def _calibrating(samples: Sequence[Arrays]) -> list[Arrays]:
-    """Every second distinct sample. The others are held back to test the floor on quality."""
+    """Every second distinct sample, or item of a lone batch. The rest are held back."""
     distinct = list({_digest(sample): sample for sample in samples}.values())
+    if len(distinct) == 1 and len(sizes := {array.shape[:1] for array in distinct[0]}) == 1:
+        items = sum(sizes.pop())
+        second = np.resize(np.arange(1, items, 2), items)  # They are repeated to keep the shape.
+        return [[array[second] for array in distinct[0]]] if items > 1 else []
     return distinct[1::2][:MOST_CALIBRATED]
 
 

@@ -192,11 +192,12 @@ def test_convolutions_are_calibrated_for_the_scale_of_their_inputs(
             tuned.load()
 
 
-def test_one_sample_is_not_calibrated_on_as_none_would_be_left_for_the_floor(sweep_row):
+@pytest.mark.parametrize("items", [1, 3])
+def test_calibration_needs_an_item_to_hold_back_for_the_floor(sweep_row, items):
     module = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 8, 3))
-    work = ct.torch_module(module).over([torch.randn(1, 3, 16, 16)] * 3)
-    found, _ = sweep_row(work, OPENVINO | {"precision": "int8"})
-    assert not re.search(r"Convolution \(\w+_[iIuU]8\)", found.facts["implementation"])
+    work = ct.torch_module(module).over([torch.randn(items, 3, 16, 16)] * 3)
+    kernels = sweep_row(work, OPENVINO | {"precision": "int8"})[0].facts["implementation"]
+    assert bool(re.search(r"Convolution \(\w+_[iIuU]8\)", kernels)) == (items > 1)
 
 
 class Timed(nn.Module):

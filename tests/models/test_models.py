@@ -128,3 +128,10 @@ def test_samples_must_be_a_list_of_calls(samples):
 def test_a_function_without_a_model_has_no_lower_precision():
     with pytest.raises(ct.InputError, match="no PyTorch module"):
         ct.function(print, 1).with_quality()
+
+
+def test_openvino_is_not_loaded_with_a_telemetry_package_that_ignores_the_opt_out(monkeypatch):
+    monkeypatch.setattr(backends, "is_installed", lambda name: True)
+    monkeypatch.setattr("cputune.runtime.backends.openvino.version_of", lambda name: "2025.2.0")
+    with pytest.raises(ct.UnsupportedError, match="pip install -U openvino-telemetry"):
+        ct.function(print, setup=list).options({"backend": "openvino"}, ())

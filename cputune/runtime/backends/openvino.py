@@ -3,12 +3,15 @@
 import functools
 import importlib
 import math
+import re
+import sys
 import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from ..cache import version_of
 from ..fallback import Fallback
 from ..graphs import ADDED
 from ..host import has_bfloat16, has_vnni, variables
@@ -37,6 +40,8 @@ _cores: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _library(name: str = "openvino") -> Any:
+    if name not in sys.modules and (why := OpenVino.lacking()):
+        raise Fallback(f"OpenVINO needs {why}")
     with variables(**_VARIABLES):
         return importlib.import_module(name)
 
@@ -51,11 +56,19 @@ def _core() -> Any:
 
 class OpenVino(ModelBackend):
     name, label = "openvino", "OpenVINO"
-    # Older versions of openvino-telemetry ignore the opt-out.
     packages = ("openvino", "openvino-telemetry")
     converters: ClassVar = {"float32": (), "bfloat16": (), "int8": ("nncf",)}
     axes = ("threads",)
     takes_shapes = True
+
+    @classmethod
+    def lacking(cls) -> str:
+        version = [int(part) for part in re.findall(r"\d+", version_of("openvino-telemetry"))]
+        if version and version < [2026, 5, 1]:
+            return (
+                "a newer package to keep its usage reports off: pip install -U openvino-telemetry"
+            )
+        return ""
 
     @classmethod
     def usual_speedup(cls, precision: str) -> float:
