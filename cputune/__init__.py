@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 # Not on first use: importing the package of that name would hide the function.
 from cputune.doctor import doctor as doctor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from cputune.analysis.quality import cosine as cosine
