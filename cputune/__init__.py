@@ -40,8 +40,8 @@ if TYPE_CHECKING:
     from cputune.settings.axis import Axis as Axis
     from cputune.widgets.dashboard import dashboard as dashboard
     from cputune.workloads.base import Workload as Workload
-    from cputune.workloads.command import command as command
-    from cputune.workloads.function import function as function
+    from cputune.workloads.command.workload import command as command
+    from cputune.workloads.function.workload import function as function
     from cputune.workloads.job import Job as Job
     from cputune.workloads.layers.dense import fc as fc
     from cputune.workloads.layers.dense import gemm as gemm
@@ -69,12 +69,12 @@ _HOMES = {
     "cosine": "analysis.quality",
     "same_label": "analysis.quality",
     "versus": "api.versus",
-    "command": "workloads.command",
+    "command": "workloads.command.workload",
     "compare": "api.compare",
     "dashboard": "widgets.dashboard",
     "doctor": "doctor",
     "fc": "workloads.layers.dense",
-    "function": "workloads.function",
+    "function": "workloads.function.workload",
     "gemm": "workloads.layers.dense",
     "linear": "kernels.linear",
     "load": "api.result",

@@ -12,7 +12,7 @@ PACKAGE = Path(cputune.__file__).parent
 # A part may import those before it. docs/development.md says what each is for.
 PARTS = [
     "runtime",
-    *("errors", "units", "disk", "bundled", "plugins"),
+    *("errors", "units", "disk", "bundled", "plugins", "packages"),
     *("hardware", "settings", "envfile", "kernels"),
     *("records", "models", "workloads", "worker", "analysis", "engine"),
     *("charts", "present", "export", "api"),

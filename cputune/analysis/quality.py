@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cputune.errors import InputError
-from cputune.workloads.values import Leaf, leaves
+from cputune.workloads.data.values import Leaf, leaves
 
 Outputs = Sequence[Any]
 """What the workload returned for each sample, with tensors as NumPy arrays."""
@@ -129,7 +129,7 @@ FLOORS = {floor.__name__: floor for floor in (cosine, same_label)}
 
 def identity(quality: Quality) -> str:
     """A digest of the user's own function, with the values that it holds."""
-    from cputune.workloads.pickling import digest_of
+    from cputune.workloads.data.pickling import digest_of
 
     # A function in a module is pickled as its name, which an edit leaves as it was.
     inner = getattr(quality, "func", quality)

@@ -21,8 +21,8 @@ from cputune.errors import BaselineError
 from cputune.hardware.detect import machine
 from cputune.records.header import Objective
 from cputune.workloads.base import Workload
-from cputune.workloads.pair import VERSION
-from cputune.workloads.shipped import Shipped, Snippet
+from cputune.workloads.pairs.pair import VERSION
+from cputune.workloads.pairs.shipped import Shipped, Snippet
 
 
 def check(

@@ -17,7 +17,7 @@ from cputune.errors import InputError
 from cputune.hardware.detect import machine
 from cputune.records.header import Objective
 from cputune.workloads.base import WorkerHost, Workload
-from cputune.workloads.pair import VERSION, Pair, Side
+from cputune.workloads.pairs.pair import VERSION, Pair, Side
 
 _IS_RECENT = "import sys; sys.exit(sys.version_info < (3, 11))"
 

@@ -18,7 +18,7 @@ from cputune.settings.limits import checked_limits
 from cputune.settings.params import Param, checked_param
 from cputune.settings.space import Grid, listed, named_grid
 from cputune.workloads.base import Workload
-from cputune.workloads.function import Function
+from cputune.workloads.function.workload import Function
 
 Params = Mapping[str, Iterable[object]]
 # Models read these from a configuration, so nothing else may go by their names.

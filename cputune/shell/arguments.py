@@ -14,7 +14,7 @@ from cputune.settings.axis import Value
 from cputune.settings.typed import param_values
 from cputune.workloads import kinds
 from cputune.workloads.base import Workload
-from cputune.workloads.source_file import SourceFunction
+from cputune.workloads.function.source_file import SourceFunction
 
 _WRITTEN_OTHERWISE = ("function", "command", "onnx_model", "torch_module", "service")
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from cputune.errors import InputError
 from cputune.widgets.parts import Incomplete
-from cputune.workloads.function import Function
-from cputune.workloads.keywords import keyword_of
-from cputune.workloads.samples import Sample
+from cputune.workloads.calls.samples import Sample
+from cputune.workloads.function.keywords import keyword_of
+from cputune.workloads.function.workload import Function
 
 
 def check_given(name: str, fn: Callable[..., object], args: Any, keywords: Any) -> None:

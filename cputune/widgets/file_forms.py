@@ -11,7 +11,7 @@ from cputune.errors import InputError
 from cputune.widgets import parts, typed
 from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
-from cputune.workloads.command import command
+from cputune.workloads.command.workload import command
 from cputune.workloads.models.onnx_model import onnx_model
 from cputune.workloads.service.workload import service
 

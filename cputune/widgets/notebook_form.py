@@ -14,9 +14,9 @@ from cputune.errors import CputuneError, InputError
 from cputune.widgets import calls, parts
 from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
-from cputune.workloads.function import Function, function
+from cputune.workloads.data.values import is_a
+from cputune.workloads.function.workload import Function, function
 from cputune.workloads.models.torch_module import torch_module
-from cputune.workloads.values import is_a
 
 METHODS = ("encode", "predict", "predict_proba", "transform")
 """How models other than bare modules are usually called."""

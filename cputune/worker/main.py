@@ -31,8 +31,8 @@ from cputune.worker.faults import fault_of
 from cputune.worker.timing import SliceSpec, take_slice
 from cputune.worker.usage import Usage, descendants, peak_bytes
 from cputune.workloads.base import Workload
+from cputune.workloads.data.values import sample
 from cputune.workloads.job import Job
-from cputune.workloads.values import sample
 
 PR_SET_CHILD_SUBREAPER = 36
 # Once its parent is gone, a worker waits for the watchdog, which finds its helpers through it.

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from cputune.workloads.packages import digest_of_contents, sort_modules
+from cputune.packages import digest_of_contents, sort_modules
 
 
 def versions() -> dict[str, str]:

@@ -81,7 +81,7 @@ class Workload(ABC):
 
     def digest(self) -> str:
         """Changes when the code or the data does, and not between processes."""
-        from cputune.workloads.pickling import digest_of
+        from cputune.workloads.data.pickling import digest_of
 
         return digest_of(self)
 

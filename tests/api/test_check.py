@@ -7,7 +7,7 @@ import pytest
 
 import cputune as ct
 from cputune.envfile.shipped import TunedFor, read_shipped
-from cputune.workloads.shipped import Snippet
+from cputune.workloads.pairs.shipped import Snippet
 from tests.simulation import fake_machine, simulate, simulated_header
 
 

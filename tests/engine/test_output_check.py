@@ -3,7 +3,7 @@ import pytest
 
 from cputune.engine.checks.output_check import VARIES, Reference
 from cputune.records.replies import Output
-from cputune.workloads.values import Printed, sample
+from cputune.workloads.data.values import Printed, sample
 
 
 def taught(first, *others):

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from cputune.engine.checks.outputs import differences, unchecked
-from cputune.workloads.values import leaves, sample
+from cputune.workloads.data.values import leaves, sample
 
 X = np.random.default_rng(0).standard_normal((20, 5)).astype(np.float32)
 

@@ -17,10 +17,10 @@ from cputune.hardware.placement import Cpu
 from cputune.records.entries import Readback
 from cputune.records.replies import BaselineFacts, Output
 from cputune.records.run import Run
+from cputune.workloads.data.values import sample
 from cputune.workloads.service.replies import Probed, Tried
 from cputune.workloads.service.traffic import Traffic, poisson_arrivals
 from cputune.workloads.service.workload import service
-from cputune.workloads.values import sample
 
 LIMIT_S, START_S = 0.1, 8.0
 

@@ -184,7 +184,7 @@ def test_download_gives_what_was_chosen_last_even_while_a_cell_runs(lab, board, 
 
 SHIP_A_MODEL = """
 import os, pathlib, unittest.mock
-from cputune.workloads.function import Function
+from cputune.workloads.function.workload import Function
 pathlib.Path("weights").write_bytes(os.urandom(20 * 2**20 + 1))
 files = {"model/weights": pathlib.Path("weights")}
 shipping = unittest.mock.patch.object(Function, "snippet_files", lambda *_: files)

@@ -9,8 +9,8 @@ import pytest
 from scipy import sparse
 
 import cputune as ct
-from cputune.workloads.arguments import fresh, identical
-from cputune.workloads.watched import CHANGES_ARGUMENTS, UNWATCHED
+from cputune.workloads.calls.arguments import fresh, identical
+from cputune.workloads.calls.watched import CHANGES_ARGUMENTS, UNWATCHED
 
 
 @dataclass

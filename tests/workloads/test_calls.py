@@ -8,8 +8,8 @@ from importlib.util import find_spec
 import pytest
 
 import cputune as ct
-from cputune.workloads.values import sample
-from cputune.workloads.watched import CHANGES_ARGUMENTS
+from cputune.workloads.calls.watched import CHANGES_ARGUMENTS
+from cputune.workloads.data.values import sample
 from tests.real import cell
 
 PRELUDE = """

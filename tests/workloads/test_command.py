@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cputune as ct
-from cputune.workloads.metric import last_number
+from cputune.workloads.command.metric import last_number
 from tests.real import race_only, rows_by
 
 PRINTS = """case $MODE in

@@ -21,7 +21,7 @@ def swept(source, *args):
 def test_a_script_may_use_cached_helpers(python):
     python("""
 import functools, io, pickle, subprocess, sys, cputune as ct
-from cputune.workloads.pickling import dump
+from cputune.workloads.data.pickling import dump
 @functools.lru_cache(maxsize=64)
 def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
 root = functools.cache(functools.partial(pow, exp=0.5))

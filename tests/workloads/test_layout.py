@@ -7,9 +7,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import cputune as ct
-from cputune.workloads.arguments import fresh
-from cputune.workloads.pickling import Pickler, digest_of, dump
-from cputune.workloads.watched import CHANGES_ARGUMENTS
+from cputune.workloads.calls.arguments import fresh
+from cputune.workloads.calls.watched import CHANGES_ARGUMENTS
+from cputune.workloads.data.pickling import Pickler, digest_of, dump
 from tests.real import cell
 
 VIEWS = {

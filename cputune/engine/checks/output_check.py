@@ -11,7 +11,7 @@ from cputune.engine.checks.variation import Variation
 from cputune.errors import BaselineError, CputuneError, InputError
 from cputune.records.remarks import Remark
 from cputune.records.replies import Output
-from cputune.workloads.values import Leaf
+from cputune.workloads.data.values import Leaf
 
 VARIES = Remark("output-not-checked", {"cause": "it varies between runs of the baseline"})
 

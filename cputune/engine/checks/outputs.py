@@ -21,7 +21,7 @@ from cputune.engine.checks.variation import (
 )
 from cputune.records.remarks import Remark
 from cputune.runtime.compare import error, errors, overall_error
-from cputune.workloads.values import Leaf
+from cputune.workloads.data.values import Leaf
 
 
 class Tolerance(NamedTuple):

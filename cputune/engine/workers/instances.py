@@ -15,7 +15,7 @@ from cputune.records.replies import BaselineFacts, Inspected, LaterCalls, Output
 from cputune.units import duration
 from cputune.worker.timing import SliceSpec
 from cputune.worker.together import StateSlot
-from cputune.workloads.values import Leaf
+from cputune.workloads.data.values import Leaf
 
 Reply = TypeVar("Reply")
 

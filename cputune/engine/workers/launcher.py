@@ -25,8 +25,8 @@ from cputune.settings.launch import Launch
 from cputune.settings.telemetry import OPT_OUTS
 from cputune.settings.variables import BINDING_VARIABLES
 from cputune.worker import watchdog
-from cputune.workloads import pickling
 from cputune.workloads.base import Workload
+from cputune.workloads.data import pickling
 from cputune.workloads.job import INSTANCE_VARIABLE, SCRATCH_VARIABLE
 
 # Past this, starting workers side by side is limited by the disk rather than the CPUs.

@@ -12,7 +12,7 @@ from cputune.settings.launch import Options
 from cputune.settings.runtimes import Runtime
 from cputune.settings.space import Grid
 from cputune.workloads.base import Workload
-from cputune.workloads.function import Function
+from cputune.workloads.function.workload import Function
 from cputune.workloads.job import Job
 from cputune.workloads.models.base import ModelWorkload
 

@@ -20,9 +20,9 @@ from cputune.settings.launch import Options
 from cputune.settings.runtimes import ONNX_RUNTIME, Runtime
 from cputune.settings.space import Grid
 from cputune.units import counted
+from cputune.workloads.calls.samples import checked_samples
 from cputune.workloads.job import Inspection, Job
 from cputune.workloads.models.base import ModelWorkload
-from cputune.workloads.samples import checked_samples
 
 
 class _SessionJob(Job):
@@ -146,7 +146,7 @@ class OnnxModel(ModelWorkload):
         return super().with_quality()
 
     def digest(self) -> str:
-        from cputune.workloads.pickling import digest_of, digest_of_file
+        from cputune.workloads.data.pickling import digest_of, digest_of_file
 
         files = [digest_of_file(file) for file in self.files().values()]
         return digest_of((self.samples or self.inputs, files))

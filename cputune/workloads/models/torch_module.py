@@ -18,10 +18,10 @@ from cputune.settings.launch import Options
 from cputune.settings.runtimes import GNU_OPENMP, INTEL_OPENMP, PYTORCH, Runtime
 from cputune.settings.space import Grid
 from cputune.units import counted
+from cputune.workloads.calls.samples import Sample, SampledJob, checked_samples
+from cputune.workloads.data.values import is_a
 from cputune.workloads.job import Job
 from cputune.workloads.models.base import ModelWorkload
-from cputune.workloads.samples import Sample, SampledJob, checked_samples
-from cputune.workloads.values import is_a
 
 _UNCHANGED = '''\
 def tune(model):
@@ -97,7 +97,7 @@ class TorchModule(ModelWorkload):
 
         They take the place of the inputs. Keywords that hold no tensor are kept.
         """
-        from cputune.workloads.pickling import dump
+        from cputune.workloads.data.pickling import dump
 
         twin = copy.copy(self)
         kept = {name: value for name, value in self.keywords.items() if not _tensors(value)}
@@ -138,7 +138,7 @@ class TorchModule(ModelWorkload):
             return [holder(*call.args, **call.keywords) for call in copy.deepcopy(self.calls)]
 
     def digest(self) -> str:
-        from cputune.workloads.pickling import digest_of
+        from cputune.workloads.data.pickling import digest_of
 
         parts = (self.module, self.inputs, self.keywords)
         return digest_of((*parts, self.samples) if self.samples else parts)
@@ -187,7 +187,7 @@ class TorchModule(ModelWorkload):
 
 def torch_module(module: Any, /, *inputs: Any, **keywords: Any) -> TorchModule:
     """One call is `module(*inputs, **keywords)` in inference mode. Workers change only copies."""
-    from cputune.workloads.pickling import dump
+    from cputune.workloads.data.pickling import dump
 
     if not is_a(module, "torch.nn", "Module"):
         raise InputError(

@@ -18,9 +18,9 @@ from cputune.settings.params import NO_DEFAULT
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.space import Grid, thread_counts
 from cputune.workloads.base import Workload
-from cputune.workloads.command import command
+from cputune.workloads.command.placeholders import check_placeholder, filled
+from cputune.workloads.command.workload import command
 from cputune.workloads.job import Job
-from cputune.workloads.placeholders import check_placeholder, filled
 from cputune.workloads.service.endpoint import Endpoint, checked_endpoint
 
 PORT = "port"
@@ -126,7 +126,7 @@ class Service(Workload):
 
     def digest(self) -> str:
         """With the module of an argument such as app:app. Without headers, as tokens change."""
-        from cputune.workloads.pickling import digest_of
+        from cputune.workloads.data.pickling import digest_of
 
         modules = [word.partition(":")[0].replace(".", "/") for word in self.argv if ":" in word]
         program = command([*self.argv, *(f"{module}.py" for module in modules)])

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cputune.hardware.sysfs import read
-from cputune.workloads.layout import Layout, span_of
-from cputune.workloads.values import is_a
+from cputune.workloads.data.layout import Layout, span_of
+from cputune.workloads.data.values import is_a
 
 
 class Window(NamedTuple):

@@ -16,7 +16,7 @@ from typing import Any
 
 from cputune.errors import InputError
 from cputune.units import duration
-from cputune.workloads.values import checksum, sample
+from cputune.workloads.data.values import checksum, sample
 
 # A first call that is quicker than this has done nothing that later ones could miss.
 SHORTEST_FIRST_S = 0.0005

@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from cputune.errors import InputError
+from cputune.workloads.calls.watched import CHANGES_ARGUMENTS, WatchedJob
+from cputune.workloads.data.values import fields_of, is_a
 from cputune.workloads.job import Inspection
-from cputune.workloads.values import fields_of, is_a
-from cputune.workloads.watched import CHANGES_ARGUMENTS, WatchedJob
 
 MAX_SAMPLES = 10_000
 

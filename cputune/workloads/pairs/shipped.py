@@ -19,7 +19,7 @@ from cputune.settings.launch import Options
 from cputune.settings.params import NO_DEFAULT
 from cputune.workloads.base import WorkerHost, Workload
 from cputune.workloads.job import INSTANCE_VARIABLE, Job
-from cputune.workloads.pair import VERSION, Pair, Side
+from cputune.workloads.pairs.pair import VERSION, Pair, Side
 
 
 class _SharedSettings(ast.NodeTransformer):

@@ -10,7 +10,7 @@ import re
 import shutil
 from pathlib import Path
 
-from cputune.workloads.packages import digest_of_contents, sort_modules
+from cputune.packages import digest_of_contents, sort_modules
 
 # It runs in any Python that the command starts, and then gives way to the user's own.
 _SITECUSTOMIZE = """

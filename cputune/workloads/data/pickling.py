@@ -15,10 +15,10 @@ from typing import IO, Any
 import cloudpickle
 
 from cputune.errors import InputError
-from cputune.workloads.arguments import mask_of, masked
-from cputune.workloads.layout import Layout, contents, is_strided, rebuild
-from cputune.workloads.maps import open_window, window_of
-from cputune.workloads.values import is_a, leaves
+from cputune.workloads.calls.arguments import mask_of, masked
+from cputune.workloads.data.layout import Layout, contents, is_strided, rebuild
+from cputune.workloads.data.maps import open_window, window_of
+from cputune.workloads.data.values import is_a, leaves
 
 _CACHED: Any = type(functools.cache(id))
 # Python 3.13 adds these to a class: where it starts in its file, and names in hash order.

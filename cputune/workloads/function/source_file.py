@@ -10,7 +10,7 @@ from cputune.disk import read_bytes
 from cputune.errors import BaselineError, InputError
 from cputune.settings.launch import Options
 from cputune.workloads.base import Workload
-from cputune.workloads.function import Function, function
+from cputune.workloads.function.workload import Function, function
 from cputune.workloads.job import Job
 
 MAX_SOURCE_BYTES = 64 * 2**20

@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from cputune.workloads.arguments import fresh, identical
+from cputune.workloads.calls.arguments import fresh, identical
+from cputune.workloads.calls.repeats import Repeats
+from cputune.workloads.calls.results import is_pending, refuse_lazy, resolved, wait
 from cputune.workloads.job import Job
-from cputune.workloads.repeats import Repeats
-from cputune.workloads.results import is_pending, refuse_lazy, resolved, wait
 
 CHANGES_ARGUMENTS = "the function changes its arguments, so each call got a fresh copy, untimed"
 UNWATCHED = "its arguments cannot be copied, so changes to them would go unnoticed"

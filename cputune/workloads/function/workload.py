@@ -14,9 +14,9 @@ from cputune.settings.launch import Options
 from cputune.settings.params import NO_DEFAULT, PARAMS
 from cputune.units import counted
 from cputune.workloads.base import Workload
+from cputune.workloads.calls.samples import Sample, SampledJob, checked_samples
+from cputune.workloads.function.keywords import keyword_of
 from cputune.workloads.job import Inspection, Job
-from cputune.workloads.keywords import keyword_of
-from cputune.workloads.samples import Sample, SampledJob, checked_samples
 
 
 def _ended_children_s() -> float:
@@ -63,7 +63,7 @@ class Function(Workload):
 
     def over(self, samples: Iterable[Any]) -> Self:
         """One call runs every sample: a tuple of further arguments, or a dict of keywords."""
-        from cputune.workloads.pickling import dump
+        from cputune.workloads.data.pickling import dump
 
         twin = copy.copy(self)
         twin.samples = checked_samples(samples)
@@ -135,7 +135,7 @@ class Function(Workload):
         return next((each for each in takers.values() if each is not NO_DEFAULT), NO_DEFAULT)
 
     def digest(self) -> str:
-        from cputune.workloads.pickling import digest_of
+        from cputune.workloads.data.pickling import digest_of
 
         parts = (self.fn, self.args, self.setup)
         return digest_of((*parts, self.samples) if self.samples else parts)
@@ -155,7 +155,7 @@ def function(
 
     `setup` runs once in each worker, untimed. Use it for what cannot be pickled.
     """
-    from cputune.workloads.pickling import dump
+    from cputune.workloads.data.pickling import dump
 
     for name, given in (("fn", fn), ("setup", setup or fn)):
         if not callable(given):

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from cputune.errors import InputError
-from cputune.workloads.arguments import members_of
-from cputune.workloads.values import is_a
+from cputune.workloads.calls.arguments import members_of
+from cputune.workloads.data.values import is_a
 
 # Module, class, and the method that waits and returns the value.
 _PENDING = (

@@ -24,7 +24,7 @@ class Side:
 
     @classmethod
     def of(cls, workload: Workload, host: WorkerHost | None = None) -> "Side":
-        from cputune.workloads.pickling import dump
+        from cputune.workloads.data.pickling import dump
 
         dump(workload.showing_output(), file := io.BytesIO())
         return cls(file.getvalue(), workload.digest(), host or WorkerHost())

@@ -19,11 +19,11 @@ from cputune.records.entries import ZERO_RATE_S
 from cputune.settings.launch import Options
 from cputune.settings.params import NO_DEFAULT
 from cputune.workloads.base import Workload
-from cputune.workloads.footprint import Footprint
+from cputune.workloads.command.footprint import Footprint
+from cputune.workloads.command.metric import last_number
+from cputune.workloads.command.placeholders import check_placeholder, filled
+from cputune.workloads.data.values import Printed
 from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
-from cputune.workloads.metric import last_number
-from cputune.workloads.placeholders import check_placeholder, filled
-from cputune.workloads.values import Printed
 
 # This much of the end of each stream is kept, for the metric and for the output check.
 KEPT_OUTPUT_BYTES = 2**20
@@ -159,7 +159,7 @@ class Command(Workload):
         return twin
 
     def digest(self) -> str:
-        from cputune.workloads.pickling import digest_of, digest_of_file
+        from cputune.workloads.data.pickling import digest_of, digest_of_file
 
         files = [shutil.which(self.argv[0]) or "", *self.argv[1:]]
         readable = [f for f in files if os.path.isfile(f) and os.access(f, os.R_OK)]

@@ -1,0 +1,1 @@
+"""Walking, copying and pickling the user's data."""

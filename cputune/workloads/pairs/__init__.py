@@ -1,0 +1,1 @@
+"""Two versions of a workload, timed against each other."""
