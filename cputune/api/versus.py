@@ -16,8 +16,8 @@ from cputune.engine.session import Session
 from cputune.errors import InputError
 from cputune.hardware.detect import machine
 from cputune.records.header import Objective
-from cputune.workloads.base import WorkerHost, Workload
-from cputune.workloads.pairs.pair import VERSION, Pair, Side
+from cputune.workloads.base import Workload
+from cputune.workloads.pairs.pair import VERSION, Pair, Side, WorkerHost
 
 _IS_RECENT = "import sys; sys.exit(sys.version_info < (3, 11))"
 

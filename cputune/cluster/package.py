@@ -18,6 +18,7 @@ import cloudpickle
 
 from cputune.errors import InputError
 from cputune.workloads.base import Workload
+from cputune.workloads.interfaces import ReadsFiles
 
 Contents = dict[str, bytes]
 """Files by relative name."""
@@ -55,7 +56,7 @@ class PackagedWorkload:
         _write(folder / "files", self.files)
         sys.path.insert(0, str(folder / "modules"))
         workload: Workload = pickle.loads(self.pickled)
-        return workload.moved_to(folder / "files")
+        return workload.moved_to(folder / "files") if isinstance(workload, ReadsFiles) else workload
 
 
 def _imports(code: CodeType) -> Iterator[str]:
@@ -134,7 +135,7 @@ def _own_modules(needed: set[str]) -> dict[str, Contents]:
 
 
 def package(workload: Workload) -> PackagedWorkload:
-    files = workload.files()
+    files = workload.files() if isinstance(workload, ReadsFiles) else {}
     for name in files:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise InputError(f"{name} lies outside the model's folder; save it beside the model.")

@@ -29,6 +29,7 @@ from cputune.settings.axis import Configuration, Value
 from cputune.settings.launch import Launch, Options, resolve
 from cputune.settings.params import PARAMS, values_in
 from cputune.settings.space import configurations
+from cputune.workloads.interfaces import Batched, Convertible
 
 # Challengers load these even where the baseline does not.
 NATIVE_PACKAGES = ("numpy", "onnxruntime", "mkl", "intel-openmp", "tbb", "onednn-cpu-gomp")
@@ -61,13 +62,13 @@ def _launches(
 
 
 def _items(request: Request, configuration: Configuration) -> float:
+    workload = request.workload
     if isinstance(request.items, str):
-        return float(values_in(request.workload.params, configuration)[request.items])
+        return float(values_in(workload.params, configuration)[request.items])
     # A batch that stays the same in every row is no reason to count items.
-    varies = any(
-        axis.changes_output and axis.name in request.grid for axis in request.workload.axes
-    )
-    return (request.workload.items(configuration) if varies else None) or request.items or 1.0
+    varies = any(axis.changes_output and axis.name in request.grid for axis in workload.axes)
+    own = workload.items(configuration) if varies and isinstance(workload, Batched) else None
+    return own or request.items or 1.0
 
 
 def build_candidate(
@@ -86,6 +87,7 @@ def build_candidate(
         runtimes = workload.runtimes(configuration, loaded)
     except UnsupportedError as error:
         return Candidate(configuration, unsupported=str(error), origin=origin)
+    model = workload if isinstance(workload, Convertible) else None
     return Candidate(
         configuration,
         launches,
@@ -95,7 +97,7 @@ def build_candidate(
         varied=tuple(varied),
         at_defaults=at_defaults,
         lossy=request.is_lossy(configuration),
-        conversion=workload.conversion(launches[0].options),
+        conversion=model.conversion(launches[0].options) if model else None,
     )
 
 
@@ -115,7 +117,8 @@ def stages(
     own = own_choice(request, working)
     if request.grid:
         return configurations([request.grid]), own
-    first = list(takewhile(lambda row: row.keys() & request.workload.first_axes, own))
+    axes = request.workload.first_axes if isinstance(request.workload, Convertible) else ()
+    first = list(takewhile(lambda row: row.keys() & axes, own))
     return (first, own[len(first) :]) if first else (own, [])
 
 

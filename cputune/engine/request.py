@@ -19,6 +19,8 @@ from cputune.settings.params import Param, checked_param
 from cputune.settings.space import Grid, listed, named_grid
 from cputune.workloads.base import Workload
 from cputune.workloads.function.workload import Function
+from cputune.workloads.interfaces import Graded
+from cputune.workloads.service.workload import Service
 
 Params = Mapping[str, Iterable[object]]
 # Models read these from a configuration, so nothing else may go by their names.
@@ -64,7 +66,8 @@ class Request:
     def is_lossy(self, configuration: Configuration) -> bool:
         """Whether a floor on quality, if there is one, judges the row in place of the tolerance."""
         changed = any(p.literal(configuration) != p.baseline for p in self._graded_params)
-        return changed or self.workload.is_lossy(configuration)
+        workload = self.workload
+        return changed or (isinstance(workload, Graded) and workload.is_lossy(configuration))
 
 
 def _axes_of(workload: Workload) -> tuple[Axis, ...]:
@@ -73,15 +76,18 @@ def _axes_of(workload: Workload) -> tuple[Axis, ...]:
     return (*workload.axes, *own)
 
 
-def _with_quality(workload: Workload, quality: object, has_params: bool) -> Workload:
-    if not callable(quality) or quality in FLOORS.values():
-        raise InputError(f"quality={quality!r} is not valid; write quality=ct.cosine(0.999).")
-    try:
+def with_quality(workload: Workload, has_params: bool = False) -> Workload:
+    """The workload to sweep under a floor on quality."""
+    if isinstance(workload, Graded):
         return workload.with_quality()
-    except InputError:
-        if has_params and isinstance(workload, Function):  # the floor judges the parameters
-            return workload
-        raise
+    if not isinstance(workload, Function):
+        raise InputError(f"{workload.name} has no lower precision to try; leave quality= out.")
+    if not has_params:  # With parameters, the floor judges those.
+        raise InputError(
+            f"{workload.name} is given no PyTorch module, so it has no lower precision to try; "
+            "pass the model as an argument or return it from setup=, or leave quality= out."
+        )
+    return workload
 
 
 def _number(name: str, value: object, *, zero: bool = False) -> float:
@@ -120,7 +126,8 @@ def with_params(workload: Workload, params: object, machine: Machine) -> Workloa
     """A copy of the workload that knows which of its parameters are swept."""
     if not isinstance(params, Mapping | None):
         raise InputError(f'params={params!r} is not valid; write params={{"name": [4, 8]}}.')
-    given = {**workload.default_params(machine), **(params or {})}
+    own = workload.default_params(machine) if isinstance(workload, Service) else {}
+    given = {**own, **(params or {})}
     twin = copy.copy(workload)
     twin.params = tuple(_param(workload, name, values) for name, values in given.items())
     for param in twin.params:
@@ -170,7 +177,9 @@ def check_request(
     if not isinstance(auto, bool):
         raise InputError(f"auto={auto!r} is not valid; use True or False.")
     if quality is not None:
-        work = _with_quality(work, quality, bool(params))
+        if not callable(quality) or quality in FLOORS.values():
+            raise InputError(f"quality={quality!r} is not valid; write quality=ct.cosine(0.999).")
+        work = with_quality(work, bool(params))
     work = with_params(work.for_objective(objective), params, machine)
     declared = {axis.name for axis in work.axes}
     named = {p.axis: p.as_axis().values for p in work.params if p.name in (params or {})}

@@ -23,7 +23,7 @@ from cputune.runtime import pinning
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import Runtime
 from cputune.settings.variables import BINDING_VARIABLES, TUNING_VARIABLES
-from cputune.workloads.kinds import workload_class
+from cputune.workloads.kinds import saved_class
 
 WIDTH = 100
 # With more processes than this, the settings that they share are written once.
@@ -143,7 +143,7 @@ def _needed_parts(choice: Choice, functions: str, binding: Collection[str]) -> d
 
 def python_module(choice: Choice) -> str:
     header = choice.summary.header
-    functions = workload_class(header.workload.kind).snippet(*_workload_arguments(choice)).strip()
+    functions = saved_class(header.workload).snippet(*_workload_arguments(choice)).strip()
     binding = sorted(BINDING_VARIABLES & choice.variables(choice.launches[0]).keys())
     needed = _needed_parts(choice, functions, binding)
     template = re.sub(
@@ -168,7 +168,7 @@ def python_module(choice: Choice) -> str:
 
 def python_files(choice: Choice) -> Files:
     """The workload's files. A runtime among them also gets what the snippet itself loads."""
-    workload = workload_class(choice.summary.header.workload.kind)
+    workload = saved_class(choice.summary.header.workload)
     found = workload.snippet_files(*_workload_arguments(choice))
     if any(name.startswith("runtime/") for name in found) and any(c.cpus for c in choice.launches):
         return {"runtime/pinning.py": Path(pinning.__file__), **found}

@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets as w
 
-from cputune.engine.request import check_request
+from cputune.engine.request import check_request, with_quality
 from cputune.errors import CputuneError
 from cputune.hardware.machine import Machine
 from cputune.present.errors import error_text
@@ -83,7 +83,7 @@ class Controls:
             self.picker.check_call(workload, options.get("params", ()), problems)
         if shown and "quality" in options:
             try:
-                shown = shown.with_quality()
+                shown = with_quality(shown)
             except CputuneError as error:
                 problems.append(error_text(error))
         self.axes.follow(shown)

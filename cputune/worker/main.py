@@ -32,6 +32,7 @@ from cputune.worker.timing import SliceSpec, take_slice
 from cputune.worker.usage import Usage, descendants, peak_bytes
 from cputune.workloads.base import Workload
 from cputune.workloads.data.values import sample
+from cputune.workloads.interfaces import Convertible
 from cputune.workloads.job import Job
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -75,6 +76,7 @@ class Requests:
 
     def convert(self, order: Setup) -> Prepared:
         self._load(order)
+        assert isinstance(self._workload, Convertible)
         self._workload.convert(order.options)
         return Prepared(has_teardown=False)
 

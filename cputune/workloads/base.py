@@ -1,15 +1,14 @@
 """What the engine needs from any workload."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
-from cputune.records.header import Conversion, Objective
+from cputune.records.header import Objective
 from cputune.settings.axes import LAUNCH_AXES
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.defaults import program_runtimes, program_space
@@ -19,15 +18,6 @@ from cputune.settings.runtimes import Runtime
 from cputune.settings.space import Grid
 from cputune.workloads.job import Job
 from cputune.workloads.kinds import qualified_kind
-
-
-@dataclass(frozen=True, slots=True)
-class WorkerHost:
-    """Where a worker runs, beyond its launch. Nothing of this is stored."""
-
-    python: str | None = None
-    """Another environment's interpreter."""
-    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 class Workload(ABC):
@@ -40,8 +30,8 @@ class Workload(ABC):
     kind: ClassVar[str] = "workload"
     """The name that it is registered under. By default, the class's own in lower case."""
     axes: tuple[Axis, ...] = tuple(LAUNCH_AXES.values())
-    first_axes: frozenset[str] = frozenset()
-    """The rows on these that open `default_space` race first. The rest build on their best."""
+    library_axis: str | None = None
+    """The axis that chooses the library, if any. Combining rows keeps the leader's library."""
     warms_up = True
     """False where each call is a new process, so that no call is worth dropping."""
     runs_users_code = False
@@ -120,33 +110,9 @@ class Workload(ABC):
             f"{self.name} has no parameter {name}; params= is for functions and commands."
         )
 
-    def default_params(self, machine: Machine) -> Mapping[str, Sequence[object]]:
-        """Parameters that its own `default_space` sweeps, the baseline's value first."""
-        return {}
-
     def params_in(self, options: Options) -> dict[str, Any]:
         """In `prepare`: the value of each swept parameter."""
         return values_in(self.params, {}) | evaluated(options.get(PARAMS, {}))
-
-    def items(self, configuration: Configuration) -> float | None:
-        """Items in one call, where an axis of its own changes that."""
-        return None
-
-    def conversion(self, options: Options) -> Conversion | None:
-        """What `convert` must make before a worker with these options can start."""
-        return None
-
-    def convert(self, options: Options) -> None:
-        """Runs once for each conversion, in a worker of its own. Raises UnsupportedError."""
-        raise NotImplementedError
-
-    def with_quality(self) -> "Workload":
-        """The workload to sweep when a floor on quality allows lower precisions."""
-        raise InputError(f"{self.name} has no lower precision to try; leave quality= out.")
-
-    def is_lossy(self, configuration: Configuration) -> bool:
-        """Whether a floor on quality, if there is one, judges it in place of the tolerance."""
-        return configuration.get("precision", "float32") != "float32"
 
     def prepare_shipped(self, module: ModuleType) -> Job:
         """The job as a program runs it from an exported snippet, which is already applied."""
@@ -154,13 +120,6 @@ class Workload(ABC):
         if shipped := getattr(module, "PARAMS", {}):
             options[PARAMS] = {name: repr(value) for name, value in shipped.items()}
         return self.prepare(options)
-
-    def showing_output(self) -> "Workload":
-        """The workload to compare with another, for which even printed text is worth checking."""
-        return self
-
-    def host(self, options: Options) -> WorkerHost:
-        return WorkerHost()
 
     def reference(self) -> object | None:
         """The right output where it is known; else the baseline's counts."""
@@ -172,14 +131,6 @@ class Workload(ABC):
 
     def for_objective(self, objective: str) -> "Workload":
         """The workload to send to the workers of a sweep with this objective."""
-        return self
-
-    def files(self) -> dict[str, Path]:
-        """What it reads from disk and another host would lack, by relative name."""
-        return {}
-
-    def moved_to(self, folder: Path) -> "Workload":
-        """The workload on a host that has `files` under `folder`."""
         return self
 
     def parameters(self) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class Job:
 
     before: Callable[[], None] | None = None
     """Runs untimed before each call."""
+    ask_library: Callable[[], Inspection] | None = None
+    """Reports what a stand-in for the user's model ran on. `inspect` starts from that."""
     self_timed = False
     """Whether `call` returns the seconds to count, in place of the clock's."""
 
@@ -89,4 +91,4 @@ class Job:
 
         Raises UnsupportedError if the library did not apply what was asked for.
         """
-        return Inspection()
+        return self.ask_library() if self.ask_library else Inspection()

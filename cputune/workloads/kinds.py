@@ -7,6 +7,7 @@ from cputune import plugins
 from cputune.errors import CputuneError
 
 if TYPE_CHECKING:
+    from cputune.records.header import WorkloadRecord
     from cputune.workloads.base import Workload
 
 _BUILT_IN = {
@@ -44,3 +45,12 @@ def workload_class(kind: str) -> "type[Workload]":
     if not (isinstance(found, type) and issubclass(found, Workload)):
         raise CputuneError(f"the entry point {kind} is no subclass of ct.Workload; make it one.")
     return found
+
+
+def saved_class(record: "WorkloadRecord") -> "type[Workload]":
+    """The class that wrote a result. Functions with and without a model share one kind."""
+    if record.kind == "function" and record.parameters.get("tunable"):
+        from cputune.workloads.models.function import ModelFunction
+
+        return ModelFunction
+    return workload_class(record.kind)

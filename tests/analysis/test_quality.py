@@ -33,9 +33,11 @@ def test_same_label_is_the_share_over_all_samples():
 MODEL = """
 import os, pathlib, time, numpy as np, cputune as ct
 from cputune.records.header import Conversion
-class Model(ct.Workload):
+from cputune.workloads.interfaces import Convertible, Graded
+class Model(ct.Workload, Graded, Convertible):
     axes = (*ct.Workload.axes, ct.Axis("precision", ("float32", "bfloat16", "int8", "int4")))
     def with_quality(self): return self
+    def is_lossy(self, configuration): return "precision" in configuration
     def conversion(self, options): return Conversion(options["precision"]) if options else None
     def convert(self, options):
         if options["precision"] == "int4": raise ct.UnsupportedError("no such kernel")

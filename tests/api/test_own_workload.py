@@ -3,6 +3,8 @@
 import pytest
 
 import cputune as ct
+from cputune.engine.candidates import build_candidate
+from cputune.engine.request import check_request
 from tests.real import cell, race_only
 
 pytestmark = pytest.mark.slow
@@ -81,3 +83,14 @@ def test_a_failing_teardown_is_reported():
 
     with pytest.warns(UserWarning, match="teardown failed: ZeroDivisionError"):
         race_only(Leaky(), env={"A": [1]})
+
+
+def test_an_axis_named_precision_gets_none_of_the_rules_for_models():
+    class Rounding(ct.Workload):
+        axes = (ct.Axis("precision", ("low", "high")),)
+
+        def prepare(self, options):
+            return ct.Job(list)
+
+    request = check_request(Rounding(), ct.machine(), {"precision": ["low"]})
+    assert not build_candidate(request, (), {"precision": "low"}, "named").lossy

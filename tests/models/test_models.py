@@ -127,7 +127,7 @@ def test_samples_must_be_a_list_of_calls(samples):
 
 def test_a_function_without_a_model_has_no_lower_precision():
     with pytest.raises(ct.InputError, match="no PyTorch module"):
-        ct.function(print, 1).with_quality()
+        ct.sweep(ct.function(print, 1), quality=ct.cosine(0.9))
 
 
 def test_openvino_is_not_loaded_with_a_telemetry_package_that_ignores_the_opt_out(monkeypatch):

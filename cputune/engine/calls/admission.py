@@ -25,7 +25,7 @@ def heat_size(tried: int, affordable: int) -> int:
 class Admission:
     def __init__(self, experiment: CallExperiment, waiting: list[int]) -> None:
         self._experiment, self._candidates = experiment, experiment.run.candidates
-        self.waiting = waiting
+        self.waiting, self._library_axis = waiting, experiment.library_axis
         self._chooses = bool(experiment.later) or any(
             c.origin == "default" for c in self._candidates
         )
@@ -56,7 +56,9 @@ class Admission:
             if not self.waiting:
                 self._combine(proposals.HARMLESS, min(affordable, FIRST_HEAT))
             if not self.waiting and self._chooses:
-                again = proposals.named_again(self._gains(), self._candidates, self._start)
+                again = proposals.named_again(
+                    self._gains(), self._candidates, self._start, self._library_axis
+                )
                 self._add(experiment.include(again, "combined", min(affordable, FIRST_HEAT)))
             # The simplest first, so that one which only spells another out is the repeat.
             return sorted(self.waiting[:MAX_HEAT], key=lambda i: complexity(self._candidates[i]))
@@ -92,7 +94,9 @@ class Admission:
 
     def _combine(self, least_gain: float, most: int) -> None:
         if self._chooses:
-            found = proposals.combinations(self._gains(), self._candidates, self._start, least_gain)
+            found = proposals.combinations(
+                self._gains(), self._candidates, self._start, least_gain, self._library_axis
+            )
             self._add(self._experiment.include(found, "combined", most))
 
     def _searched(self, count: int, affordable: int) -> list[int]:

@@ -32,10 +32,11 @@ class CallExperiment(Experiment):
         build: Build,
         report: Report = lambda progress: None,
         later: Sequence[Configuration] = (),
+        library_axis: str | None = None,
     ) -> None:
         """`later` is cputune's own choice, to be tried on top of the best of the first rows."""
         super().__init__(bench.run, bench.budget, build, report)
-        self.bench, self.later = bench, later
+        self.bench, self.later, self.library_axis = bench, later, library_axis
         bench.announce = partial(self.report, "starting")
         alone_s = bench.pace.call_s[BASELINE]  # first calls take turns
         self.starts_s = [alone_s + max(bench.pace.start_s - alone_s, 0) / bench.launcher.width]

@@ -75,5 +75,5 @@ def sweep_calls(
     bench = Bench(run, launcher, budget, pace, check, request.seed)
     build = partial(build_candidate, request, loaded)
     _, later = stages(request, loaded - seen.idle_runtimes)
-    experiment = CallExperiment(bench, build, report, later)
+    experiment = CallExperiment(bench, build, report, later, request.workload.library_axis)
     run.add(with_variables_alone(experiment, schedule(experiment, Race(experiment, baseline).run)))

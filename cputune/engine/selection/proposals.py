@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from cputune.engine.checks.applied import excess_threads
 from cputune.engine.selection.policy import WITHIN
 from cputune.hardware.machine import Machine
-from cputune.models.backends import BACKEND
 from cputune.records.entries import Readback
 from cputune.records.header import BASELINE, Candidate
 from cputune.settings.allocators import allocator_in, preloaded
@@ -20,7 +19,11 @@ HARMLESS = -0.1
 
 
 def combinations(
-    gains: Mapping[int, float], candidates: Sequence[Candidate], start: float, least_gain: float
+    gains: Mapping[int, float],
+    candidates: Sequence[Candidate],
+    start: float,
+    least_gain: float,
+    library_axis: str | None,
 ) -> list[Configuration]:
     """The leader with the changes of each row that gained `least_gain` over `start`, best first."""
     plain = [index for index in gains if RULE.name not in candidates[index].configuration]
@@ -28,7 +31,7 @@ def combinations(
     if not ranked or gains[ranked[0]] < start + WITHIN:
         return []
     best, unchanged = candidates[ranked[0]].configuration, candidates[BASELINE].configuration
-    kept = {a: v for a, v in best.items() if a == BACKEND.name and v != unchanged.get(a)}
+    kept = {a: v for a, v in best.items() if a == library_axis and v != unchanged.get(a)}
     changes = [
         {a: v for a, v in candidates[index].configuration.items() if v != unchanged.get(a)}
         for index in ranked
@@ -38,7 +41,10 @@ def combinations(
 
 
 def named_again(
-    gains: Mapping[int, float], candidates: Sequence[Candidate], start: float
+    gains: Mapping[int, float],
+    candidates: Sequence[Candidate],
+    start: float,
+    library_axis: str | None,
 ) -> list[Configuration]:
     """Each named row, best first, under all the other settings that did no harm.
 
@@ -53,7 +59,7 @@ def named_again(
     ]
     settings: dict[str, Value] = {}
     for configuration in reversed(harmless):
-        if configuration.get(BACKEND.name) == harmless[0].get(BACKEND.name):
+        if not library_axis or configuration.get(library_axis) == harmless[0].get(library_axis):
             settings |= configuration
     named = [candidates[i].configuration for i in ranked if candidates[i].origin == "named"]
     return [settings | configuration for configuration in named]

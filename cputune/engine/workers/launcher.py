@@ -28,6 +28,7 @@ from cputune.worker import watchdog
 from cputune.workloads.base import Workload
 from cputune.workloads.data import pickling
 from cputune.workloads.job import INSTANCE_VARIABLE, SCRATCH_VARIABLE
+from cputune.workloads.pairs.pair import Pair, WorkerHost
 
 # Past this, starting workers side by side is limited by the disk rather than the CPUs.
 MAX_WIDTH = 8
@@ -92,12 +93,16 @@ class ProcessLauncher:
     def outside_load(self) -> float:
         return outside_load(self._machine)
 
+    def _host(self, launch: Launch) -> WorkerHost:
+        workload = self._workload
+        return workload.side(launch.options).host if isinstance(workload, Pair) else WorkerHost()
+
     def _spawn(self, order: Order, request: str = "prepare") -> ProcessWorker:
         machine, scratch = self._machine, self._scratch
         worker = ProcessWorker(self._budget, scratch, self._workload.suspends)
         self._live.add(worker)
         for instance, launch in enumerate(order.launches):
-            host = self._workload.host(launch.options)
+            host = self._host(launch)
             own = {SCRATCH_VARIABLE: str(scratch), INSTANCE_VARIABLE: str(instance)}
             environment = {**OPT_OUTS, **self._environment, **host.variables, **launch.variables}
             home = lending_folder(scratch) if host.python else None

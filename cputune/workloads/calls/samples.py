@@ -80,7 +80,7 @@ class SampledJob(WatchedJob):
             super().__init__(each, (args, samples), {})
 
     def inspect(self) -> Inspection:
-        return Inspection(notes=list(self.notes))
+        return dataclasses.replace(super().inspect(), notes=list(self.notes))
 
     def graded(self, output: Any) -> list[object]:
         result = output["result"] if self.changes_arguments else output

@@ -154,6 +154,7 @@ class Command(Workload):
         return NO_DEFAULT
 
     def showing_output(self) -> "Command":
+        """The command to compare with another, for which even printed text is worth checking."""
         twin = copy.copy(self)
         twin.shows_output = True
         return twin

@@ -4,7 +4,6 @@ import copy
 import resource
 import sys
 from collections.abc import Callable, Collection, Iterable
-from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
@@ -96,25 +95,6 @@ class Function(Workload):
         args = self.arguments(options)
         return self.job_on(module.tune(args) if hasattr(module, "tune") else args, options)
 
-    def with_quality(self) -> Workload:
-        raise InputError(
-            f"{self.name} is given no PyTorch module, so it has no lower precision to try; "
-            "pass the model as an argument or return it from setup=, or leave quality= out."
-        )
-
-    @staticmethod
-    def snippet(parameters: dict[str, Any], options: Options) -> str:
-        """A saved result has one kind for all functions, so its parameters tell which this was."""
-        return _model_function().snippet(parameters, options) if parameters.get("tunable") else ""
-
-    @staticmethod
-    def snippet_files(parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
-        return (
-            _model_function().snippet_files(parameters, options)
-            if parameters.get("tunable")
-            else {}
-        )
-
     def _takers(self, name: str) -> dict[str, object]:
         """Which of "fn" and "setup" get a parameter, each with its default."""
         sampled = max(len(sample.args) for sample in self.samples) if self.samples else 0
@@ -141,13 +121,6 @@ class Function(Workload):
         return digest_of((*parts, self.samples) if self.samples else parts)
 
 
-def _model_function() -> type[Function]:
-    """It is imported late, so that a plain function loads nothing of models."""
-    from cputune.workloads.models.function import ModelFunction
-
-    return ModelFunction
-
-
 def function(
     fn: Callable[..., object], *args: Any, setup: Callable[..., object] | None = None
 ) -> Function:
@@ -163,6 +136,11 @@ def function(
                 f"{name} is a {type(given).__name__}, which cannot be called; "
                 "pass the function itself, without parentheses."
             )
-    workload = (_model_function() if setup or modules_in(args) else Function)(fn, args, setup)
+    workload = Function(fn, args, setup)
+    if setup or modules_in(args):
+        # It is imported late, so that a plain function loads nothing of models.
+        from cputune.workloads.models.function import ModelFunction
+
+        workload = ModelFunction(fn, args, setup)
     dump(workload)
     return workload

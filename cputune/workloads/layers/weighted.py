@@ -88,6 +88,7 @@ class Weighted(Workload):
     """A computation around one constant weight, which any backend can hold."""
 
     axes = (BACKEND, *PROCESS_AXES, PACKED, FUSED, RUNTIME, ISA, DYNAMIC)
+    library_axis = BACKEND.name
     program = "plain NumPy"
 
     def __init__(

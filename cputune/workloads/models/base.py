@@ -3,14 +3,14 @@
 import copy
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
 from cputune.errors import CputuneError
 from cputune.models import backends
-from cputune.models.adapter import Adapter, Scratch, Seen, conversion_of
+from cputune.models.adapter import Adapter, Scratch, conversion_of
 from cputune.models.backends import BACKEND, FLOAT32, INT8, PRECISION
 from cputune.records.header import Conversion
 from cputune.runtime.cache import CacheError
@@ -18,13 +18,17 @@ from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import Runtime
 from cputune.workloads.base import Workload
-from cputune.workloads.job import SCRATCH_VARIABLE, Job
+from cputune.workloads.interfaces import Convertible, Graded
+from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
 
 
-class ModelWorkload(Workload):
+class ModelWorkload(Workload, Graded, Convertible):
     adapter: Adapter
+    library_axis = BACKEND.name
     is_graded = False
     """Whether a floor on quality allows lower precisions."""
+    plain_snippet = ""
+    """The snippet's functions for a row that leaves the model alone, if they need no folder."""
 
     @abstractmethod
     def holder(self, options: Options) -> Any:
@@ -33,6 +37,10 @@ class ModelWorkload(Workload):
     @abstractmethod
     def job(self, holder: Any, options: Options) -> Job:
         """The calls on a holder, or on its stand-in."""
+
+    @classmethod
+    def changes_model(cls, options: Options) -> bool:
+        return cls.adapter.converts(options) or bool(options.keys() & cls.first_axes)
 
     def variant(self, options: Options) -> str:
         """Words that tell apart the models which different options make, if they do."""
@@ -48,7 +56,9 @@ class ModelWorkload(Workload):
     def tuned_job(self, holder: Any, options: Options) -> Job:
         """The job on the stand-in for `holder`, which also reads back what that ran on."""
         twin, read_back = self.adapter.stand_in(holder, self.run, options, self._scratch(options))
-        return _reading_back(self.job(twin, options), read_back)
+        job = self.job(twin, options)
+        job.ask_library = lambda: Inspection(**asdict(read_back()))
+        return job
 
     def with_quality(self) -> Self:
         twin = copy.copy(self)
@@ -78,10 +88,8 @@ class ModelWorkload(Workload):
 
     def _converted_with(self, options: Options) -> list[tuple[str, str]]:
         """The rows that one worker converts, since its start costs more than another backend."""
-        own, usual = (
-            conversion_of(options, self.adapter.own_backend),
-            self.adapter.usual_conversions(self.is_graded),
-        )
+        own = conversion_of(options, self.adapter.own_backend)
+        usual = self.adapter.usual_conversions(self.is_graded)
         later = [row for row in usual if INT8 in row][1:]  # Quantising is slow.
         shared = [row for row in usual if row not in later]
         return shared if own in shared else [own]
@@ -106,13 +114,14 @@ class ModelWorkload(Workload):
         except CacheError as error:
             raise CputuneError(f"{error}.") from error
 
+    @classmethod
+    def snippet(cls, parameters: dict[str, Any], options: Options) -> str:
+        if cls.plain_snippet and not cls.changes_model(options):
+            return cls.plain_snippet
+        return cls.adapter.snippet(parameters, options)
 
-def _reading_back(job: Job, read_back: Callable[[], Seen]) -> Job:
-    inspect = job.inspect
-
-    def with_model() -> Any:
-        seen, found = read_back(), inspect()
-        return replace(found, threads=seen.threads, facts=seen.facts, pack_s=seen.pack_s)
-
-    job.inspect = with_model  # type: ignore[method-assign]
-    return job
+    @classmethod
+    def snippet_files(cls, parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
+        if cls.plain_snippet and not cls.changes_model(options):
+            return {}
+        return cls.adapter.snippet_files(parameters, options)

@@ -1,11 +1,10 @@
 """A function whose arguments, or what its setup returns, may hold PyTorch modules."""
 
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 from cputune.hardware.machine import Machine
-from cputune.models.pytorch.adapter import MODEL_AXES, MODULES, NARROW, TorchAdapter, changes_model
+from cputune.models.pytorch.adapter import MODEL_AXES, MODULES, NARROW, TorchAdapter
 from cputune.settings.axis import Configuration
 from cputune.settings.defaults import program_space
 from cputune.settings.launch import Options
@@ -28,6 +27,7 @@ class ModelFunction(ModelWorkload, Function):
     axes = (*Workload.axes, *MODEL_AXES)
     first_axes = frozenset(axis.name for axis in MODEL_AXES)
     adapter = TorchAdapter(evaluates=False)
+    plain_snippet = _UNCHANGED
 
     def __init__(
         self, fn: Callable[..., object], args: tuple[Any, ...], setup: Callable[..., object] | None
@@ -44,17 +44,15 @@ class ModelFunction(ModelWorkload, Function):
 
     def job(self, holder: Any, options: Options) -> Job:
         job = self.job_on(holder, options)
-        job.findings, job.precision = (
-            self.adapter.findings(holder),
-            self.adapter.precision_of(holder),
-        )
+        job.findings = self.adapter.findings(holder)
+        job.precision = self.adapter.precision_of(holder)
         return job
 
     def variant(self, options: Options) -> str:
         return ", ".join(f"{k}={v!r}" for k, v in self.params_for("setup", options).items())
 
     def prepare(self, options: Options) -> Job:
-        make = self.tuned_job if changes_model(options) else self.job
+        make = self.tuned_job if self.changes_model(options) else self.job
         return make(self.holder(options), options)
 
     def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
@@ -74,13 +72,3 @@ class ModelFunction(ModelWorkload, Function):
 
     def parameters(self) -> dict[str, Any]:
         return {"tunable": True}
-
-    @staticmethod
-    def snippet(parameters: dict[str, Any], options: Options) -> str:
-        adapter = ModelFunction.adapter
-        return adapter.snippet(parameters, options) if changes_model(options) else _UNCHANGED
-
-    @staticmethod
-    def snippet_files(parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
-        adapter = ModelFunction.adapter
-        return adapter.snippet_files(parameters, options) if changes_model(options) else {}

@@ -21,6 +21,7 @@ from cputune.settings.runtimes import ONNX_RUNTIME, Runtime
 from cputune.settings.space import Grid
 from cputune.units import counted
 from cputune.workloads.calls.samples import checked_samples
+from cputune.workloads.interfaces import Batched, ReadsFiles
 from cputune.workloads.job import Inspection, Job
 from cputune.workloads.models.base import ModelWorkload
 
@@ -48,7 +49,7 @@ class _SessionJob(Job):
         return list(output) if self._model.samples else [output]
 
     def inspect(self) -> Inspection:
-        found = Inspection()
+        found = super().inspect()
         if assumed := ", ".join(self._model.assumed):
             found.notes.append(f"measured with {assumed} at 1 (see dims=)")
         if self._model.generated:
@@ -60,7 +61,7 @@ def _shown(path: Path) -> str:
     return path.name if path.is_absolute() else str(path)
 
 
-class OnnxModel(ModelWorkload):
+class OnnxModel(ModelWorkload, Batched, ReadsFiles):
     kind = "onnx_model"
     axes: tuple[Axis, ...] = (*PROCESS_AXES, BACKEND, PRECISION, PACKED, FUSED, BATCH, RULE)
     adapter = OnnxAdapter()
@@ -196,14 +197,6 @@ class OnnxModel(ModelWorkload):
             for feed in self.feeds()
         ]
         return {"shapes": shapes[0], "is_steady": all(each == shapes[0] for each in shapes)}
-
-    @staticmethod
-    def snippet(parameters: dict[str, Any], options: Options) -> str:
-        return OnnxModel.adapter.snippet(parameters, options)
-
-    @staticmethod
-    def snippet_files(parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
-        return OnnxModel.adapter.snippet_files(parameters, options)
 
 
 def onnx_model(

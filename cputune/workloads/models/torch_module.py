@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
 from cputune.models import backends
 from cputune.models.backends import BATCH
-from cputune.models.pytorch.adapter import MODEL_AXES, TorchAdapter, changes_model
+from cputune.models.pytorch.adapter import MODEL_AXES, TorchAdapter
 from cputune.settings.axes import DYNAMIC, PROCESS_AXES, RULE, WAIT
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.defaults import variations
@@ -20,6 +19,7 @@ from cputune.settings.space import Grid
 from cputune.units import counted
 from cputune.workloads.calls.samples import Sample, SampledJob, checked_samples
 from cputune.workloads.data.values import is_a
+from cputune.workloads.interfaces import Batched
 from cputune.workloads.job import Job
 from cputune.workloads.models.base import ModelWorkload
 
@@ -60,20 +60,27 @@ def _batched(sample: Sample, batch: int) -> Sample:
     return Sample(resized(sample.args), resized(sample.keywords))
 
 
-def _in_inference_mode(job: Job) -> Job:
-    """Enter that mode for the rest of the worker's life, so that no timed call has to."""
-    import torch
+class _InferenceJob(SampledJob):
+    """Enters inference mode for as long as the job lives, so that no timed call has to."""
 
-    vars(job).setdefault("mode", torch.inference_mode()).__enter__()
-    return job
+    def __init__(self, module: Any, calls: list[Sample], is_sampled: bool) -> None:
+        import torch
+
+        if is_sampled:
+            super().__init__(module, (), {}, calls)
+        else:
+            super().__init__(module, *calls[0], None)
+        self.mode = torch.inference_mode()
+        self.mode.__enter__()
 
 
-class TorchModule(ModelWorkload):
+class TorchModule(ModelWorkload, Batched):
     kind = "torch_module"
     axes: tuple[Axis, ...] = (*PROCESS_AXES, *MODEL_AXES, BATCH, DYNAMIC, RULE)
     runs_users_code = True
     first_axes = frozenset(axis.name for axis in MODEL_AXES)
     adapter = TorchAdapter(evaluates=True)
+    plain_snippet = _UNCHANGED
     samples: list[Sample] | None = None
 
     def __init__(self, module: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -114,22 +121,18 @@ class TorchModule(ModelWorkload):
     def job(self, holder: Any, options: Options) -> Job:
         batch = options.get(BATCH.name)
         calls = [_batched(call, batch) if batch else call for call in self.calls]
-        job = (
-            SampledJob(holder, (), {}, calls)
-            if self.samples
-            else SampledJob(holder, *calls[0], None)
-        )
+        job = _InferenceJob(holder, calls, bool(self.samples))
         job.precision = self.adapter.precision_of(holder)
         return job
 
     def prepare(self, options: Options) -> Job:
         job = self.tuned_job(self.holder(options), options)
         del self.module  # A program keeps only the tuned copy, so the worker's memory must too.
-        return _in_inference_mode(job)
+        return job
 
     def prepare_shipped(self, module: ModuleType) -> Job:
         tune = getattr(module, "tune", lambda same: same)
-        return _in_inference_mode(self.job(tune(self.holder({})), {}))
+        return self.job(tune(self.holder({})), {})
 
     def run(self, holder: Any) -> object:
         import torch
@@ -173,16 +176,6 @@ class TorchModule(ModelWorkload):
         settings = variations(self.runtimes({}, loaded), machine, objective)
         first = self.adapter.first_rows(self.adapter.findings(self.module), self.is_graded)
         return [*first, *settings, *self.adapter.backend_rows(is_graded=False, slow=True)]
-
-    @staticmethod
-    def snippet(parameters: dict[str, Any], options: Options) -> str:
-        adapter = TorchModule.adapter
-        return adapter.snippet(parameters, options) if changes_model(options) else _UNCHANGED
-
-    @staticmethod
-    def snippet_files(parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
-        adapter = TorchModule.adapter
-        return adapter.snippet_files(parameters, options) if changes_model(options) else {}
 
 
 def torch_module(module: Any, /, *inputs: Any, **keywords: Any) -> TorchModule:

@@ -2,16 +2,26 @@
 
 import io
 import pickle
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from cputune.errors import InputError
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import Runtime
-from cputune.workloads.base import WorkerHost, Workload
+from cputune.workloads.base import Workload
 from cputune.workloads.job import Job
 
 VERSION = Axis("version", ("old", "new"), "Which of the two versions runs.", lesson=1)
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerHost:
+    """Where a worker runs, beyond its launch. Nothing of this is stored."""
+
+    python: str | None = None
+    """Another environment's interpreter."""
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +34,16 @@ class Side:
 
     @classmethod
     def of(cls, workload: Workload, host: WorkerHost | None = None) -> "Side":
+        # These are imported late, as a worker in another Python may lack what they need.
+        from cputune.workloads.command.workload import Command
         from cputune.workloads.data.pickling import dump
+        from cputune.workloads.service.workload import ONLY_SWEPT, Service
 
-        dump(workload.showing_output(), file := io.BytesIO())
+        if isinstance(workload, Service):
+            raise InputError(f"{ONLY_SWEPT}, with baseline= for the settings to compare against.")
+        if isinstance(workload, Command):
+            workload = workload.showing_output()
+        dump(workload, file := io.BytesIO())
         return cls(file.getvalue(), workload.digest(), host or WorkerHost())
 
     def load(self) -> Workload:
@@ -51,9 +68,6 @@ class Pair(Workload):
 
     def prepare(self, options: Options) -> Job:
         return self.side(options).load().prepare({})
-
-    def host(self, options: Options) -> WorkerHost:
-        return self.side(options).host
 
     def complete(self, configuration: Configuration) -> Configuration:
         return {VERSION.name: "old", **configuration}

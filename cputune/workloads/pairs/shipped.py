@@ -17,9 +17,10 @@ from cputune.settings.axes import AFFINITY, INSTANCES
 from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
 from cputune.settings.params import NO_DEFAULT
-from cputune.workloads.base import WorkerHost, Workload
+from cputune.workloads.base import Workload
+from cputune.workloads.interfaces import Graded
 from cputune.workloads.job import INSTANCE_VARIABLE, Job
-from cputune.workloads.pairs.pair import VERSION, Pair, Side
+from cputune.workloads.pairs.pair import VERSION, Pair, Side, WorkerHost
 
 
 class _SharedSettings(ast.NodeTransformer):
@@ -91,7 +92,7 @@ def _stem(path: str) -> str:
     return os.path.basename(os.path.realpath(path)).partition(".so")[0]
 
 
-class Shipped(Pair):
+class Shipped(Pair, Graded):
     kind = "check"
     axes = (VERSION, INSTANCES, AFFINITY)
 

@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
@@ -28,7 +28,7 @@ WORKERS_VARIABLE = "WEB_CONCURRENCY"
 WORKER_COUNT = Axis(WORKERS, kind="count")
 # Beyond this a request's own timeout would outlast any budget.
 MAX_LIMIT_S = 60.0
-_ONLY_SWEPT = (
+ONLY_SWEPT = (
     "a service's figure is the highest rate at which its p99 limit holds, which neither "
     "ct.versus, ct.check nor another objective measures; use ct.sweep"
 )
@@ -81,12 +81,8 @@ class Service(Workload):
         if not (shutil.which(self.argv[0]) or "{" in self.argv[0]):
             raise InputError(f"{self.argv[0]} is not a program on PATH; give its path.")
         if objective != self.default_objective:
-            raise InputError(f"{_ONLY_SWEPT}, and leave objective out.")
+            raise InputError(f"{ONLY_SWEPT}, and leave objective out.")
         return self
-
-    def showing_output(self) -> NoReturn:
-        """Only ct.versus and ct.check ask for this, before they start anything."""
-        raise InputError(f"{_ONLY_SWEPT}, with baseline= for the settings to compare against.")
 
     def param_default(self, name: str) -> object:
         if name == PORT:
@@ -97,6 +93,7 @@ class Service(Workload):
         return NO_DEFAULT
 
     def default_params(self, machine: Machine) -> Mapping[str, Sequence[object]]:
+        """The parameters that its own `default_space` sweeps."""
         return {WORKERS: sorted({workers for workers, _ in _layouts(machine)})}
 
     def default_space(
