@@ -79,3 +79,10 @@ def test_reading_a_result_loads_nothing_of_the_engine(python):
     loaded = loaded_by(python, f"repr(ct.load({str(path)!r}))")
     assert "cputune.records.file" in loaded
     assert not [name for name in loaded if name.startswith("cputune.engine")]
+
+
+@pytest.mark.slow
+def test_a_worker_imports_only_what_another_python_is_lent(python):
+    modules = ("worker.main", "workloads.pairs.pair", "workloads.function.source_file")
+    loaded = loaded_by(python, "\n".join(f"import cputune.{name}" for name in modules))
+    assert not loaded & {"msgspec", *NUMERICAL}

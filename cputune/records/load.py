@@ -16,21 +16,8 @@ MISS_SHARE = 0.01
 LIMIT = "p99"
 """The key of a service's limit, in seconds, among its workload's parameters."""
 
-Problem = int | str
-"""What went wrong with a request: its HTTP status, or one of the next three. Empty if nothing."""
-UNANSWERED, DROPPED, NOT_HTTP = "unanswered", "dropped", "not-http"
-_PROBLEMS = {
-    UNANSWERED: "no answer",
-    DROPPED: "a dropped connection",
-    NOT_HTTP: "an answer that is not HTTP",
-}
-
 _Positive = Annotated[float, Meta(gt=0)]
 _Count = Annotated[int, Meta(gt=0)]
-
-
-def describe_problem(problem: Problem) -> str:
-    return f"status {problem}" if isinstance(problem, int) else _PROBLEMS[problem]
 
 
 @dataclass(frozen=True, slots=True)

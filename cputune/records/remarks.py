@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cputune.records.header import BASELINE, QualityRecord
-from cputune.records.load import describe_problem
+from cputune.records.problems import describe_problem
 from cputune.units import counted, duration, size
 
 _WORDING: dict[str, Callable[..., str]] = {
@@ -18,6 +18,19 @@ _WORDING: dict[str, Callable[..., str]] = {
     ),
     "printed": lambda total_bytes: f"printed {size(total_bytes)}, which was discarded",
     "few-calls": lambda calls: f"its p99 rests on only {counted(calls, 'call')}",
+    # What a job notices about its own calls
+    "changes-arguments": lambda: (
+        "the function changes its arguments, so each call got a fresh copy, untimed"
+    ),
+    "arguments-not-watched": lambda: (
+        "its arguments cannot be copied, so changes to them would go unnoticed"
+    ),
+    "slow-first-call": lambda first_s, later_s: (
+        f"the first call took {duration(first_s)} and later ones {duration(later_s)}, "
+        "so if they only reuse its work, that is all that was timed"
+    ),
+    "assumed-dimensions": lambda names: f"measured with {', '.join(names)} at 1 (see dims=)",
+    "generated-inputs": lambda inputs: f"generated inputs: {inputs}",
     # Outputs
     "output-not-checked": lambda cause, part="": (
         f"output not checked{part and ' in ' + part}, as {cause}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cputune.records.entries import Readback, Status
+from cputune.records.remarks import Remark
 
 TEARDOWN_FAILED = 70
 """A worker's exit status."""
@@ -66,8 +67,8 @@ class LaterCalls(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Inspected:
     readback: Readback
-    notes: list[str] = field(default_factory=list)
-    """Clauses about the workload that the verdict must carry."""
+    notes: list[Remark] = field(default_factory=list)
+    """Remarks on the workload that the verdict must carry."""
 
 
 @dataclass(frozen=True, slots=True)

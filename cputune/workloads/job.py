@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from cputune.records.remarks import Remark
+
 SCRATCH_VARIABLE = "CPUTUNE_SCRATCH"
 """Names a sweep's temporary folder to its workers, and marks their descendants as its own."""
 INSTANCE_VARIABLE = "CPUTUNE_INSTANCE"
@@ -25,8 +27,8 @@ class Inspection:
     """File names of shared libraries seen in processes that have ended."""
     unseen_processes: bool = False
     """Work was done in processes whose libraries are unknown, and which may have thread pools."""
-    notes: list[str] = field(default_factory=list)
-    """Clauses about the workload that the verdict must carry."""
+    notes: list[Remark] = field(default_factory=list)
+    """Remarks on the workload that the verdict must carry."""
     versions: dict[str, str] = field(default_factory=dict)
     """What did the work besides the worker's own imports. A change ends a resumed sweep."""
     findings: set[str] = field(default_factory=set)

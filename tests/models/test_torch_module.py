@@ -116,7 +116,7 @@ def test_a_module_that_changes_its_input_gets_a_fresh_one():
         job.settle(job.first())
         job.before()
         assert job.call().item() == -0.5
-        assert "changes its arguments" in job.inspect().notes[0]
+        assert "changes its arguments" in str(job.inspect().notes[0])
 
 
 UPDATES = {

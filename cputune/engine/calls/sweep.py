@@ -18,7 +18,6 @@ from cputune.engine.workers.instances import ProcessWorker
 from cputune.engine.workers.launcher import ProcessLauncher
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
-from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.settings.launch import Launch
 
@@ -69,8 +68,8 @@ def sweep_calls(
     check = OutputCheck(baseline.outputs[0], reference, request.tolerance, request.quality)
     run = open_run(header)
     run.add(baseline.readbacks[0])
-    for text in baseline.notes:
-        run.note(None, Remark("text", {"text": text}))
+    for remark in baseline.notes:
+        run.note(None, remark)
     add_remarks(run, request, loaded)
     bench = Bench(run, launcher, budget, pace, check, request.seed)
     build = partial(build_candidate, request, loaded)

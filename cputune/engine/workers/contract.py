@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from cputune.records.entries import Readback, Status, Timing
+from cputune.records.remarks import Remark
 from cputune.records.replies import LaterCalls, Output
 from cputune.settings.launch import Launch
 from cputune.worker.timing import SliceSpec
@@ -71,7 +72,7 @@ class Worker(Protocol):
 
     readbacks: list[Readback]
     """One per instance, if the order asked for them."""
-    notes: list[str]
+    notes: list[Remark]
     outputs: list[Output]
     """The first call's output in each instance; none if no call was made."""
 

@@ -11,6 +11,7 @@ from cputune.engine.workers.activity import Activity
 from cputune.engine.workers.contract import Budget, Order, WorkerFailure
 from cputune.engine.workers.process import Process, wait
 from cputune.records.entries import Readback, Timing
+from cputune.records.remarks import Remark
 from cputune.records.replies import BaselineFacts, Inspected, LaterCalls, Output
 from cputune.units import duration
 from cputune.worker.timing import SliceSpec
@@ -52,7 +53,7 @@ class ProcessWorker:
     def __init__(self, budget: Budget, scratch: Path, suspends: bool) -> None:
         self.processes: list[Process] = []
         self.readbacks: list[Readback] = []
-        self.notes: list[str] = []
+        self.notes: list[Remark] = []
         self.outputs: list[Output] = []
         self.refusal = ""
         self.watched: Timing | None = None

@@ -15,7 +15,7 @@ from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 from cputune.errors import InputError
-from cputune.units import duration
+from cputune.records.remarks import Remark
 from cputune.workloads.data.values import checksum, sample
 
 # A first call that is quicker than this has done nothing that later ones could miss.
@@ -123,8 +123,8 @@ class Repeats:
                 return "later calls do next to nothing, as if a cache held the answer"
         return ""
 
-    def check(self, call: Callable[[], object]) -> str:
-        """Raises InputError if only the first call did the work. Returns any doubt, as a clause."""
+    def check(self, call: Callable[[], object]) -> Remark | None:
+        """Raises InputError if only the first call did the work. A remark says that it may have."""
         times: list[float] = []
         while len(times) < PROBES and sum(times) < LOOK_UP_S * PROBES:
             started = time.perf_counter()
@@ -137,8 +137,5 @@ class Repeats:
                 "under the cache. If the first call only warms up, make it in setup=."
             )
         if self._imported or self._first_s < max(SAVED_S, DOUBTFUL_TIMES * min(times)):
-            return ""
-        return (
-            f"the first call took {duration(self._first_s)} and later ones {duration(min(times))}, "
-            "so if they only reuse its work, that is all that was timed"
-        )
+            return None
+        return Remark("slow-first-call", {"first_s": self._first_s, "later_s": min(times)})

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from cputune.errors import InputError
-from cputune.workloads.calls.watched import CHANGES_ARGUMENTS, WatchedJob
+from cputune.workloads.calls.watched import WatchedJob
 from cputune.workloads.data.values import fields_of, is_a
 from cputune.workloads.job import Inspection
 
@@ -85,7 +85,3 @@ class SampledJob(WatchedJob):
     def graded(self, output: Any) -> list[object]:
         result = output["result"] if self.changes_arguments else output
         return list(as_arrays(result)) if self._is_sampled else [as_arrays(result)]
-
-    @property
-    def changes_arguments(self) -> bool:
-        return CHANGES_ARGUMENTS in self.notes

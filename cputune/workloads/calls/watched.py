@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from cputune.records.remarks import Remark
 from cputune.workloads.calls.arguments import fresh, identical
 from cputune.workloads.calls.repeats import Repeats
 from cputune.workloads.calls.results import is_pending, refuse_lazy, resolved, wait
 from cputune.workloads.job import Job
 
-CHANGES_ARGUMENTS = "the function changes its arguments, so each call got a fresh copy, untimed"
-UNWATCHED = "its arguments cannot be copied, so changes to them would go unnoticed"
+CHANGES_ARGUMENTS, UNWATCHED = Remark("changes-arguments"), Remark("arguments-not-watched")
 WORKED_ONCE = "The first call worked. If it used up a stream, open that inside the function."
 
 
@@ -29,6 +29,7 @@ class WatchedJob(Job):
         self._fn, self._given = fn, (args, keywords)
         self._pristine: Any = None
         self._repeats: Repeats | None = None
+        self.changes_arguments = False
         self.notes = [UNWATCHED]
 
     def rehearse(self) -> None:
@@ -45,8 +46,9 @@ class WatchedJob(Job):
             refuse_lazy(output := resolved(output))
         with suppress(Exception):
             if self._pristine is not None:
-                self.notes = [] if identical(self._pristine, self._given) else [CHANGES_ARGUMENTS]
-        if CHANGES_ARGUMENTS in self.notes:
+                self.changes_arguments = not identical(self._pristine, self._given)
+                self.notes = [CHANGES_ARGUMENTS] if self.changes_arguments else []
+        if self.changes_arguments:
             self.before = self._refill
             self.call = lambda: self._fn(*self._given[0], **self._given[1])
         else:
@@ -64,7 +66,7 @@ class WatchedJob(Job):
 
     def _with_arguments(self, output: object) -> object:
         """Arguments that the call changes are part of its output."""
-        if CHANGES_ARGUMENTS not in self.notes:
+        if not self.changes_arguments:
             return output
         return {"result": output, "arguments": self._given[0], "keywords": self._given[1]}
 

@@ -12,6 +12,7 @@ from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
 from cputune.models.backends import BACKEND, BATCH, PRECISION
 from cputune.models.onnx.adapter import OnnxAdapter, OnnxFile, measured_in
+from cputune.records.remarks import Remark
 from cputune.runtime.sessions import open_session
 from cputune.settings.axes import FUSED, PACKED, PROCESS_AXES, RULE, WAIT
 from cputune.settings.axis import Axis, Configuration
@@ -50,10 +51,10 @@ class _SessionJob(Job):
 
     def inspect(self) -> Inspection:
         found = super().inspect()
-        if assumed := ", ".join(self._model.assumed):
-            found.notes.append(f"measured with {assumed} at 1 (see dims=)")
+        if self._model.assumed:
+            found.notes.append(Remark("assumed-dimensions", {"names": list(self._model.assumed)}))
         if self._model.generated:
-            found.notes.append(f"generated inputs: {self._model.generated}")
+            found.notes.append(Remark("generated-inputs", {"inputs": self._model.generated}))
         return found
 
 

@@ -114,11 +114,15 @@ class Shipped(Pair, Graded):
         super().__init__(untuned, tuned, workload, f"{workload.name} with {file}")
         self._snippet = snippet
         self.params_change_output = bool(snippet and snippet.measured.get("output_changes"))
-        try:
-            self._defaults = {name: workload.param_default(name) for name in self._shipped_params}
-        except InputError as error:
-            cause = str(error).partition(";")[0]
-            raise InputError(f"{cause}, and {file} has it in PARAMS; tune again.") from None
+        self._defaults = {}
+        for name in self._shipped_params:
+            try:
+                self._defaults[name] = workload.param_default(name)
+            except InputError:
+                raise InputError(
+                    f"{workload.name} takes no parameter {name}, and {file} has it in PARAMS; "
+                    "tune again."
+                ) from None
 
     @property
     def _shipped_params(self) -> dict[str, Any]:

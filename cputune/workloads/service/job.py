@@ -11,7 +11,8 @@ from statistics import median
 import psutil
 
 from cputune.errors import CputuneError
-from cputune.records.load import DROPPED, MISS_SHARE, UNANSWERED, Problem, describe_problem
+from cputune.records.load import MISS_SHARE
+from cputune.records.problems import DROPPED, UNANSWERED, Problem, describe_problem
 from cputune.records.remarks import Remark
 from cputune.units import duration
 from cputune.workloads.job import Inspection, Job

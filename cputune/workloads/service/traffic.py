@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from cputune.records.load import DROPPED, NOT_HTTP, UNANSWERED, Problem
+from cputune.records.problems import DROPPED, NOT_HTTP, UNANSWERED, Problem
 from cputune.workloads.service.endpoint import Endpoint
 from cputune.workloads.service.server import HOST
 
