@@ -52,10 +52,8 @@ class ExportPanel:
         self.options = parts.entry("options", width=270)
         self.path = parts.entry("file", width=220)
         self.save = w.Button(description="Save")
-        self.save.on_click(lambda _: self._save())
-        self.path.on_msg(
-            lambda _, sent, __: self._save() if sent.get("event") == "submit" else None
-        )
+        self.save.on_click(lambda _: self.handover.when_current(self._save))
+        self.path.on_msg(self._entered)
         actions = parts.classed(parts.line(self.path, self.save, self.handover), "ct-right")
         children = [
             parts.line(self.format, actions),
@@ -66,6 +64,10 @@ class ExportPanel:
         parts.watch([self.format], self._switched)
         parts.watch([self.options], self._fill)
         parts.watch([self.path], self._renamed)
+
+    def _entered(self, _: object, message: dict[str, Any], __: object) -> None:
+        if message.get("event") == "submit":
+            self.save.click()
 
     def _switched(self) -> None:
         self.options.value = ""

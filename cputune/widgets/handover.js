@@ -70,9 +70,12 @@ function render({ model, el }) {
   const enable = () => buttons.forEach((each) => (each.disabled = model.get("disabled")));
   el.classList.add("ct-handover");
   el.append(...buttons);
-  model.on("change:disabled", enable);
+  const pong = ({ ping }) => ping && model.send({ pong: true });
+  const listeners = { "change:disabled": enable, "msg:custom": pong };
+  for (const entry of Object.entries(listeners)) model.on(...entry);
   enable();
-  return () => model.off("change:disabled", enable);
+  model.send({ shown: true });
+  return () => Object.entries(listeners).forEach((entry) => model.off(...entry));
 }
 
 export default { render };

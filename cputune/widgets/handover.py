@@ -22,9 +22,29 @@ class Handover(anywidget.AnyWidget):
         self.text = ""
         """What Copy gives."""
         self._download = download
+        self._is_on_page = False
+        self._waiting: list[Callable[[], None]] = []
         self._transfer: object = None
         self._content: IO[bytes] = io.BytesIO()
-        self.on_msg(lambda _, request, __: self._answer(request))
+        self.on_msg(lambda _, request, __: self._heard(request))
+
+    def when_current(self, action: Callable[[], None]) -> None:
+        """Run `action` once the page has sent the latest value of every control.
+
+        While the kernel is busy, a control holds that value back. One round trip releases it.
+        """
+        if self._is_on_page:
+            self._waiting.append(action)
+            self.send({"ping": True})
+        else:
+            action()
+
+    def _heard(self, message: dict[str, Any]) -> None:
+        self._is_on_page = True
+        if "want" in message:
+            self._answer(message)
+        elif "pong" in message and self._waiting:
+            self._waiting.pop(0)()
 
     def _answer(self, request: dict[str, Any]) -> None:
         want, reply = request["want"], {"id": request["id"]}

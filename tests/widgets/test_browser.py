@@ -182,6 +182,20 @@ def test_download_gives_what_was_chosen_last_even_while_a_cell_runs(lab, board, 
     assert "Settings: seconds=0.001" in downloaded(lab, board).path().read_text()
 
 
+def test_save_writes_what_was_chosen_last_even_while_a_cell_runs(lab, board, finished):
+    field(board, "Export").select_option("Env file")
+    expect(board.locator(".ct-export pre")).to_contain_text(">>> cputune")
+    start(lab, "import time; time.sleep(3)")
+    for row in (2, 0, 1):
+        rows = field(board, "Selected row")
+        rows.select_option(rows.locator("option", has_text=f"[{row}]").inner_text())
+    for label in ("Compose", "Slurm", "systemd"):
+        field(board, "Export").select_option(label)
+    button(board, "Save").click()
+    expect(board.locator(".ct-done")).to_have_text("Saved cputune.conf.")
+    assert "Settings: seconds=0.001" in (lab.folder / "cputune.conf").read_text()
+
+
 SHIP_A_MODEL = """
 import os, pathlib, unittest.mock
 from cputune.workloads.function.workload import Function
