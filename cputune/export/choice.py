@@ -15,6 +15,8 @@ from cputune.settings.runtimes import RUNTIMES, Runtime
 from cputune.settings.variables import acts_only_at_launch, is_name
 
 _DYNAMIC = "OMP_DYNAMIC"
+# Each export has every mask in its settings, so its header need not list many.
+MAX_NAMED_MASKS = 4
 
 
 def shared(each: list[dict[str, str]]) -> dict[str, str]:
@@ -166,6 +168,8 @@ class Choice:
     def layout(self) -> list[str]:
         """The processes that the pinning assumes."""
         masks = [format_cpus(launch.cpus) for launch in self.launches if launch.cpus]
+        if len(masks) > MAX_NAMED_MASKS:
+            masks = [*masks[:2], "...", masks[-1]]
         if len(self.launches) > 1:
             where = f", on CPUs {' | '.join(masks)}" if masks else ""
             return [f"Assumes {len(self.launches)} processes side by side{where}."]

@@ -6,11 +6,12 @@ export needs one of those parts.
 
 import re
 from collections.abc import Collection
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from pprint import pformat
 from string import Template
-from textwrap import wrap
+from textwrap import TextWrapper
 from typing import Any
 
 from cputune.export.choice import Choice, one_line
@@ -26,8 +27,8 @@ from cputune.settings.variables import BINDING_VARIABLES, TUNING_VARIABLES
 from cputune.workloads.kinds import saved_class
 
 WIDTH = 100
-# With more processes than this, the settings that they share are written once.
-MAX_LISTED_PROCESSES = 2
+# A reviewer should be able to read a snippet whole.
+MAX_LINES = 150
 
 
 class _Code(str):
@@ -50,6 +51,16 @@ def _readers(choice: Choice) -> dict[str, list[str]]:
         if modules := sorted({module for runtime in runtimes for module in runtime.modules}):
             readers[name] = modules
     return readers
+
+
+def _unbroken(value: object) -> object:
+    """`value` with each list of CPUs or of processes' settings on one line, however long it is.
+
+    The snippet then has as many lines for a large machine as for a small one.
+    """
+    if isinstance(value, dict):
+        return {name: _unbroken(part) for name, part in value.items()}
+    return _Code(repr(value)) if isinstance(value, list) else value
 
 
 def _after(start: str, value: object) -> str:
@@ -77,11 +88,11 @@ def _settings(choice: Choice) -> str:
         }
         for launch in choice.launches
     ]
-    if len(each) <= MAX_LISTED_PROCESSES:
-        return f"# One entry per process.\n{_after('SETTINGS = ', each)}"
+    if len(each) == 1:
+        return f"# One entry per process.\n{_after('SETTINGS = ', [_unbroken(each[0])])}"
     varying: dict[str, list[Any]] = {}
-    entry = _after("SETTINGS = [", _shared(each, "", varying))
-    return f"{_after('PER_PROCESS = ', varying)}\n{entry} for n in range({len(each)})]"
+    entry = _after("SETTINGS = [", _unbroken(_shared(each, "", varying)))
+    return f"{_after('PER_PROCESS = ', _unbroken(varying))}\n{entry} for n in range({len(each)})]"
 
 
 def _measured(choice: Choice) -> dict[str, object]:
@@ -101,7 +112,7 @@ def _measured(choice: Choice) -> dict[str, object]:
 def _measured_on(machine: Machine) -> tuple[object, ...]:
     cpus = list(machine.cpus) if machine.can_pin else []
     is_range = len(cpus) > 2 and cpus == list(range(len(cpus)))
-    listed = _Code(f"list(range({len(cpus)}))") if is_range else cpus
+    listed = _Code(f"list(range({len(cpus)}))") if is_range else _unbroken(cpus)
     models = ", ".join(map(repr, cpuinfo_values(machine.model)))
     return _Code(f"{{{models}}}"), machine.online, listed
 
@@ -113,13 +124,13 @@ def _workload_arguments(choice: Choice) -> tuple[dict[str, Any], dict[str, Any]]
     return {"facts": facts, **choice.summary.header.workload.parameters}, choice.launches[0].options
 
 
-def _header(choice: Choice, functions: str) -> str:
+def _header(choice: Choice, functions: str, most_lines: int) -> str:
+    """The comments, wrapped unless that takes more than `most_lines`."""
     comments = [*choice.provenance(), *module_claim(choice, bool(functions)), *choice.layout()]
-    return "\n".join(
-        f"# {line}"
-        for comment in comments
-        for line in wrap(one_line(comment), 96, subsequent_indent="  ", break_on_hyphens=False)
-    )
+    whole = [one_line(comment) for comment in comments]
+    wrapper = TextWrapper(96, subsequent_indent="  ", break_on_hyphens=False)
+    wrapped = [line for comment in whole for line in wrapper.wrap(comment)]
+    return "\n".join(f"# {line}" for line in (wrapped if len(wrapped) <= most_lines else whole))
 
 
 def _needed_parts(choice: Choice, functions: str, binding: Collection[str]) -> dict[str, object]:
@@ -151,8 +162,8 @@ def python_module(choice: Choice) -> str:
         lambda block: block[2] if any(needed[part] for part in block[1].split(" or ")) else "",
         files("cputune.export").joinpath("snippet.template").read_text(encoding="utf-8"),
     )
-    return Template(template).substitute(
-        header=_header(choice, functions),
+    filled = partial(
+        Template(template).substitute,
         settings=_settings(choice),
         params=_after("PARAMS = ", choice.summary.params(choice.row)),
         measured=_after("MEASURED = ", _measured(choice)),
@@ -164,6 +175,9 @@ def python_module(choice: Choice) -> str:
         binds=f"keep_mask={bool(binding)}",
         functions=functions,
     )
+    # The empty header's line stands for that of the checksum, which is added later.
+    room = MAX_LINES - filled(header="").count("\n")
+    return filled(header=_header(choice, functions, room))
 
 
 def python_files(choice: Choice) -> Files:

@@ -103,9 +103,11 @@ def check_applied(
     """Remarks on what was applied only in part. Raises NotApplied for what was not at all."""
     remarks = _unverified(candidate)
     remarks += [Remark("unused-axis", {"axis": axis}) for axis in readbacks[0].unread]
+    unpinned = []
     for launch, readback in zip(candidate.launches, readbacks, strict=True):
         allocator = candidate.configuration.get(ALLOCATOR.name, readback.allocator)
         if allocator != readback.allocator:
             raise NotApplied(f"the allocator is {readback.allocator}, not {allocator}")
-        remarks += _threads(candidate, readback, baseline) + _masks(candidate, launch, readback)
-    return remarks
+        remarks += _threads(candidate, readback, baseline)
+        unpinned += _masks(candidate, launch, readback)
+    return remarks + unpinned[:1]  # The processes are launched alike, so one stands for all.
