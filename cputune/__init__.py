@@ -4,9 +4,11 @@ Names load on first use: a worker or an exported snippet must set variables befo
 numerical library is imported.
 """
 
+import ast
 import sys
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 # Not on first use: importing the package of that name would hide the function.
@@ -51,44 +53,19 @@ if TYPE_CHECKING:
     from cputune.workloads.models.torch_module import torch_module as torch_module
     from cputune.workloads.service.workload import service as service
 
-_HOMES = {
-    "Axis": "settings.axis",
-    "BaselineError": "errors",
-    "Choice": "export.choice",
-    "Comparison": "api.compare",
-    "CputuneError": "errors",
-    "Format": "export.format",
-    "InputError": "errors",
-    "Job": "workloads.job",
-    "ModelBackend": "runtime.backends",
-    "OverwriteError": "errors",
-    "Result": "api.result",
-    "UnsupportedError": "errors",
-    "Workload": "workloads.base",
-    "check": "api.check",
-    "cosine": "analysis.quality",
-    "same_label": "analysis.quality",
-    "versus": "api.versus",
-    "command": "workloads.command.workload",
-    "compare": "api.compare",
-    "dashboard": "widgets.dashboard",
-    "doctor": "doctor",
-    "fc": "workloads.layers.dense",
-    "function": "workloads.function.workload",
-    "gemm": "workloads.layers.dense",
-    "linear": "kernels.linear",
-    "load": "api.result",
-    "machine": "hardware.detect",
-    "machine_chart": "api.pictures",
-    "onnx_model": "workloads.models.onnx_model",
-    "rnn": "workloads.layers.rnn",
-    "service": "workloads.service.workload",
-    "shapes": "workloads.layers.shapes",
-    "show": "api.pictures",
-    "sweep": "api.sweep",
-    "sweep_cluster": "cluster.sweep",
-    "torch_module": "workloads.models.torch_module",
-}
+
+def _homes() -> dict[str, str]:
+    """The module of each name that is re-exported above, so that the names are listed once."""
+    return {
+        alias.asname: str(node.module).removeprefix("cputune.")
+        for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if alias.asname
+    }
+
+
+_HOMES = _homes()
 __all__ = list(_HOMES)
 
 
