@@ -106,17 +106,11 @@ class MklKernel(Kernel):
         x_pointer, out_pointer = c_void_p(), c_void_p()
         steps = self._steps(rows, x_pointer, out_pointer)
         swap, threads = self._swap_threads, self.spec.threads
-        get_threads = ctypes.PyDLL(self._library._name).MKL_Get_Max_Threads
         relu = self.spec.activation == "relu"
-        bound_x = bound_out = 0
 
         def run(x: Array, out: Array, x_at: int, out_at: int) -> None:
-            nonlocal bound_x, bound_out
-            if x_at != bound_x:
-                x_pointer.value = bound_x = x_at
-            if out_at != bound_out:
-                out_pointer.value = bound_out = out_at
-            before = swap(threads) if threads and get_threads() != threads else None
+            x_pointer.value, out_pointer.value = x_at, out_at
+            before = swap(threads) if threads else None
             try:
                 for step in steps:
                     step()

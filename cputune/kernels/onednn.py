@@ -170,7 +170,6 @@ class DnnlKernel(Kernel):
         x_memory, out_memory = self._ends(rows)
         steps = self._steps(rows, x_memory, out_memory)
         point = ctypes.PyDLL(self._dnnl.library._name).dnnl_memory_set_data_handle
-        bound_x = bound_out = 0
         omp: Any = self._omp
         threads = self._threads
         get_threads = omp.omp_get_max_threads if omp else lambda: threads
@@ -178,13 +177,8 @@ class DnnlKernel(Kernel):
         get_dynamic = omp.omp_get_dynamic if omp and threads > 1 else None
 
         def run(x: Array, out: Array, x_at: int, out_at: int) -> None:
-            nonlocal bound_x, bound_out
-            if x_at != bound_x:
-                point(x_memory, c_void_p(x_at))
-                bound_x = x_at
-            if out_at != bound_out:
-                point(out_memory, c_void_p(out_at))
-                bound_out = out_at
+            point(x_memory, c_void_p(x_at))
+            point(out_memory, c_void_p(out_at))
             before, dynamic = get_threads(), get_dynamic and get_dynamic()
             other = before != threads or dynamic
             try:

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,12 @@ from cputune.kernels.affinity import allowed_cpus, check_pinnable
 from cputune.kernels.graph import layer_model
 from cputune.kernels.spec import Array, Kernel, Plan, Report, Spec
 from cputune.runtime.graphs import operators_in
-from cputune.runtime.host import load_onnxruntime
+from cputune.runtime.host import load_onnxruntime, thread_ids
+from cputune.runtime.sessions import session_options
 from cputune.settings.runtimes import ONNX_RUNTIME
 
 ort = load_onnxruntime()
 
-# Binding an array to a session takes about 5 µs, and a loop's arrays keep coming back to the
-# same few addresses.
-KEPT_BINDINGS = 8
 PACKING_TRIES = 8
 
 
@@ -33,19 +32,6 @@ def _thread_count(spec: Spec) -> int:
     allowed = allowed_cpus()
     narrowed = len(allowed) if allowed and len(allowed) < (os.cpu_count() or 0) else 0
     return spec.threads or (int(inherited) if inherited.isdecimal() else 0) or narrowed
-
-
-def _process_threads() -> set[int] | None:
-    tasks = Path("/proc/self/task")
-    return {int(task.name) for task in tasks.iterdir()} if tasks.is_dir() else None
-
-
-def _runner(session: Any, binding: Any) -> Callable[[], object]:
-    """The native method where it is in its usual place; the public one adds checks for GPUs."""
-    try:
-        return partial(session._sess.run_with_iobinding, binding._iobinding, None)
-    except AttributeError:
-        return partial(session.run_with_iobinding, binding)
 
 
 class SessionKernel(Kernel):
@@ -59,19 +45,13 @@ class SessionKernel(Kernel):
         self._start()
 
     def _start(self) -> None:
-        spec = self.spec
-        options = self._options(spec.packed, _thread_count(spec))
-        if spec.cpus and (others := range(1, options.intra_op_num_threads)):
-            # The calling thread is thread 0 and stays as it is. Processors count from 1.
-            processors = ";".join(str(spec.cpus[i % len(spec.cpus)] + 1) for i in others)
-            options.add_session_config_entry("session.intra_op_thread_affinities", processors)
-        if spec.wait:
-            spinning = str(int(spec.wait == "spin"))
-            options.add_session_config_entry("session.intra_op.allow_spinning", spinning)
-        before = _process_threads()
-        self.session = self._open(options)
-        after = _process_threads()
-        self._pool = {ONNX_RUNTIME.name: 1 + len(after - before)} if before and after else {}
+        spec, threads = self.spec, _thread_count(self.spec)
+        pool: dict[str, Any] = {"wait": spec.wait} if spec.wait else {}
+        if spec.cpus:
+            pool["cpus"] = list(islice(cycle(spec.cpus), threads))
+        before = thread_ids()
+        self.session = self._open(self._options(spec.packed, threads, **pool))
+        self._pool = {ONNX_RUNTIME.name: 1 + len(thread_ids() - before)} if before else {}
 
     def forked(self) -> None:
         """Freeing the parent's session would wait for ever on its threads, so it is leaked."""
@@ -79,13 +59,11 @@ class SessionKernel(Kernel):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.session))
             self.session = None
 
-    def _options(self, packed: bool, threads: int) -> Any:
-        options, levels = ort.SessionOptions(), ort.GraphOptimizationLevel
-        options.graph_optimization_level = (
-            levels.ORT_ENABLE_EXTENDED if self.spec.fused else levels.ORT_DISABLE_ALL
-        )
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.disable_prepacking", str(int(not packed)))
+    def _options(self, packed: bool, threads: int, **pool: Any) -> Any:
+        fused = self.spec.fused
+        options = session_options({"packed": packed, "fused": fused, "threads": threads, **pool})
+        if fused:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         options.add_external_initializers(list(self._constants), list(self._constants.values()))
         return options
 
@@ -95,26 +73,19 @@ class SessionKernel(Kernel):
     def plan(self, rows: int) -> Plan:
         if not self.session:
             self._start()
-        session = self.session
-        x_shape, out_shape = (rows, self.inputs), (rows, self.outputs)
-        bindings: dict[tuple[int, int], tuple[Callable[[], object], Any]] = {}
-
-        def bind(x_at: int, out_at: int) -> tuple[Callable[[], object], Any]:
-            if len(bindings) < KEPT_BINDINGS:
-                old_x, old_out, binding = 0, 0, session.io_binding()
-                execute = _runner(session, binding)
-            else:
-                old_x, old_out = next(iter(bindings))
-                execute, binding = bindings.pop((old_x, old_out))
-            if x_at != old_x:
-                binding.bind_input("x", "cpu", 0, np.float32, x_shape, x_at)
-            if out_at != old_out:
-                binding.bind_output("y", "cpu", 0, np.float32, out_shape, out_at)
-            bindings[x_at, out_at] = execute, binding
-            return execute, binding
+        session, binding = self.session, self.session.io_binding()
+        bound_x = bound_out = 0
 
         def run(x: Array, out: Array, x_at: int, out_at: int) -> None:
-            (bindings.get((x_at, out_at)) or bind(x_at, out_at))[0]()
+            # Binding takes as long as a small product, so an array that comes again stays bound.
+            nonlocal bound_x, bound_out
+            if x_at != bound_x:
+                binding.bind_input("x", "cpu", 0, np.float32, x.shape, x_at)
+                bound_x = x_at
+            if out_at != bound_out:
+                binding.bind_output("y", "cpu", 0, np.float32, out.shape, out_at)
+                bound_out = out_at
+            session.run_with_iobinding(binding)
 
         return run
 

@@ -31,9 +31,14 @@ class Layer(Weighted):
         return partial(layer, self.input(), noise(0, self.batch, self.outputs))
 
     def reference(self) -> object:
-        from cputune.kernels.reference import reference
+        import numpy as np
 
-        return reference(self.input(), *self.weights(), self.activation)
+        from cputune.kernels.numpy import plain
+
+        weight, bias = self.weights()
+        exact: Any = weight.astype(np.float64)
+        out = np.empty((self.batch, self.outputs))
+        return plain(exact, bias, self.activation)(self.input().astype(np.float64), out)
 
 
 class Gemm(Layer):
