@@ -19,6 +19,11 @@ _FLAGS = {"true": True, "on": True, "yes": True, "1": True}
 _FLAGS |= {"false": False, "off": False, "no": False, "0": False}
 
 
+def whole_or_text(text: str) -> int | str:
+    """A typed whole number. Other text stays as it is, for a later check to refuse by name."""
+    return int(text) if re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else text
+
+
 @dataclass(frozen=True)
 class Axis:
     """Such as `Axis("block", (32, 64, 128), "Rows in one tile.")`."""
@@ -82,7 +87,7 @@ class Axis:
         between = r"(?<![0-9]),|,(?![0-9])" if self.kind == "affinity" else ","
         words = [word.strip() for word in re.split(between, text) if word.strip()]
         if self.kind == "count":
-            return [int(word) if re.fullmatch(r"-?[0-9]{1,18}", word) else word for word in words]
+            return [whole_or_text(word) for word in words]
         if self.is_flag:
             return [_FLAGS.get(word.lower(), word) for word in words]
         spelt = {str(value): value for value in self.values}

@@ -1,7 +1,6 @@
 """Workloads and axis values as they are typed in a shell."""
 
 import inspect
-import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -10,18 +9,13 @@ from typing import Any
 
 import cputune as ct
 from cputune.errors import InputError
-from cputune.settings.axis import Value
+from cputune.settings.axis import Value, whole_or_text
 from cputune.settings.typed import param_values
 from cputune.workloads import kinds
 from cputune.workloads.base import Workload
 from cputune.workloads.function.source_file import SourceFunction
 
 _WRITTEN_OTHERWISE = ("function", "command", "onnx_model", "torch_module", "service")
-
-
-def _whole(text: str) -> int | str:
-    """Text that is not a number stays text, for the library to refuse by name."""
-    return int(text) if re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else text
 
 
 def after_dashes(words: Sequence[str]) -> bool:
@@ -84,7 +78,9 @@ def workload(
         return _of_kind(kind, text, extras)
     if target.endswith(".onnx"):
         only(target, extras, "dim", "inputs")
-        dims: Any = {name: _whole(v) for name, v in assignments("--dim", extras.get("dim", []))}
+        dims: Any = {
+            name: whole_or_text(v) for name, v in assignments("--dim", extras.get("dim", []))
+        }
         return ct.onnx_model(target, inputs=extras.get("inputs"), dims=dims)
     file, _, name = target.rpartition(":")
     if file.endswith(".py") and name:

@@ -5,13 +5,14 @@ import shlex
 from typing import Any
 
 from cputune.errors import InputError
+from cputune.settings.axis import whole_or_text
 from cputune.settings.typed import param_values, variable_values
 
 
 def whole(name: str, text: str) -> int:
-    if not re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text):
+    if isinstance(value := whole_or_text(text), str):
         raise InputError(f"{name}={text.strip()} is not valid; use a whole number.")
-    return int(text)
+    return value
 
 
 def number(name: str, text: str) -> float:

@@ -11,11 +11,8 @@ from cputune.workloads.layers.weighted import Apply, Weighted, checked_size, noi
 class Layer(Weighted):
     """One call of one layer."""
 
-    def _describe(self, sizes: tuple[int, ...], shown: str, keywords: str, cold: bool) -> None:
-        if cold:
-            shown, keywords = f"{shown} cold", f"{keywords}, cold=True"
-        self.name = f"{self.kind} {'x'.join(map(str, sizes))}{shown}"
-        self.code = f"ct.{self.kind}({', '.join(map(str, sizes))}{keywords})"
+    def _describe(self, sizes: tuple[int, ...], shown: str = "", keywords: str = "") -> None:
+        super()._describe(sizes, shown, keywords)
         self.flops = 2.0 * self.batch * self.inputs * self.outputs
         self._check_memory(self.batch * (self.inputs + self.outputs))
 
@@ -46,7 +43,7 @@ class Gemm(Layer):
 
     def __init__(self, m: int, n: int, k: int, cold: bool) -> None:
         super().__init__(m, k, n, "none", False, cold)
-        self._describe((m, n, k), "", "", cold)
+        self._describe((m, n, k))
 
     @classmethod
     def from_text(cls, text: str, **extras: Any) -> "Gemm":
@@ -60,7 +57,7 @@ class FullyConnected(Layer):
     def __init__(self, batch: int, inputs: int, outputs: int, activation: str, cold: bool) -> None:
         super().__init__(batch, inputs, outputs, activation, True, cold)
         sizes = (batch, inputs, outputs)
-        self._describe(sizes, f" {activation}", f', activation="{activation}"', cold)
+        self._describe(sizes, f" {activation}", f', activation="{activation}"')
 
     @classmethod
     def from_text(cls, text: str, **extras: Any) -> "FullyConnected":

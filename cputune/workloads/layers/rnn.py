@@ -15,9 +15,7 @@ class Recurrent(Weighted):
     def __init__(self, batch: int, hidden: int, steps: int, cold: bool) -> None:
         super().__init__(batch, hidden, hidden, "tanh", True, cold)
         self.steps = steps
-        shown, keywords = (" cold", ", cold=True") if cold else ("", "")
-        self.name = f"rnn {batch}x{hidden}x{steps}{shown}"
-        self.code = f"ct.rnn({batch}, {hidden}, {steps}{keywords})"
+        self._describe((batch, hidden, steps))
         self.flops = 2.0 * batch * hidden * hidden * steps
         self._check_memory(batch * hidden * (steps + 2))
 

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import cycle
@@ -18,7 +17,7 @@ from cputune.hardware.machine import Machine
 from cputune.kernels.backends import BACKEND, BACKENDS, BASELINE_BACKEND, DEFAULT_BACKEND, Backend
 from cputune.kernels.spec import MAX_SIZE, Array
 from cputune.settings.axes import DYNAMIC, FUSED, ISA, PACKED, PROCESS_AXES, RUNTIME, THREADS, WAIT
-from cputune.settings.axis import Configuration
+from cputune.settings.axis import Configuration, whole_or_text
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import Runtime
 from cputune.settings.space import Grid, affinity_modes, instance_grids, thread_counts
@@ -49,11 +48,6 @@ def checked_size(name: str, value: object) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= MAX_SIZE:
         return int(value)
     raise InputError(f"{name}={value!r} is not valid; use a whole number from 1 to {MAX_SIZE}.")
-
-
-def _whole(text: str) -> int | str:
-    """Text that is not a number stays text, for `checked_size` to refuse by name."""
-    return int(text) if re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text) else text
 
 
 def noise(seed: int, *shape: int, scale: float = 1.0) -> Array:
@@ -106,7 +100,7 @@ class Weighted(Workload):
         cls, text: str, form: str, extras: Mapping[str, Any], *accepted: str
     ) -> tuple[list[Any], dict[str, Any]]:
         """The sizes in `text`, which is written as `form`, and the extras that were given."""
-        sizes = [_whole(size) for size in text.lower().split("x")]
+        sizes = [whole_or_text(size) for size in text.lower().split("x")]
         if len(sizes) != 3:
             raise InputError(f'"{cls.kind}:{text}" needs three sizes; write {cls.kind}:{form}.')
         given = {name: value for name, value in extras.items() if value}
@@ -125,6 +119,13 @@ class Weighted(Workload):
                 f"least {units.size(cycle_bytes / MAX_COLD_COPIES)}, or cold=False."
             )
         return copies
+
+    def _describe(self, sizes: tuple[int, ...], shown: str = "", keywords: str = "") -> None:
+        """Set `name` and `code`. `shown` and `keywords` follow the sizes in each."""
+        if self.cold:
+            shown, keywords = f"{shown} cold", f"{keywords}, cold=True"
+        self.name = f"{self.kind} {'x'.join(map(str, sizes))}{shown}"
+        self.code = f"ct.{self.kind}({', '.join(map(str, sizes))}{keywords})"
 
     def _check_memory(self, other_floats: int) -> None:
         # A worker holds each weight plain and packed; the reference takes both in float64.
@@ -155,9 +156,11 @@ class Weighted(Workload):
             else plain(aligned_copy(weight) if copy else weight, bias, self.activation)
             for copy in range(self.copies)
         ]
-        if self.copies == 1:
-            return _LayerJob(self.bind(layers[0]), layers[0], self.batch)
-        return _LayerJob(self._cycled(layers), layers[0], self.batch)
+        return self._job(layers)
+
+    def _job(self, layers: list[Apply]) -> Job:
+        call = self._cycled(layers) if len(layers) > 1 else self.bind(layers[0])
+        return _LayerJob(call, layers[0], self.batch)
 
     def _cycled(self, layers: list[Apply]) -> Callable[[], Array]:
         """Each call takes the next layer, and all share one input and output."""
@@ -175,9 +178,7 @@ class Weighted(Workload):
         return next_call
 
     def prepare_shipped(self, module: ModuleType) -> Job:
-        layers = [module.linear(*self.weights()) for _ in range(self.copies)]
-        call = self._cycled(layers) if self.copies > 1 else self.bind(layers[0])
-        return _LayerJob(call, layers[0], self.batch)
+        return self._job([module.linear(*self.weights()) for _ in range(self.copies)])
 
     def digest(self) -> str:
         return hashlib.sha256(self.code.encode()).hexdigest()[:16]
