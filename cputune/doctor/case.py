@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from cputune.doctor.host import Host, file_names
+from cputune.doctor.host import Host
 from cputune.doctor.program import Program, Workers, number
 from cputune.envfile.parse import Assignment
 from cputune.export.deploy.deployment import WORKERS_VARIABLE
@@ -47,9 +47,8 @@ class Case:
         """Ends the sentence "more threads than"."""
         machine = self.host.machine
         if self.program.cpus or self.program.mask:
-            return f"the file's limit of {self.capacity:g} CPUs can run".replace(
-                " 1 CPUs", " 1 CPU"
-            )
+            unit = "CPU" if self.capacity == 1 else "CPUs"
+            return f"the file's limit of {self.capacity:g} {unit} can run"
         if machine.capacity < len(machine.cpus):
             return f"the quota of {machine.quota:g} CPUs can run"
         return f"this process has CPUs ({len(machine.cpus)})"
@@ -96,13 +95,13 @@ class Case:
 
     @property
     def openmp(self) -> set[str]:
-        return runtimes.runtimes_in(file_names(self.host.loaded)) & {GNU, INTEL}
+        return runtimes.runtimes_in(self.host.loaded) & {GNU, INTEL}
 
     @property
     def mkl_avoids_intel(self) -> bool:
         """Intel's OpenMP is then installed only because MKL brings it along."""
         elsewhere = self.value("MKL_THREADING_LAYER") in ("gnu", "tbb", "sequential")
-        used = INTEL in self.openmp | runtimes.runtimes_in(file_names(self.preloads))
+        used = INTEL in self.openmp | runtimes.runtimes_in(self.preloads)
         return elsewhere and runtimes.MKL.name in self.host.installed and not used
 
     def readers(self, name: str) -> list[str]:

@@ -1,11 +1,12 @@
 """The doctor's checks on well-formed variables, each a function of them and of the host."""
 
 import math
+import os
 from collections.abc import Collection, Iterator
 
 from cputune.doctor.case import GNU, INTEL, TORCH, Case, known_readers
 from cputune.doctor.findings import Finding
-from cputune.doctor.host import file_names, is_loadable
+from cputune.doctor.host import is_loadable
 from cputune.doctor.pools import other_pools, set_too_late
 from cputune.doctor.precedence import agrees, overridden
 from cputune.doctor.program import DUPLICATES_OK
@@ -97,7 +98,7 @@ def outside_mask(case: Case) -> Iterator[Finding]:
 
 def _openmp_libraries(paths: Collection[str]) -> list[str]:
     """Wheels each bring a copy of GNU OpenMP, and those get on; so they count as one."""
-    names = file_names(sorted(set(paths)))
+    names = [os.path.basename(path) for path in sorted(set(paths))]
     gnu = [name for name in names if GNU in runtimes.runtimes_in([name])]
     return gnu[:1] + [name for name in names if INTEL in runtimes.runtimes_in([name])]
 
@@ -111,9 +112,7 @@ def two_openmp(case: Case) -> Iterator[Finding]:
         yield Finding("two-openmp", "LD_PRELOAD", f"loads two OpenMP runtimes: {harm}", "keep one")
     elif len(loaded) > 1 and preloaded:
         yield Finding("two-openmp", "LD_PRELOAD", f"makes {two}", f"take {preloaded[0]} out of it")
-    elif len(loaded) > 1 and runtimes.MKL.name in runtimes.runtimes_in(
-        file_names(case.host.loaded)
-    ):
+    elif len(loaded) > 1 and runtimes.MKL.name in runtimes.runtimes_in(case.host.loaded):
         remedy = "set it to GNU before Python starts"
         yield Finding("two-openmp", "MKL_THREADING_LAYER", f"leaves {two}", remedy)
     elif len(loaded) > 1:

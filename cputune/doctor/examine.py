@@ -14,7 +14,7 @@ from cputune.doctor.findings import Finding, Findings
 from cputune.doctor.host import Host, examine_host
 from cputune.doctor.program import DUPLICATES_OK, Program, number
 from cputune.doctor.spelling import misspelt
-from cputune.envfile.parse import Assignment
+from cputune.envfile.parse import BOM, Assignment, read_text
 from cputune.errors import InputError
 from cputune.export import seal
 from cputune.export.deploy.deployment import MEASURED_CPUS
@@ -85,7 +85,7 @@ def examine(path: AnyPath | None) -> Findings:
     if path is None:
         programs, measured_cpus = [_environment()], None
     elif isinstance(path, str | os.PathLike):
-        text = readers.text_of(path)
+        text = read_text(path).removeprefix(BOM)
         programs, measured_cpus = readers.programs(text, Path(path)), _measured_cpus(text)
     else:
         raise InputError(f"a {type(path).__name__} cannot be examined; give a file's path.")

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
 from dataclasses import dataclass
@@ -29,10 +28,6 @@ class Host:
     """Paths of this process's shared libraries; empty when a file is judged."""
     pinned_to: int | None = None
     """The one CPU that this thread is confined to, if the system would allow it more."""
-
-
-def file_names(paths: Iterable[str]) -> list[str]:
-    return [os.path.basename(path) for path in paths]
 
 
 def is_loadable(library: str) -> bool:
@@ -71,7 +66,7 @@ def _pinned_to() -> int | None:
 
 def examine_host(*, this_process: bool) -> Host:
     here, loaded = machine(), loaded_libraries()
-    installed = runtimes_in(file_names([*_installed(), *loaded]))
+    installed = runtimes_in([*_installed(), *loaded])
     installed |= {name for name, r in RUNTIMES.items() if r.package and find_spec(r.package)}
     installed.add("Rayon")  # any Rust library may have it built in, so it is never ruled out
     if here.system == "macOS":

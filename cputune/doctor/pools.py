@@ -9,7 +9,6 @@ import psutil
 
 from cputune.doctor.case import GNU, Case
 from cputune.doctor.findings import Finding
-from cputune.doctor.host import file_names
 from cputune.doctor.program import DUPLICATES_OK
 from cputune.settings.runtimes import RUNTIMES, runtimes_in
 from cputune.settings.variables import acts_only_at_launch
@@ -46,7 +45,7 @@ def set_too_late(case: Case) -> Iterator[Finding]:
         problem = "was set after Python started, so it acts only on child processes"
         yield Finding("ignored", name, problem, "set it in the shell that starts Python or Jupyter")
     for pool in _controllers(case) if changed else []:
-        for runtime in sorted(runtimes_in(file_names([pool.filepath]))):
+        for runtime in sorted(runtimes_in([pool.filepath])):
             # A new thread has OpenMP's starting values, and any binding falls on it alone.
             with ThreadPoolExecutor(1) as thread:
                 size, binds = thread.submit(_state, pool).result()
@@ -66,7 +65,7 @@ def set_too_late(case: Case) -> Iterator[Finding]:
 def other_pools(case: Case) -> Iterator[Finding]:
     if not 0 < (threads := case.most_threads(_OMP)) < len(case.host.machine.cpus):
         return
-    for name in sorted(runtimes_in(file_names(case.host.loaded)) - _FOLLOW_OMP):
+    for name in sorted(runtimes_in(case.host.loaded) - _FOLLOW_OMP):
         own = RUNTIMES[name].thread_variables
         if own and _OMP not in own and case.settings.keys().isdisjoint(own):
             problem = f"is ignored by {name}, which this process has loaded"

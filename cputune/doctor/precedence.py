@@ -7,22 +7,14 @@ from cputune.doctor.findings import Finding
 from cputune.settings.syntax import first_count
 from cputune.settings.variables import (
     BINDING_VARIABLES,
+    KMP_BINDING_TYPES,
+    KMP_UNBOUND_TYPES,
     OVERRIDDEN_BY,
     THREAD_VARIABLES,
     domain_counts,
 )
 
 _DOMAINS = "MKL_DOMAIN_NUM_THREADS"
-_KMP_TYPES = {
-    "none",
-    "compact",
-    "scatter",
-    "explicit",
-    "balanced",
-    "disabled",
-    "logical",
-    "physical",
-}
 
 Conflict = tuple[str, str, list[str]]
 """A variable, one that beats it, and the runtimes here in which it does."""
@@ -63,8 +55,9 @@ def _gnu_binding(case: Case) -> list[tuple[str, str]]:
 
 def _intel_binding(case: Case) -> list[tuple[str, str]]:
     standard = ["OMP_PLACES", "OMP_PROC_BIND"]
-    if types := _KMP_TYPES & {word.strip() for word in case.value("KMP_AFFINITY").split(",")}:
-        if types <= {"none", "disabled"} and case.value("OMP_PROC_BIND") == "false":
+    words = {word.strip() for word in case.value("KMP_AFFINITY").split(",")}
+    if types := words & (KMP_BINDING_TYPES | KMP_UNBOUND_TYPES):
+        if types <= KMP_UNBOUND_TYPES and case.value("OMP_PROC_BIND") == "false":
             standard.remove("OMP_PROC_BIND")  # both say not to bind
         return [(weaker, "KMP_AFFINITY") for weaker in ("GOMP_CPU_AFFINITY", *standard)]
     if "GOMP_CPU_AFFINITY" in case.settings:

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 
 from cputune.doctor.case import Case
 from cputune.doctor.findings import Finding
-from cputune.settings.variables import BINDING_VARIABLES, THREAD_VARIABLES
-
-_KMP_BINDINGS = ("compact", "scatter", "explicit", "balanced", "logical", "physical")
+from cputune.settings.variables import BINDING_VARIABLES, KMP_BINDING_TYPES, THREAD_VARIABLES
 
 
 def crowded_workers(case: Case) -> Iterator[Finding]:
@@ -37,7 +35,7 @@ def bound_workers(case: Case) -> Iterator[Finding]:
     unbound = case.value("OMP_PROC_BIND") == "false"
     for name in sorted(BINDING_VARIABLES & case.settings.keys(), reverse=True):
         if name == "KMP_AFFINITY":
-            binds = any(kind in case.value(name) for kind in _KMP_BINDINGS)
+            binds = any(kind in case.value(name) for kind in KMP_BINDING_TYPES)
         else:
             binds = not unbound
         if binds and not case.intended(name):

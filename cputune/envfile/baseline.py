@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cputune.disk import AnyPath, read_bytes
+from cputune.disk import AnyPath
 from cputune.envfile import parse as envfile
 from cputune.envfile.merge import TUNED_FOR
 from cputune.errors import InputError
@@ -43,7 +43,7 @@ def _checked(setting: envfile.Assignment, path: AnyPath) -> str:
 
 def _from_file(path: AnyPath, swept: Collection[str]) -> tuple[dict[str, str], tuple[str, ...]]:
     """The file's performance variables, and the names of its others."""
-    text = envfile.decode(read_bytes(path, envfile.MAX_ENV_BYTES), path)
+    text = envfile.read_text(path)
     # A line of a pasted key may end in "=", and so look like the name of an empty variable.
     written = [
         (str(statement.key), statement.value)

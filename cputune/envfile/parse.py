@@ -10,6 +10,7 @@ from pathlib import Path
 from dotenv.parser import Binding, parse_stream
 from dotenv.variables import Variable, parse_variables
 
+from cputune.disk import AnyPath, read_bytes
 from cputune.errors import InputError
 from cputune.settings.syntax import expected
 from cputune.settings.variables import is_name
@@ -43,6 +44,10 @@ def check_kind(text: str, path: Path) -> None:
         raise InputError(
             f"{path.name} is not an env file, and is unchanged; choose a name such as cputune.env."
         )
+
+
+def read_text(path: AnyPath) -> str:
+    return decode(read_bytes(path, MAX_ENV_BYTES), path)
 
 
 def decode(data: bytes, name: object) -> str:

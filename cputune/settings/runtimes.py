@@ -1,5 +1,6 @@
 """The native thread pools, and the variables that each obeys."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -175,11 +176,11 @@ def is_ignored(variable: str, loaded: Collection[str]) -> bool:
     return bool(readers) and readers.isdisjoint(loaded)
 
 
-def runtimes_in(file_names: Iterable[str]) -> set[str]:
-    """The names of the runtimes among some shared libraries."""
+def runtimes_in(paths: Iterable[str]) -> set[str]:
+    """The names of the runtimes among shared libraries, given by path or by file name."""
     return {
         runtime.name
-        for file_name in set(file_names)
+        for file_name in set(map(os.path.basename, paths))
         for runtime in RUNTIMES.values()
         if runtime.library and re.match(runtime.library, file_name)
     }

@@ -6,6 +6,9 @@ from collections.abc import Callable
 from cputune.settings.runtimes import RUNTIMES, Variables
 
 BINDING_VARIABLES = frozenset({"GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OMP_PLACES", "OMP_PROC_BIND"})
+# The types in KMP_AFFINITY that pin threads, and those that say not to.
+KMP_BINDING_TYPES = frozenset({"compact", "scatter", "explicit", "balanced", "logical", "physical"})
+KMP_UNBOUND_TYPES = frozenset({"none", "disabled"})
 _TAKE_LISTS = ("KMP_HW_SUBSET", "MALLOC_CONF", "MKL_DOMAIN_NUM_THREADS", "OMP_SCHEDULE")
 THREAD_VARIABLES = frozenset(name for r in RUNTIMES.values() for name in r.thread_variables)
 

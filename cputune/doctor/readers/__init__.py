@@ -4,10 +4,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from cputune.disk import AnyPath, read_bytes
 from cputune.doctor.program import Program
 from cputune.doctor.readers import dockerfile, env, gunicorn, manifests, script, systemd
-from cputune.envfile import parse as envfile
 from cputune.errors import InputError
 
 # The parsers written in Python take some seconds for this much.
@@ -29,11 +27,6 @@ def _reader(name: str, text: str) -> Reader | None:
     if by_name or re.search(r"(^|\.)env($|\.)", name.lower()):
         return next(iter(by_name), None)
     return next((r for r, _, line in _READERS if re.search(f"^(?:{line})", text, re.M)), None)
-
-
-def text_of(path: AnyPath) -> str:
-    data = read_bytes(path, envfile.MAX_ENV_BYTES)
-    return envfile.decode(data, path).removeprefix(envfile.BOM)
 
 
 def programs(text: str, path: Path) -> list[Program]:

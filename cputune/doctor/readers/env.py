@@ -4,7 +4,6 @@ import os
 import re
 from pathlib import Path
 
-from cputune.disk import read_bytes
 from cputune.doctor.findings import Finding
 from cputune.doctor.program import EXAMINED, Program
 from cputune.envfile import grammar
@@ -40,11 +39,10 @@ def read(text: str) -> list[Program]:
 
 def beside(path: Path, name: str) -> Program:
     """What the env file `name` sets. It may exist only where the program is deployed."""
-    if not os.path.isfile(target := path.expanduser().parent / name) or not os.access(
-        target, os.R_OK
-    ):
+    target = path.expanduser().parent / name
+    if not (os.path.isfile(target) and os.access(target, os.R_OK)):
         return Program(partial=True)
-    (program,) = read(envfile.decode(read_bytes(target, envfile.MAX_ENV_BYTES), target))
+    (program,) = read(envfile.read_text(target))
     return program
 
 
