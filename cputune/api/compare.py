@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
@@ -13,7 +12,7 @@ from cputune import disk
 from cputune.api.result import Result, load
 from cputune.disk import AnyPath
 from cputune.errors import CputuneError, InputError
-from cputune.export import formats, seal
+from cputune.export import formats, report, seal
 from cputune.present.errors import error_text
 from cputune.units import counted
 
@@ -24,13 +23,6 @@ if TYPE_CHECKING:
 NOT_PAIRED = (
     "These are separate runs, not a paired comparison: each speedup holds against its own "
     "baseline, but a difference between runs includes whatever drifted between them."
-)
-_PAGE = (
-    '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-    '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
-    """style-src 'unsafe-inline'">\n<title>cputune: a comparison</title>\n<style>{css}</style>\n"""
-    '<main class="cputune">\n<h1>{heading}</h1>\n{note}{charts}{runs}{failures}</main>\n</html>\n'
 )
 Comparable = Result | AnyPath | Mapping[str, Result | AnyPath]
 
@@ -96,30 +88,19 @@ class Comparison:
         from cputune.charts.render import svg
         from cputune.present import fragments
 
-        own_css = files("cputune.export").joinpath("report.css").read_text(encoding="utf-8")
-        figure, section = (
-            Markup("<figure>{}</figure>\n"),
-            Markup("<h2>{}</h2>\n{}<figure>{}</figure>\n"),
-        )
         stored = Comparison({n: Result(result.run.stored()) for n, result in self.results.items()})
         views = dict.fromkeys(["speedup", "time", *self._views()] if self.results else [])
-        page = Markup(_PAGE).format(
-            css=Markup(fragments.CSS + own_css),
-            heading=f"{counted(len(self), 'run')} side by side",
-            note=fragments.note(NOT_PAIRED),
-            charts=fragments.joined(figure.format(svg(stored.chart(view))) for view in views),
-            runs=fragments.joined(
-                section.format(
-                    name, fragments.verdict(each.summary, linked=False), svg(each.chart())
-                )
-                for name, each in stored.results.items()
-            ),
-            # Their errors may quote the workload, whose text is never written.
-            failures=fragments.joined(
-                fragments.note(f"{n} failed.", "error") for n in self.failures
-            ),
-        )
-        return seal.sealed(str(page), ("<!--", "-->"))
+        parts = [fragments.note(NOT_PAIRED)]
+        parts += [report.FIGURE.format(svg(stored.chart(view))) for view in views]
+        for name, each in stored.results.items():
+            parts.append(Markup("<h2>{}</h2>\n").format(name))
+            parts.append(fragments.verdict(each.summary, linked=False))
+            parts.append(report.FIGURE.format(svg(each.chart())))
+        # Their errors may quote the workload, whose text is never written.
+        parts += [fragments.note(f"{name} failed.", "error") for name in self.failures]
+        heading = f"{counted(len(self), 'run')} side by side"
+        page = report.whole_page("a comparison", heading, fragments.joined(parts))
+        return seal.sealed(page, ("<!--", "-->"))
 
     @overload
     def to_html(self, path: None = None) -> str: ...
@@ -178,16 +159,16 @@ def compare(*results: Comparable | Iterable[Comparable]) -> Comparison:
     A file is named by its stem, with its folder where two have one stem.
     """
     entries = list(_entries(results))
-    paths = {
-        number: Path(each)
-        for number, (name, each) in enumerate(entries)
-        if name == "" and isinstance(each, str | os.PathLike)
+    files = {
+        Path(each) for name, each in entries if name == "" and isinstance(each, str | os.PathLike)
     }
-    stems = Counter(path.stem for path in set(paths.values()))
-    for number, path in paths.items():
-        name = path.stem if stems[path.stem] == 1 else f"{path.parent.name}/{path.stem}"
-        entries[number] = name.lstrip("/"), entries[number][1]
-    given = [(name, _result(each)) for name, each in entries]
+    stems = Counter(path.stem for path in files)
+    given = []
+    for name, each in entries:
+        if name == "" and isinstance(each, str | os.PathLike):
+            path = Path(each)
+            name = path.stem if stems[path.stem] == 1 else str(Path(path.parent.name, path.stem))
+        given.append((name, _result(each)))
     if not given:
         raise InputError("there is nothing to compare; give at least one result.")
     return _comparison(given, {})

@@ -46,11 +46,8 @@ def _tuned_for(choice: Choice, variables: dict[str, str]) -> dict[str, str]:
     if (header.objective, count) == ("latency", 1) or header.workload.kind == SERVICE:
         return {}
     swept = tuple(name for name, value in variables.items() if not is_performance(name, value))
-    return {
-        merge.TUNED_FOR: str(
-            TunedFor(header.objective, count, bool(choice.launches[0].cpus), swept)
-        )
-    }
+    tuned_for = TunedFor(header.objective, count, bool(choice.launches[0].cpus), swept)
+    return {merge.TUNED_FOR: str(tuned_for)}
 
 
 def env_text(choice: Choice, instance: int | None = None) -> str:

@@ -13,6 +13,7 @@ from typing import IO
 
 from cputune import disk, units
 from cputune.errors import CputuneError
+from cputune.runtime.cache import file_digest
 
 Files = Mapping[str, Path | bytes]
 """Each relative POSIX name with its content, or with the file to copy."""
@@ -36,8 +37,7 @@ def _checksum_line(folder: Path) -> bytes:
     digest = hashlib.sha256()
     for path in _contents(folder):
         if path != folder / CHECKSUM:
-            with path.open("rb") as file:
-                content = hashlib.file_digest(file, "sha256").digest()
+            content = bytes.fromhex(file_digest(path))
             digest.update(os.fsencode(path.relative_to(folder)) + b"\0" + content)
     return f"Checksum of this folder as cputune wrote it: {digest.hexdigest()[:16]}\n".encode()
 

@@ -25,12 +25,18 @@ _PAGE = Markup("""\
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>cputune: {name}</title>
+<title>cputune: {title}</title>
 <style>{css}</style>
 </head>
 <body>
 <main class="cputune">
-<h1>{name}</h1>
+<h1>{heading}</h1>
+{body}</main>
+</body>
+</html>
+""")
+FIGURE = Markup("<figure>{}</figure>\n")
+_SWEEP = Markup("""\
 {verdict}
 {charts}
 <h2>{chosen}</h2>
@@ -42,10 +48,13 @@ _PAGE = Markup("""\
 {left_out}
 <h2>How it was measured</h2>
 {provenance}
-</main>
-</body>
-</html>
 """)
+
+
+def whole_page(title: str, heading: str, body: Markup) -> str:
+    own_css = files("cputune.export").joinpath("report.css").read_text(encoding="utf-8")
+    css = Markup(fragments.CSS + own_css)
+    return str(_PAGE.format(title=title, heading=heading, css=css, body=body))
 
 
 def _or_refusal(export: Callable[[Choice], str], choice: Choice) -> str:
@@ -70,14 +79,10 @@ def page(choice: Choice) -> str:
     title = "The baseline" if chosen.baseline else f"Row {chosen.index}"
     rows = leading_rows(summary, MAX_TABLE_ROWS)
     hidden = len(summary.rows) - len(rows)
-    figure = Markup("<figure>{}</figure>\n")
     folded = Markup('<details><summary>{}</summary><pre class="ct-code">{}</pre></details>\n')
-    own_css = files("cputune.export").joinpath("report.css").read_text(encoding="utf-8")
-    text = _PAGE.format(
-        name=header.workload.name,
-        css=Markup(fragments.CSS + own_css),
+    body = _SWEEP.format(
         verdict=fragments.verdict(summary, linked=False),
-        charts=joined(figure.format(svg(VIEWS[v].draw(summary))) for v in informative(summary)),
+        charts=joined(FIGURE.format(svg(VIEWS[v].draw(summary))) for v in informative(summary)),
         chosen="The winner" if choice.is_winner else title,
         details=fragments.details(summary, chosen),
         texts=joined(folded.format(*item) for item in texts.items()),
@@ -94,7 +99,7 @@ def page(choice: Choice) -> str:
             }
         ),
     )
-    return str(text)
+    return whole_page(header.workload.name, header.workload.name, body)
 
 
 FORMAT = Format(
