@@ -16,6 +16,7 @@ from typing import Any
 
 import cloudpickle
 
+from cputune.disk import reaching
 from cputune.errors import InputError
 from cputune.workloads.base import Workload
 from cputune.workloads.interfaces import ReadsFiles
@@ -113,10 +114,8 @@ def _sources(name: str) -> Mapping[str, Path]:
 
 
 def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; the workload needs it.") from None
+    with reaching(path, "read") as source:
+        return source.read_bytes()
 
 
 def _own_modules(needed: set[str]) -> dict[str, Contents]:

@@ -14,7 +14,7 @@ from cputune.api.update import Update
 from cputune.cluster.host import RemoteSweep, RemoteUpdate
 from cputune.cluster.package import package
 from cputune.cluster.survey import Node, group, survey
-from cputune.disk import AnyPath, replaceable, write_atomically
+from cputune.disk import AnyPath, has_content, replaceable, write_atomically
 from cputune.envfile.baseline import Baseline, BaselineArgument, read_baseline
 from cputune.errors import CputuneError, InputError
 from cputune.hardware.cpulist import format_cpus
@@ -118,7 +118,7 @@ def sweep_cluster(
     paths = {node: _save_path(save, node) for node in nodes} if save is not None else {}
     targets = {node: replaceable(path, file.untouched, overwrite) for node, path in paths.items()}
     kept = {} if overwrite else targets
-    resumable = [node for node, target in kept.items() if target.exists() and target.stat().st_size]
+    resumable = [node for node, target in kept.items() if has_content(target)]
     groups = [
         Group(name, sorted(members, key=lambda node: node not in resumable))
         for name, members in group(nodes).items()
