@@ -22,11 +22,6 @@ def _names(runs: Runs, most: int = 44) -> list[str]:
     return style.distinct([style.short(name, most) for name in runs])
 
 
-def _challenger(summary: Summary) -> Row | None:
-    index = summary.verdict.candidate
-    return None if index is None else summary.rows[index]
-
-
 def speedups(runs: Runs) -> alt.LayerChart:
     """Each run's verdict."""
     finite = [s.verdict for s in runs.values() if s.verdict.speedup != math.inf]
@@ -35,7 +30,8 @@ def speedups(runs: Runs) -> alt.LayerChart:
     end = 1.03 * max(1, best, *(min(verdict.high or 1, reach) for verdict in finite))
     data: list[style.Datum] = []
     for name, summary in zip(_names(runs), runs.values(), strict=True):
-        verdict, row = summary.verdict, _challenger(summary)
+        verdict = summary.verdict
+        row = None if verdict.candidate is None else summary.rows[verdict.candidate]
         differing = style.varying([each.configuration for each in summary.rows[1:]])
         winner = style.brief(summary, verdict.configuration, differing or verdict.configuration)
         note = style.short(winner, 52) if verdict.outcome == "improved" else verdict.outcome

@@ -2,7 +2,7 @@
 
 import altair as alt
 
-from cputune.charts import style
+from cputune.charts import marks, style
 from cputune.charts.style import ROW_WIDTH
 from cputune.records.summary import Summary
 from cputune.units import counted
@@ -31,13 +31,9 @@ def effects(summary: Summary) -> alt.LayerChart:
     ).encode(y=style.by_name())
     scale, ticks = style.ratio_scale(end for e in shown for end in (e.least, e.most))
     axis = alt.Axis(values=ticks, labelExpr=style.TIMES)
+    x = alt.X("speedup:Q", scale=scale, axis=axis, title=None)
     layers = [
-        base.mark_bar(height=14, fillOpacity=style.PALE, strokeWidth=1, aria=False).encode(
-            x=alt.X("speedup:Q", scale=scale, axis=axis, title=None),
-            x2="one:Q",
-            fill=alt.Fill("colour:N", scale=None),
-            stroke=alt.Stroke("colour:N", scale=None),
-        ),
+        marks.bars(base, x, pale=style.PALE, aria=False).encode(x2="one:Q"),
         base.mark_rule(color=style.INK, strokeWidth=1.5, aria=False).encode(
             x="least:Q", x2="most:Q"
         ),

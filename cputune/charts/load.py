@@ -65,13 +65,13 @@ def load(summary: Summary) -> alt.LayerChart:
     )
     tails = [limit_s / unit_s, *(t.p99_s / unit_s for row in rows for t in row.trials)]
     low, high = min(tails) / 1.3, max(tails) * 1.3
-    ticks = [step * 10.0**power for power in range(-3, 7) for step in (1, 2, 5)]
+    ticks = [tick for tick in style.LOG_TICKS if low <= tick <= high]
     x = alt.X("rate:Q", title="requests a second", axis=alt.Axis(tickCount=8))
     y = alt.Y(
         "p99:Q",
         title=f"p99 ({unit})",
         scale=alt.Scale(type="log", domain=[low, high], nice=False),
-        axis=alt.Axis(values=[tick for tick in ticks if low <= tick <= high], format=",~f"),
+        axis=alt.Axis(values=ticks, format=",~f"),
     )
     colour, shape = marks.series("name:N", names, direction="vertical", labelLimit=0)
     limit = style.source([{"p99": limit_s / unit_s}]).encode(y=y)

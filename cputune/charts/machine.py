@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from textwrap import wrap
 
@@ -11,7 +11,7 @@ import altair as alt
 from cputune.charts import style
 from cputune.hardware.cpulist import format_cpus
 from cputune.hardware.machine import Machine
-from cputune.hardware.placement import Cpu
+from cputune.hardware.placement import Cpu, grouped
 from cputune.units import counted
 
 WIDTH = 760
@@ -52,13 +52,6 @@ def _holding(level: str, label: str, boxes: Sequence[Box], most: float, gap: flo
     return Box(level, label, right + padding, y - gap + padding, tuple(placed))
 
 
-def _split(cpus: Sequence[Cpu], key: Callable[[Cpu], Hashable]) -> list[list[Cpu]]:
-    groups: dict[Hashable, list[Cpu]] = {}
-    for cpu in cpus:
-        groups.setdefault(key(cpu), []).append(cpu)
-    return list(groups.values())
-
-
 def _layout(machine: Machine, width: float) -> Box:
     caches = list(dict.fromkeys(cpu.l3 for cpu in machine.topology))
     zoom = 1.5 if len(machine.cpus) <= FEW_CPUS else 1
@@ -75,14 +68,14 @@ def _layout(machine: Machine, width: float) -> Box:
             parts.append(f"node {first.node}")
         if first.l3 is not None:
             parts.append(f"L3 #{caches.index(first.l3)}")
-        cores = _split(sorted(cpus, key=lambda cpu: not cpu.fast), lambda cpu: cpu.core)
+        cores = grouped(sorted(cpus, key=lambda cpu: not cpu.fast), "core")
         return _holding("l3", " · ".join(parts), [*map(core, cores)], width - 2 * PADDING, 3)
 
     def socket(cpus: list[Cpu]) -> Box:
-        domains = [*map(domain, _split(cpus, lambda cpu: (cpu.node, cpu.l3)))]
+        domains = [*map(domain, grouped(cpus, "node", "l3"))]
         return _holding("socket", f"socket {cpus[0].socket}", domains, width, PADDING)
 
-    sockets = [*map(socket, _split(machine.topology, lambda cpu: cpu.socket))]
+    sockets = [*map(socket, grouped(machine.topology, "socket"))]
     return _holding("machine", "", sockets, width, 8)
 
 

@@ -20,13 +20,13 @@ def number_axis(ticks: int, number_format: str = ",~r") -> alt.Axis:
     return alt.Axis(tickCount=ticks, format=number_format, labelOverlap="greedy", labelSeparation=8)
 
 
-def bars(base: alt.Chart, x: alt.X, **mark: Any) -> alt.Chart:
+def bars(base: alt.Chart, x: alt.X, *, pale: float = 0.22, **mark: Any) -> alt.Chart:
     """A bar in each datum's `colour`, which is pale unless the datum is `confirmed`."""
     layer = base.mark_bar(height=14, strokeWidth=1, **mark).encode(
         x=x,
         fill=alt.Fill("colour:N", scale=None),
         stroke=alt.Stroke("colour:N", scale=None),
-        fillOpacity=alt.condition("datum.confirmed", alt.value(1), alt.value(0.22)),
+        fillOpacity=alt.condition("datum.confirmed", alt.value(1), alt.value(pale)),
     )
     return cast(alt.Chart, layer)
 
@@ -75,10 +75,13 @@ def labelled(rows: Iterable[Row], height: Callable[[Row], float], top: float) ->
     return found
 
 
-def series(field: str, names: list[str], **legend: Any) -> tuple[alt.Color, alt.Shape]:
-    """A colour and a shape for each of `names`, with their legend below the plot."""
-    colours = alt.Scale(domain=names, range=style.PALETTE)
+def series(
+    field: str, names: list[str], palette: list[str] = style.PALETTE, **legend: Any
+) -> tuple[alt.Color, alt.Shape]:
+    """A colour and a shape for each of `names`, with their legend by default below the plot."""
+    colours = alt.Scale(domain=names, range=palette)
+    legend = {"title": None, "orient": "bottom", **legend}
     return (
-        alt.Color(field, scale=colours, legend=alt.Legend(title=None, orient="bottom", **legend)),
+        alt.Color(field, scale=colours, legend=alt.Legend(**legend)),
         alt.Shape(field, scale=alt.Scale(domain=names, range=style.SHAPES)),
     )

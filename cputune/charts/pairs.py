@@ -2,7 +2,7 @@
 
 import altair as alt
 
-from cputune.charts import style
+from cputune.charts import marks, style
 from cputune.charts.style import ROW_WIDTH
 from cputune.records.summary import Row, Summary
 from cputune.settings.axes import PACKED
@@ -45,7 +45,7 @@ def pairs(summary: Summary, axis: str) -> alt.LayerChart:
         axis=alt.Axis(labelExpr=style.TIMES, tickCount=6),
     )
     base = style.source(lines).encode(y=style.by_name())
-    legend = alt.Legend(title=None, orient="top")
+    colour, shape = marks.series("form:N", [off, on], [style.ORANGE, style.BLUE], orient="top")
     layers = [
         base.mark_rule(color=style.GREY, strokeWidth=2, opacity=0.6, aria=False).encode(
             x=x, x2="end:Q"
@@ -53,17 +53,7 @@ def pairs(summary: Summary, axis: str) -> alt.LayerChart:
         style.unity(x="one:Q"),
         style.source(points)
         .mark_point(size=90, strokeWidth=2, opacity=1)
-        .encode(
-            x=x,
-            y=style.by_name(),
-            color=alt.Color(
-                "form:N",
-                scale=alt.Scale(domain=[off, on], range=[style.ORANGE, style.BLUE]),
-                legend=legend,
-            ),
-            shape=alt.Shape("form:N", scale=alt.Scale(domain=[off, on], range=style.SHAPES[:2])),
-            description="about:N",
-        ),
+        .encode(x=x, y=style.by_name(), color=colour, shape=shape, description="about:N"),
         style.figures(base, "ratio", ROW_WIDTH + 14, fontWeight="bold"),
         style.figures(base, "note", ROW_WIDTH + 60, opacity=0.7),
     ]

@@ -28,6 +28,7 @@ MAX_LABEL = 64
 
 SHADES = "Solid: confirmed in fresh processes. Pale: not confirmed."
 UNCONFIRMED = "Figures other than a verdict's are not confirmed in fresh processes."
+LOG_TICKS = [step * 10.0**power for power in range(-4, 7) for step in (1, 2, 5)]
 TIMES = "format(datum.value, ',~f') + 'x'"
 
 Datum = Mapping[str, Any]
@@ -158,7 +159,7 @@ def ratio_scale(values: Iterable[float]) -> tuple[alt.Scale, list[float]]:
     if high / low > 1.9:
         ticks = [0.25, 0.33, 0.5, 0.67, 1, 1.5, 2, 3, 4, 6]
     if high / low > 6:
-        ticks = [step * 10.0**power for power in range(-4, 5) for step in (1, 2, 5)]
+        ticks = LOG_TICKS
     scale = alt.Scale(type="log", domain=[low, high], nice=False)
     return scale, [tick for tick in ticks if low <= tick <= high]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from operator import attrgetter
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,10 +18,11 @@ class Cpu:
     fast: bool = True
 
 
-def _groups(cpus: Sequence[Cpu], level: str) -> list[list[Cpu]]:
-    groups: dict[int | None, list[Cpu]] = {}
+def grouped(cpus: Sequence[Cpu], *levels: str) -> list[list[Cpu]]:
+    """The CPUs that share each of `levels`, such as "core", in the order given."""
+    groups: dict[object, list[Cpu]] = {}
     for cpu in cpus:
-        groups.setdefault(getattr(cpu, level), []).append(cpu)
+        groups.setdefault(attrgetter(*levels)(cpu), []).append(cpu)
     return list(groups.values())
 
 
@@ -36,16 +38,16 @@ def _compact(cpus: Sequence[Cpu]) -> list[Cpu]:
 
 
 def _cores(cpus: Sequence[Cpu]) -> list[Cpu]:
-    return _in_turn(_groups(_compact(cpus), "core"))
+    return _in_turn(grouped(_compact(cpus), "core"))
 
 
 def _spread(cpus: Sequence[Cpu]) -> list[Cpu]:
     def across(members: Sequence[Cpu], *levels: str) -> list[Cpu]:
         if not levels:
             return list(members)
-        return _in_turn(across(group, *levels[1:]) for group in _groups(members, levels[0]))
+        return _in_turn(across(group, *levels[1:]) for group in grouped(members, levels[0]))
 
-    return _in_turn(_groups(across(_cores(cpus), "socket", "node", "l3"), "core"))
+    return _in_turn(grouped(across(_cores(cpus), "socket", "node", "l3"), "core"))
 
 
 def _performance(cpus: Sequence[Cpu]) -> list[Cpu]:
