@@ -31,14 +31,22 @@ def bars(
     return [alt.LayerChart(layer=layers, title=heading, width=style.ROW_WIDTH, height=height)]
 
 
+def durations(
+    seconds: Mapping[str, float],
+    heading: str = "Time per call (shorter is better)",
+    remark: str = style.UNCONFIRMED,
+) -> list[alt.LayerChart]:
+    values = {name: (each, duration(each)) for name, each in seconds.items()}
+    return bars(style.title(heading, remark), values)
+
+
 def call_times(evidence: Evidence) -> list[alt.LayerChart]:
     axes = style.varying([row.configuration for row in evidence.rows])
     times = {
         style.brief(evidence.summary, row.configuration, axes) or row.label: evidence.seconds(row)
         for row in evidence.rows
     }
-    heading = style.title("Time per call (shorter is better)", style.UNCONFIRMED)
-    return bars(heading, {name: (s, duration(s)) for name, s in times.items()})
+    return durations(times)
 
 
 def curves(

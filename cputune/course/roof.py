@@ -57,8 +57,8 @@ def roof_chart(core: Limits, points: Sequence[tuple[str, str, float, float]]) ->
     known = [core.ridge, *(x for _, _, x, _ in points)]
     corners = min(known) / 2, core.ridge, max(known) * 2
     roof = [{"x": x, "y": core.roof(x) / 1e9} for x in corners]
-    ticks = [step * 10.0**power for power in range(-2, 4) for step in (1, 2, 5)]
-    log, axis = alt.Scale(type="log", nice=False, padding=16), alt.Axis(values=ticks, format="~f")
+    log = alt.Scale(type="log", nice=False, padding=16)
+    axis = alt.Axis(values=style.LOG_TICKS, format="~f")
     x = alt.X(
         "x:Q", title="operations per byte, at the least traffic (calculated)", scale=log, axis=axis
     )

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 
 from cputune.api.result import Result
-from cputune.charts import style
 from cputune.course import drawing
 from cputune.course.evidence import Evidence
 from cputune.course.finding import Finding
 from cputune.records.summary import Row
 from cputune.settings.axes import ISA
-from cputune.units import duration
 
 # CPU time is counted in ticks, so a smaller ratio may be rounding.
 CLEAR_CPU_RATIO = 1.25
@@ -71,9 +69,7 @@ def instruction_sets(result: Result) -> Finding:
         value = str(row.configuration[CORE_TYPE])
         return OPENBLAS_SETS.get(value, (value,))[0]
 
-    times = {name(row): evidence.seconds(row) for row in evidence.rows}
-    heading = style.title("Time per call (shorter is better)", style.UNCONFIRMED)
-    chart = drawing.bars(heading, {each: (s, duration(s)) for each, s in times.items()})
+    chart = drawing.durations({name(row): evidence.seconds(row) for row in evidence.rows})
     return Finding([*_against_first(evidence, name), *evidence.gaps], chart, [result])
 
 
@@ -93,6 +89,6 @@ def waiting(result: Result) -> Finding:
         else f"The extra CPU time of spinning did not show ({ratio:.2f}x that of sleeping).",
     ]
     cpu = {"wait=spin": spin.cpu_seconds, "wait=sleep": sleep.cpu_seconds}
-    heading = style.title("CPU time per call", "Over all threads, with the gap before the call.")
-    cost = drawing.bars(heading, {name: (s, duration(s)) for name, s in cpu.items()})
+    remark = "Over all threads, with the gap before the call."
+    cost = drawing.durations(cpu, "CPU time per call", remark)
     return Finding(sentences, [*drawing.call_times(evidence), *cost], [result])

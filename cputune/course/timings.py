@@ -1,8 +1,8 @@
 """Lesson 1: first calls, thread settings, and timing one thing after another."""
 
 import random
-import time
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean, median
 
 from cputune.api.result import Result
@@ -10,10 +10,12 @@ from cputune.charts import style
 from cputune.course import drawing
 from cputune.course.evidence import Evidence
 from cputune.course.finding import Finding
+from cputune.course.turns import mean_call_s
 from cputune.units import duration
 from cputune.worker.timing import back_to_back
 
 COPIES, ROUNDS, SLICE_S = 6, 15, 0.004
+WARM_UP_S = 0.1
 WORTH_REPORTING = 1.05
 SLOW_START = 2.0
 
@@ -36,9 +38,9 @@ def first_call(result: Result) -> Finding:
         if first > SLOW_START * warm
         else "A slow first call did not show in this run.",
     ]
-    times = {"first call": (first, duration(first)), "warm call": (warm, duration(warm))}
-    heading = style.title("Time per call", "The same product, in the same process.")
-    return Finding(sentences, drawing.bars(heading, times), [result])
+    times = {"first call": first, "warm call": warm}
+    chart = drawing.durations(times, "Time per call", "The same product, in the same process.")
+    return Finding(sentences, chart, [result])
 
 
 def thread_settings(result: Result) -> Finding:
@@ -69,14 +71,8 @@ def interleaved(measure: Callable[[], float], shuffler: random.Random) -> float:
 
 def false_winners(call: Callable[[], object], trials: int = 6) -> Finding:
     """Enter one function in a contest six times, and see by how much it beats itself."""
-
-    def measure() -> float:
-        stamps = back_to_back(call, SLICE_S, 1)
-        return (stamps[-1] - stamps[0]) / (len(stamps) - 1)
-
-    end = time.perf_counter() + 0.1
-    while time.perf_counter() < end:
-        call()
+    back_to_back(call, WARM_UP_S, 1)
+    measure = partial(mean_call_s, call, SLICE_S)
     shuffler = random.Random(0)
     return contests([(in_turn(measure), interleaved(measure, shuffler)) for _ in range(trials)])
 

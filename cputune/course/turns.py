@@ -7,12 +7,10 @@ from statistics import median
 
 from threadpoolctl import threadpool_limits
 
-from cputune.charts import style
 from cputune.course import drawing
 from cputune.course.evidence import Contrast
 from cputune.course.finding import Finding
 from cputune.errors import InputError
-from cputune.units import duration
 from cputune.worker.timing import back_to_back
 
 ROUNDS, SLICE_S = 12, 0.02
@@ -24,10 +22,14 @@ class Timed(Finding):
     """The median time of a call, by name."""
 
 
+def mean_call_s(call: Callable[[], object], slice_s: float) -> float:
+    stamps = back_to_back(call, slice_s, 1)
+    return (stamps[-1] - stamps[0]) / (len(stamps) - 1)
+
+
 def _slice_s(call: Callable[[], object]) -> float:
     call()
-    stamps = back_to_back(call, SLICE_S, 1)
-    return (stamps[-1] - stamps[0]) / (len(stamps) - 1)
+    return mean_call_s(call, SLICE_S)
 
 
 def take_turns(calls: Mapping[str, Callable[[], object]]) -> Timed:
@@ -48,6 +50,5 @@ def take_turns(calls: Mapping[str, Callable[[], object]]) -> Timed:
         ahead = sum(times[name] < times[first] for times in rounds)
         contrast = Contrast(seconds[first] / seconds[name], ahead, ROUNDS)
         sentences.append(contrast.told(f"“{name}”", f"“{first}”"))
-    heading = style.title("Time per call (shorter is better)", "Timed in turns, on one thread.")
-    bars = drawing.bars(heading, {name: (s, duration(s)) for name, s in seconds.items()})
+    bars = drawing.durations(seconds, remark="Timed in turns, on one thread.")
     return Timed(sentences, bars, seconds=seconds)
