@@ -1,5 +1,6 @@
 """`cputune versus` and `cputune check`, whose exit statuses a CI job can act on."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
@@ -27,11 +28,7 @@ def _finish(context: typer.Context, result: "Result", as_json: bool, markdown: b
     from cputune.present.markdown import summary_text
     from cputune.shell import output
 
-    advised = {terms.flag(name) for name in context.params}
-
-    def worded(text: str) -> str:
-        return terms.translated(text, advised)
-
+    worded = partial(terms.translated, options={terms.flag(name) for name in context.params})
     if markdown:
         print(summary_text(result.stored_summary, worded), flush=True)
     else:
