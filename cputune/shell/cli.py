@@ -15,8 +15,15 @@ from cputune.present.errors import error_text
 from cputune.shell import terms
 from cputune.shell.guard import check, versus
 from cputune.shell.lab import DEFAULT_FOLDER, copy_notebooks, start_jupyterlab
-from cputune.shell.options import AsJson, Overwrite
-from cputune.shell.tune import tune, with_axes
+from cputune.shell.options import (
+    MEASURING,
+    OF_PROGRAMS,
+    OF_WORKLOADS,
+    AsJson,
+    Overwrite,
+    with_groups,
+)
+from cputune.shell.tune import declared_axes, with_axes
 
 app = typer.Typer(
     help="Find, explain and export the fastest CPU settings for numerical Python code.",
@@ -27,8 +34,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-app.command()(versus)
-app.command()(check)
+app.command("versus")(with_groups(versus, measuring=MEASURING, extras=OF_PROGRAMS))
+app.command("check")(with_groups(check, measuring=MEASURING, extras=OF_WORKLOADS))
 
 Saved = Annotated[Path, typer.Argument(help="A saved result.")]
 
@@ -133,7 +140,8 @@ def main() -> None:
     try:
         ct.require_posix()
         # Listing the axes imports every kind of workload, which only `tune` needs.
-        app.command("tune")(with_axes(sys.argv[2:]) if sys.argv[1:2] == ["tune"] else tune)
+        axes = declared_axes(sys.argv[2:]) if sys.argv[1:2] == ["tune"] else []
+        app.command("tune")(with_axes(axes))
         app()
     except ct.CputuneError as error:
         message, newline, rest = error_text(error).partition("\n")  # the rest is not cputune's

@@ -48,15 +48,9 @@ def versus(
     ] = None,
     at_least: AtLeast = None,
     objective: o.Objective = None,
-    budget: o.Budget = None,
-    timeout: o.Timeout = None,
-    gap: o.Gap = 0,
-    tolerance: o.Tolerance = None,
-    seed: o.Seed = 0,
-    dim: o.Dim = None,
-    inputs: o.Inputs = None,
-    setup: o.Setup = None,
-    metric: o.Metric = None,
+    *,
+    measuring: dict[str, Any],
+    extras: dict[str, Any],
     as_json: o.AsJson = False,
     markdown: Markdown = False,
 ) -> None:
@@ -69,7 +63,6 @@ def versus(
     from cputune.shell.arguments import one_word_workload
 
     _one_format(as_json, markdown)
-    extras = {"dim": dim, "inputs": inputs, "setup": setup, "metric": metric}
     subjects = [
         one_word_workload(text, imported=False, **extras) for text in ([run] if run else [old, new])
     ]
@@ -79,12 +72,8 @@ def versus(
             python=(old, new) if run else None,
             objective=cast(Any, objective or "latency"),
             at_least=at_least,
-            budget=budget,
-            timeout=timeout,
-            gap=gap,
-            tolerance=tolerance,
-            seed=seed,
             progress=progress,
+            **measuring,
         )
     _finish(context, result, as_json, markdown)
 
@@ -96,17 +85,9 @@ def check(
     at_least: AtLeast = None,
     objective: o.Objective = None,
     quality: o.Quality = None,
-    budget: o.Budget = None,
-    timeout: o.Timeout = None,
-    gap: o.Gap = 0,
-    tolerance: o.Tolerance = None,
-    seed: o.Seed = 0,
-    activation: o.Activation = None,
-    cold: o.Cold = False,
-    dim: o.Dim = None,
-    inputs: o.Inputs = None,
-    setup: o.Setup = None,
-    metric: o.Metric = None,
+    *,
+    measuring: dict[str, Any],
+    extras: dict[str, Any],
     as_json: o.AsJson = False,
     markdown: Markdown = False,
 ) -> None:
@@ -119,8 +100,6 @@ def check(
     from cputune.shell import arguments
 
     _one_format(as_json, markdown)
-    extras: dict[str, Any] = {"activation": activation, "cold": cold, "dim": dim, "inputs": inputs}
-    extras |= {"setup": setup, "metric": metric}
     if len(workload) > 1 or arguments.after_dashes(workload):
         subject = arguments.workload(workload, arguments.after_dashes(workload), **extras)
     else:
@@ -132,11 +111,7 @@ def check(
             at_least=at_least,
             objective=cast(Any, objective),
             quality=o.quality(quality),
-            budget=budget,
-            timeout=timeout,
-            gap=gap,
-            tolerance=tolerance,
-            seed=seed,
             progress=progress,
+            **measuring,
         )
     _finish(context, result, as_json, markdown)

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -34,17 +35,9 @@ def tune(
     limit: Annotated[o.Values, o.option("Such as p99=150ms or memory=2GB.")] = None,
     quality: o.Quality = None,
     baseline: Annotated[Path | None, o.option("An env file with today's settings.")] = None,
-    budget: o.Budget = None,
-    timeout: o.Timeout = None,
-    gap: o.Gap = 0,
-    tolerance: o.Tolerance = None,
-    seed: o.Seed = 0,
-    activation: o.Activation = None,
-    cold: o.Cold = False,
-    dim: o.Dim = None,
-    inputs: o.Inputs = None,
-    setup: o.Setup = None,
-    metric: o.Metric = None,
+    *,
+    measuring: dict[str, Any],
+    extras: dict[str, Any],
     service: Annotated[bool, o.option("The command starts a server.", "--service")] = False,
     p99: Annotated[str | None, o.option("Services: the limit, such as 150ms.")] = None,
     path: Annotated[str | None, o.option("Services: the path that gets the requests.")] = None,
@@ -60,6 +53,7 @@ def tune(
     save: Annotated[Path | None, o.option("Write measurements here; run again to resume.")] = None,
     overwrite: o.Overwrite = False,
     as_json: o.AsJson = False,
+    by_axis: dict[str, o.Values],
 ) -> None:
     """Sweep a workload: gemm:MxNxK, fc:BATCHxINxOUT, rnn:BATCHxHIDDENxSTEPS, model.onnx,
     file.py:function, another package's KIND or KIND:TEXT, or a command after --.
@@ -72,8 +66,6 @@ def tune(
     for name, values in arguments.assignments("--env", env or []):
         variables.setdefault(name, []).extend(variable_values(name, values))
     is_command = arguments.after_dashes(workload)
-    extras: dict[str, Any] = {"activation": activation, "cold": cold, "dim": dim, "inputs": inputs}
-    extras |= {"setup": setup, "metric": metric}
     served: dict[str, Any] = {"p99": p99, "path": path, "request": request, "data": data}
     served |= {"header": header, "method": method, "ready": ready}
     if service and is_command:
@@ -86,9 +78,8 @@ def tune(
         subject = arguments.workload(workload, is_command, **extras, **served)
     typed = [
         (name.removeprefix(_AXIS_PREFIX), text)
-        for name, texts in context.params.items()
-        if name.startswith(_AXIS_PREFIX)
-        for text in texts or ()
+        for name in context.params  # It has the order in which they were typed.
+        for text in by_axis.get(name) or ()
     ]
     axes: Any = arguments.axes(subject, typed + arguments.assignments("--axis", axis or []))
     exports = [(name, path) for name, path in (("env", env_file), ("python", python)) if path]
@@ -104,15 +95,11 @@ def tune(
             limits=dict(arguments.assignments("--limit", limit or [])),
             quality=o.quality(quality),
             baseline=baseline,
-            budget=budget,
-            timeout=timeout,
-            gap=gap,
-            tolerance=tolerance,
-            seed=seed,
             save=save,
             overwrite=overwrite,
             progress=progress,
             env=variables,
+            **measuring,
             **axes,
         )
     # Files come first, as a closed pipe ends the printing.
@@ -127,7 +114,7 @@ def tune(
     raise typer.Exit(2 if failed else 0)
 
 
-def _declared_axes(words: Sequence[str]) -> list[Axis]:
+def declared_axes(words: Sequence[str]) -> list[Axis]:
     """Every kind's axes. A kind that fails to load matters only if `words` name it."""
     from cputune.workloads import kinds
 
@@ -144,27 +131,14 @@ def _declared_axes(words: Sequence[str]) -> list[Axis]:
     return list(found.values())
 
 
-def with_axes(words: Sequence[str]) -> Callable[..., None]:
+def with_axes(axes: Sequence[Axis]) -> Callable[..., None]:
     """`tune` with an option for each axis. One named like another option is left to --axis."""
-    own = inspect.signature(tune).parameters
-    parameters = list(own.values())
-    for axis in _declared_axes(words):
-        if axis.name not in {*own, "json", "help"}:
+    shared = partial(o.with_groups, tune, measuring=o.MEASURING, extras=o.OF_WORKLOADS)
+    taken = {*inspect.signature(shared(by_axis=[])).parameters, "json", "help"}
+    by_axis = []
+    for axis in axes:
+        if axis.name not in taken:
             values = ",".join(map(str, axis.values)) or _EXAMPLES.get(axis.kind)
             option = typer.Option(terms.flag(axis.name), help=axis.help, metavar=values)
-            parameters.append(
-                inspect.Parameter(
-                    _AXIS_PREFIX + axis.name,
-                    inspect.Parameter.KEYWORD_ONLY,
-                    default=None,
-                    annotation=Annotated[o.Values, option],
-                )
-            )
-
-    def command(**given: Any) -> None:
-        tune(**{name: given[name] for name in own})
-
-    command.__doc__ = tune.__doc__
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in parameters}
-    return command
+            by_axis.append(o.parameter(_AXIS_PREFIX + axis.name, o.Values, option))
+    return shared(by_axis=by_axis)
