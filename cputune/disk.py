@@ -66,10 +66,10 @@ def has_content(target: Path) -> bool:
 
 
 def not_ours(path: AnyPath) -> OverwriteError:
-    return OverwriteError(
-        f"{path} was not written by cputune, or was edited since; choose another name, "
-        "or pass overwrite=True."
-    )
+    cause = f"{path} was not written by cputune, or was edited since"
+    error = OverwriteError(f"{cause}; choose another name, or pass overwrite=True.")
+    error.cause = cause
+    return error
 
 
 def replaceable(path: AnyPath, untouched: Callable[[Path], bool], overwrite: bool) -> Path:

@@ -16,6 +16,9 @@ class UnsupportedError(InputError):
 class OverwriteError(CputuneError, FileExistsError):
     """Writing would destroy something that cputune cannot write again."""
 
+    cause = ""
+    """The message without its advice, for callers that have no overwrite= to offer."""
+
 
 class BaselineError(CputuneError, RuntimeError):
     """The workload fails under the user's own settings, so there is nothing to tune."""

@@ -89,11 +89,12 @@ def contests(gains: list[tuple[float, float]]) -> Finding:
         f"{WORTH_REPORTING - 1:.0%} that does not exist; the largest figure was {max(each):.2f}x."
         for name, each in methods.items()
     ]
-    if not false["One after another"]:
+    false_in_turn, false_interleaved = false.values()
+    if not false_in_turn:
         sentences.append(
             "The machine was steady, so the trap did not show. Try again while it is busy."
         )
-    elif false["Interleaved"] >= false["One after another"]:
+    elif false_interleaved >= false_in_turn:
         sentences.append("Interleaving did not help this time: it cancels only slow drift.")
     values = {
         f"{name.lower()}, contest {trial}": (gain - 1, f"{gain - 1:+z.1%}")

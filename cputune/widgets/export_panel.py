@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from cputune import disk
 from cputune.api.result import Result
-from cputune.errors import CputuneError
+from cputune.errors import CputuneError, OverwriteError
 from cputune.export import folder, formats
 from cputune.present import fragments
 from cputune.present.errors import error_text
@@ -140,9 +140,10 @@ class ExportPanel:
             if self._is_suggested and disk.has_content(disk.writable(path)):
                 row = None  # only a winner, or a row that the user chose, replaces settings
             written = formats.write(name, summary, path, row, False, **self._options())
+        except OverwriteError as error:
+            parts.say(self.remark, f"{error.cause or error}; choose another name.", error=True)
         except Exception as error:
-            problem = error_text(error).replace(", or pass overwrite=True", "")
-            parts.say(self.remark, problem, error=True)
+            parts.say(self.remark, error_text(error), error=True)
         else:
             done = fragments.note(f"Saved {written}.", "done")
             kept = fragments.note(f"Not saved: {formats.left_alone(path)}", "error")
