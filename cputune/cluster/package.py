@@ -61,7 +61,7 @@ class PackagedWorkload:
 
 
 def _imports(code: CodeType) -> Iterator[str]:
-    """Also those inside functions, which may not have run yet."""
+    """The modules that `code` imports, including in functions that have not run yet."""
     yield from (op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

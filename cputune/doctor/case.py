@@ -44,7 +44,7 @@ class Case:
 
     @property
     def limit(self) -> str:
-        """Ends the sentence "more threads than"."""
+        """The CPU limit in words, to follow "more threads than" in a finding."""
         machine = self.host.machine
         if self.program.cpus or self.program.mask:
             unit = "CPU" if self.capacity == 1 else "CPUs"
@@ -99,7 +99,7 @@ class Case:
 
     @property
     def mkl_avoids_intel(self) -> bool:
-        """Intel's OpenMP is then installed only because MKL brings it along."""
+        """Whether Intel's OpenMP is installed only for MKL, which is told to use another layer."""
         elsewhere = self.value("MKL_THREADING_LAYER") in ("gnu", "tbb", "sequential")
         used = INTEL in self.openmp | runtimes.runtimes_in(self.preloads)
         return elsewhere and runtimes.MKL.name in self.host.installed and not used

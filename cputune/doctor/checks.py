@@ -97,7 +97,7 @@ def outside_mask(case: Case) -> Iterator[Finding]:
 
 
 def _openmp_libraries(paths: Collection[str]) -> list[str]:
-    """Wheels each bring a copy of GNU OpenMP, and those get on; so they count as one."""
+    """The OpenMP libraries' names. Wheels' copies of GNU's do not conflict, so one is listed."""
     names = [os.path.basename(path) for path in sorted(set(paths))]
     gnu = [name for name in names if GNU in runtimes.runtimes_in([name])]
     return gnu[:1] + [name for name in names if INTEL in runtimes.runtimes_in([name])]

@@ -29,7 +29,7 @@ class Baseline:
 
 
 def _checked(setting: envfile.Assignment, path: AnyPath) -> str:
-    """Its value. That is stored, so it may not hold another variable's."""
+    """The setting's value. Results store it, so it may not come from a possible secret."""
     name, value, line = setting.name, setting.value, setting.line
     if setting.borrowed and not syntax.is_plain_setting(name, value):
         raise InputError(
@@ -78,7 +78,7 @@ def read_baseline(baseline: BaselineArgument, swept: Collection[str]) -> Baselin
     from a file: production's credentials stay out of a sweep.
     """
     if baseline is None:
-        # The wider kind may suit only this host, so an export carries it only if it was given.
+        # Other inherited performance variables may suit only this host, so exports omit them.
         names = sorted(TUNING_VARIABLES.union(swept) & os.environ.keys())
         inherited = {name: os.environ[name] for name in names}
         return Baseline(dict(os.environ), inherited, "the inherited environment")

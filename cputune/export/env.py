@@ -41,7 +41,7 @@ def _instances(choice: Choice, instance: int | None, written: dict[str, str]) ->
 
 
 def _tuned_for(choice: Choice, variables: dict[str, str]) -> dict[str, str]:
-    """What `check` must be told. It assumes latency in one process, and takes no service."""
+    """The variable that `check` reads, unless its default (latency in one process) is right."""
     header, count = choice.summary.header, len(choice.launches)
     if (header.objective, count) == ("latency", 1) or header.workload.kind == SERVICE:
         return {}

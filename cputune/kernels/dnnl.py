@@ -146,7 +146,7 @@ class Dnnl:
 
 
 def _destroy(destroy: Callable[[c_void_p], int], address: int | None, parts: object) -> None:
-    """`parts` are only held, so that they go after the object."""
+    """`parts` is unused. Holding it keeps the object's ingredients alive until it is destroyed."""
     destroy(c_void_p(address))
 
 

@@ -37,7 +37,7 @@ class MklKernel(Kernel):
             check_confined(spec.cpus, "MKL")
         self._mkl = mkl_for(spec)
         self._library = self._mkl.library
-        # For the calling thread only. It returns what it replaces, 0 if that is the global count.
+        # Sets the calling thread's own count, and returns the earlier one (0 if it had none).
         self._swap_threads = ctypes.PyDLL(self._library._name).MKL_Set_Num_Threads_Local
         self._packings: dict[int, c_void_p] = {}
 

@@ -15,7 +15,7 @@ from cputune.kernels.dnnl import Handle
 from cputune.kernels.memory import pointer_to
 from cputune.kernels.spec import Array, CannotPackError, Kernel, Plan, Report, Spec
 
-# Which of the two has a kernel for blocked weights depends on the version and the CPU.
+# Either primitive may be the one that packs weights, depending on the version and the CPU.
 MATMUL, INNER_PRODUCT = "matmul", "inner_product_forward"
 USUAL_ROWS = 64
 

@@ -27,7 +27,7 @@ PACKING_TRIES = 8
 
 
 def _thread_count(spec: Spec) -> int:
-    """0 is the library's default pool, which pins itself to every core whatever the mask."""
+    """The pool's size, or 0 for the default. That ignores a CPU mask, so a mask sets a size."""
     inherited = os.environ.get(ONNX_RUNTIME.thread_variables[0], "")
     allowed = allowed_cpus()
     narrowed = len(allowed) if allowed and len(allowed) < (os.cpu_count() or 0) else 0
