@@ -1,10 +1,10 @@
 from dataclasses import replace
 
 import pytest
-from cputune.workloads.shipped import Snippet
 
 from cputune.export import formats
 from cputune.models.pytorch.adapter import CALLS_FACT
+from cputune.workloads.pairs.shipped import Snippet
 from tests.simulation import fake_machine, simulate, simulated_header
 
 MODEL = {"backend": "openvino", "precision": "int8"}
