@@ -5,8 +5,8 @@ export needs one of those parts.
 """
 
 import re
+import sys
 from collections.abc import Collection
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from pprint import pformat
@@ -26,9 +26,12 @@ from cputune.settings.runtimes import Runtime
 from cputune.settings.variables import BINDING_VARIABLES, TUNING_VARIABLES
 from cputune.workloads.kinds import saved_class
 
-WIDTH = 100
 # A reviewer should be able to read a snippet whole.
 MAX_LINES = 150
+# Lists of CPUs grow with the machine, so a snippet takes the first width at which it fits.
+WIDTHS = (100, 120, 200, 400, 1000, sys.maxsize)
+# With more processes than this, the settings that they share are written once.
+MAX_LISTED_PROCESSES = 2
 
 
 class _Code(str):
@@ -53,19 +56,9 @@ def _readers(choice: Choice) -> dict[str, list[str]]:
     return readers
 
 
-def _unbroken(value: object) -> object:
-    """`value` with each list of CPUs or of processes' settings on one line, however long it is.
-
-    The snippet then has as many lines for a large machine as for a small one.
-    """
-    if isinstance(value, dict):
-        return {name: _unbroken(part) for name, part in value.items()}
-    return _Code(repr(value)) if isinstance(value, list) else value
-
-
-def _after(start: str, value: object) -> str:
+def _after(start: str, value: object, width: int) -> str:
     """`start` and then `value` as source, with later lines aligned under the first."""
-    text = pformat(value, width=WIDTH - len(start), compact=True, sort_dicts=False)
+    text = pformat(value, width=width - len(start), compact=True, sort_dicts=False)
     return start + text.replace("\n", "\n" + " " * len(start))
 
 
@@ -79,7 +72,7 @@ def _shared(values: list[Any], name: str, varying: dict[str, list[Any]]) -> obje
     return _Code(f"PER_PROCESS[{name.strip()!r}][n]")
 
 
-def _settings(choice: Choice) -> str:
+def _settings(choice: Choice, width: int) -> str:
     each = [
         {
             "variables": choice.variables(launch),
@@ -88,11 +81,11 @@ def _settings(choice: Choice) -> str:
         }
         for launch in choice.launches
     ]
-    if len(each) == 1:
-        return f"# One entry per process.\n{_after('SETTINGS = ', [_unbroken(each[0])])}"
+    if len(each) <= MAX_LISTED_PROCESSES:
+        return f"# One entry per process.\n{_after('SETTINGS = ', each, width)}"
     varying: dict[str, list[Any]] = {}
-    entry = _after("SETTINGS = [", _unbroken(_shared(each, "", varying)))
-    return f"{_after('PER_PROCESS = ', _unbroken(varying))}\n{entry} for n in range({len(each)})]"
+    entry = _after("SETTINGS = [", _shared(each, "", varying), width)
+    return f"{_after('PER_PROCESS = ', varying, width)}\n{entry} for n in range({len(each)})]"
 
 
 def _measured(choice: Choice) -> dict[str, object]:
@@ -112,7 +105,7 @@ def _measured(choice: Choice) -> dict[str, object]:
 def _measured_on(machine: Machine) -> tuple[object, ...]:
     cpus = list(machine.cpus) if machine.can_pin else []
     is_range = len(cpus) > 2 and cpus == list(range(len(cpus)))
-    listed = _Code(f"list(range({len(cpus)}))") if is_range else _unbroken(cpus)
+    listed = _Code(f"list(range({len(cpus)}))") if is_range else cpus
     models = ", ".join(map(repr, cpuinfo_values(machine.model)))
     return _Code(f"{{{models}}}"), machine.online, listed
 
@@ -124,13 +117,12 @@ def _workload_arguments(choice: Choice) -> tuple[dict[str, Any], dict[str, Any]]
     return {"facts": facts, **choice.summary.header.workload.parameters}, choice.launches[0].options
 
 
-def _header(choice: Choice, functions: str, most_lines: int) -> str:
-    """The comments, wrapped unless that takes more than `most_lines`."""
+def _header(choice: Choice, functions: str, width: int) -> str:
     comments = [*choice.provenance(), *module_claim(choice, bool(functions)), *choice.layout()]
-    whole = [one_line(comment) for comment in comments]
-    wrapper = TextWrapper(96, subsequent_indent="  ", break_on_hyphens=False)
-    wrapped = [line for comment in whole for line in wrapper.wrap(comment)]
-    return "\n".join(f"# {line}" for line in (wrapped if len(wrapped) <= most_lines else whole))
+    wrapper = TextWrapper(width - 4, subsequent_indent="  ", break_on_hyphens=False)
+    return "\n".join(
+        f"# {line}" for comment in comments for line in wrapper.wrap(one_line(comment))
+    )
 
 
 def _needed_parts(choice: Choice, functions: str, binding: Collection[str]) -> dict[str, object]:
@@ -162,22 +154,23 @@ def python_module(choice: Choice) -> str:
         lambda block: block[2] if any(needed[part] for part in block[1].split(" or ")) else "",
         files("cputune.export").joinpath("snippet.template").read_text(encoding="utf-8"),
     )
-    filled = partial(
-        Template(template).substitute,
-        settings=_settings(choice),
-        params=_after("PARAMS = ", choice.summary.params(choice.row)),
-        measured=_after("MEASURED = ", _measured(choice)),
-        machine=_after("MEASURED_ON = ", _measured_on(header.machine)),
-        read_by=_after("READ_BY = ", _readers(choice)),
-        pinning=_after("PINNING_VARIABLES = ", binding),
-        at_launch=_after("AT_LAUNCH = ", list(choice.at_launch())),
-        instance=0 if len(choice.launches) == 1 else None,
-        binds=f"keep_mask={bool(binding)}",
-        functions=functions,
-    )
-    # The empty header's line stands for that of the checksum, which is added later.
-    room = MAX_LINES - filled(header="").count("\n")
-    return filled(header=_header(choice, functions, room))
+    for width in WIDTHS:
+        text = Template(template).substitute(
+            header=_header(choice, functions, width),
+            settings=_settings(choice, width),
+            params=_after("PARAMS = ", choice.summary.params(choice.row), width),
+            measured=_after("MEASURED = ", _measured(choice), width),
+            machine=_after("MEASURED_ON = ", _measured_on(header.machine), width),
+            read_by=_after("READ_BY = ", _readers(choice), width),
+            pinning=_after("PINNING_VARIABLES = ", binding, width),
+            at_launch=_after("AT_LAUNCH = ", list(choice.at_launch()), width),
+            instance=0 if len(choice.launches) == 1 else None,
+            binds=f"keep_mask={bool(binding)}",
+            functions=functions,
+        )
+        if text.count("\n") < MAX_LINES:  # The checksum adds a line.
+            break
+    return text
 
 
 def python_files(choice: Choice) -> Files:

@@ -53,4 +53,4 @@ def test_a_saved_note_on_every_process_is_kept_whole_within_150_lines():
     note = "; ".join(f"threads share CPUs {n},{n + 64} and are not pinned" for n in range(64))
     text, _ = pinned_snippet("onnx_model", 64, 2, reason=note)
     assert len(text.splitlines()) <= 150
-    assert f"# Note: {note}\n" in text
+    assert f"# Note: {note}\n" in text.replace("\n#   ", " ")
