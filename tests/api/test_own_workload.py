@@ -1,10 +1,16 @@
 """ct.Workload, ct.Job and ct.Axis, as somebody else's code uses them."""
 
+import os
+import time
+
 import pytest
 
 import cputune as ct
 from cputune.engine.candidates import build_candidate
 from cputune.engine.request import check_request
+from cputune.engine.workers.contract import Budget, Order
+from cputune.engine.workers.launcher import ProcessLauncher
+from cputune.settings.launch import Launch
 from tests.real import cell, race_only
 
 pytestmark = pytest.mark.slow
@@ -94,3 +100,27 @@ def test_an_axis_named_precision_gets_none_of_the_rules_for_models():
 
     request = check_request(Rounding(), ct.machine(), {"precision": ["low"]})
     assert not build_candidate(request, (), {"precision": "low"}, "named").lossy
+
+
+THREADED = """
+import threading, cputune as ct
+class Threaded(ct.Workload):
+    def __init__(self, marker):
+        self.marker = marker
+    def prepare(self, options):
+        for _ in range(64):
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        return ct.Job(list, teardown=self.marker.touch)
+"""
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_teardown_runs_when_another_thread_takes_the_signal(tmp_path):
+    """Any thread of a suspended process may be the first to wake, so this tries several times."""
+    workload = cell(THREADED)["Threaded"](marker := tmp_path / "torn down")
+    with ProcessLauncher(
+        workload, ct.machine(), os.environ, Budget(60, time.monotonic)
+    ) as launcher:
+        for _ in range(6):
+            launcher.end(launcher.start([Order(0, (Launch(),), read_back=True)]))
+            marker.unlink()

@@ -1,5 +1,6 @@
 """One worker process, seen from the parent."""
 
+import math
 import os
 import pickle
 import select
@@ -19,6 +20,7 @@ from cputune.engine.workers.contract import Budget, WorkerFailure
 from cputune.records.replies import TEARDOWN_FAILED, Fault, Prepared
 
 POLL_MS = 50
+RESEND_S = 0.05
 KEPT_OUTPUT_BYTES = 4096
 DESCRIPTORS_PER_PROCESS = 2
 
@@ -74,16 +76,23 @@ class Process:
         self._signal(signal.SIGCONT)
 
     def wait_for_teardown(self, timeout_s: float) -> None:
-        """One that failed may have left something behind, so the user is told."""
-        try:
-            if self._popen.wait(timeout_s) == TEARDOWN_FAILED:
-                self._drain()
-                cause = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
-                warnings.warn(f"cputune: a job's teardown failed: {cause}", stacklevel=1)
-        except subprocess.TimeoutExpired:
+        """A teardown that failed may have left something behind, so the user is told."""
+        # Any thread of a suspended process may take a signal, which leaves the main thread blocked
+        # and the handler waiting for it. Once the process runs, a signal goes to the main thread.
+        for _ in range(math.ceil(timeout_s / RESEND_S)):
+            try:
+                self._popen.wait(RESEND_S)
+                break
+            except subprocess.TimeoutExpired:
+                self._popen.terminate()  # A worker ignores this once its teardown has begun.
+        if self._popen.returncode is None:
             warnings.warn(
                 f"cputune: a job's teardown was ended after {timeout_s:g} s.", stacklevel=1
             )
+        elif self._popen.returncode == TEARDOWN_FAILED:
+            self._drain()
+            cause = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
+            warnings.warn(f"cputune: a job's teardown failed: {cause}", stacklevel=1)
 
     def suspend(self) -> None:
         self._signal(signal.SIGSTOP)
