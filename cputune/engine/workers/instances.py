@@ -60,6 +60,7 @@ class ProcessWorker:
         """The calls during which its threads were watched."""
         self._budget, self._states = budget, scratch / f"states-{id(self)}"
         self._suspends, self._call_timeout_s = suspends, budget.seconds
+        self._activities: list[Activity] = []
         self._working: set[int] | None = None
         self._suspended_at, self._longest_pause_s = budget.now(), 0.0
 
@@ -129,48 +130,56 @@ class ProcessWorker:
         if not (warms_up or order.read_back or order.wants_output):
             return
         timeout_s = order.start_timeout_s
-        activities = [Activity(process.pid) for process in self.processes]
-
-        def watch() -> None:
-            for activity in activities:
-                activity.sample()
-
+        self._activities = [Activity(process.pid) for process in self.processes]
         self._ask("first", order.grade)
-        calls = self._answers(Output, timeout_s, "its first call", None if warms_up else watch)
-        first_s = max(call.seconds for call in calls)
-        self.outputs = calls
+        watch = None if warms_up else self._sample_threads
+        self.outputs = self._answers(Output, timeout_s, "its first call", watch)
+        first_s = max(call.seconds for call in self.outputs)
         if not order.read_back:
             return
-        # Thread counts are noisy, so report too many threads only after two readings.
-        allowed, excesses = order.watch or 1, 0
-        for look in range(1, DOUBTFUL_LOOKS + 2) if warms_up and order.watch else ():
-            activities[:] = [Activity(process.pid) for process in self.processes]
-            watch()
-            self.watched = combine(self._take(WATCHED_SLICE, timeout_s, watch))
-            watch()
-            if max(each.busy_threads or 0 for each in activities) > allowed + SPARE_THREADS:
-                excesses += 1
-                is_clear = excesses == 2
-            else:
-                working = max(len(each.working_threads or ()) for each in activities)
-                is_clear = working <= allowed or look >= DOUBTFUL_LOOKS
-            if is_clear or first_s > SETTLING_S:
-                break
-            if look == 1:
-                time.sleep(SETTLING_S)
-        for process, activity in zip(self.processes, activities, strict=True):
+        if warms_up and order.watch:
+            self._watch_threads(order.watch, timeout_s, is_settled=first_s > SETTLING_S)
+        for process, activity in zip(self.processes, self._activities, strict=True):
             process.ask("read_back", order.candidate, activity.libraries)
         replies = self._answers(Inspected, timeout_s, "set-up")
         self.notes = replies[0].notes
-        for reply, activity in zip(replies, activities, strict=True):
+        for reply, activity in zip(replies, self._activities, strict=True):
             seen = replace(reply.readback, start_s=start_s, first_call_s=first_s)
             self.readbacks.append(self._with_activity(seen, activity, warms_up))
 
+    def _sample_threads(self) -> None:
+        for activity in self._activities:
+            activity.sample()
+
+    @property
+    def _busy_cpus(self) -> float:
+        """From the CPU time of the watched calls. Without /proc, only this shows the threads."""
+        return self.watched.cpu_s / self.watched.elapsed_s if self.watched else 0.0
+
+    def _watch_threads(self, allowed: int, timeout_s: float, is_settled: bool) -> None:
+        """Thread counts are noisy, so report too many threads only after two readings."""
+        excesses = 0
+        for look in range(1, DOUBTFUL_LOOKS + 2):
+            self._activities = [Activity(process.pid) for process in self.processes]
+            self._sample_threads()
+            self.watched = combine(self._take(WATCHED_SLICE, timeout_s, self._sample_threads))
+            self._sample_threads()
+            busy = max(each.busy_threads or self._busy_cpus for each in self._activities)
+            if busy > allowed + SPARE_THREADS:
+                excesses += 1
+                is_clear = excesses == 2
+            else:
+                working = max(len(each.working_threads or ()) for each in self._activities)
+                is_clear = working <= allowed or look >= DOUBTFUL_LOOKS
+            if is_clear or is_settled:
+                return
+            if look == 1:
+                time.sleep(SETTLING_S)
+
     def _with_activity(self, seen: Readback, activity: Activity, warms_up: bool) -> Readback:
         busy, children = activity.busy_threads, max(seen.children, activity.children)
-        cpus = self.watched.cpu_s / self.watched.elapsed_s if self.watched else 0.0
-        if not children and cpus > (busy or 0) + UNSEEN_THREADS:
-            busy = cpus
+        if not children and self._busy_cpus > (busy or 0) + UNSEEN_THREADS:
+            busy = self._busy_cpus
         elif not children:
             self._working = activity.working_threads
         # A command's worker only starts it, and its own memory is not the command's.
