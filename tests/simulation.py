@@ -71,6 +71,7 @@ class Stalling:
 
 class SimulatedWorker:
     printed_bytes = 0
+    ready_s = None
 
     def __init__(self, launcher, order, seconds, stalling=None):
         self.stalling, self.calls = stalling, stalling and launcher.rng.randrange(stalling.every)

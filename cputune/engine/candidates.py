@@ -98,6 +98,7 @@ def build_candidate(
         at_defaults=at_defaults,
         lossy=request.is_lossy(configuration),
         conversion=model.conversion(launches[0].options) if model else None,
+        changes_model=model.changes_model(launches[0].options) if model else False,
     )
 
 

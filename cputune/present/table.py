@@ -33,6 +33,7 @@ def columns(row: Row) -> dict[str, Any]:
         "cpu_seconds": row.cpu_seconds,
         "gflops": row.gflops,
         "first_call_seconds": readback and readback.first_call_s,
+        "start_seconds": readback and readback.ready_s,
         "pack_seconds": readback and readback.pack_s,
         "payoff_calls": row.payoff_calls,
         "peak_bytes": readback and readback.peak_bytes,

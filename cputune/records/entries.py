@@ -68,6 +68,7 @@ class Readback:
     allocator: str = "system"
     facts: dict[str, str] = field(default_factory=dict)
     start_s: float = 0.0
+    """The set-up time of the slowest of the workers that were started together."""
     first_call_s: float | None = None
     pack_s: float | None = None
     peak_bytes: int = 0
@@ -81,6 +82,8 @@ class Readback:
     """Axes of the workload's own that were set, and that its `prepare` did not look up."""
     quality: float | None = None
     """Its figure against the floor on quality, for a row of lower precision."""
+    ready_s: float | None = None
+    """The worker's own time from its launch to the end of its first call."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,6 +86,7 @@ class Candidate:
     """Default settings at the same values of those."""
     lossy: bool = False
     conversion: Conversion | None = None
+    changes_model: bool = False
 
     @property
     def launch_key(self) -> str:

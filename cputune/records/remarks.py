@@ -18,6 +18,10 @@ _WORDING: dict[str, Callable[..., str]] = {
     ),
     "printed": lambda total_bytes: f"printed {size(total_bytes)}, which was discarded",
     "few-calls": lambda calls: f"its p99 rests on only {counted(calls, 'call')}",
+    "memory-and-start": lambda peak_bytes, baseline_bytes, start_s, baseline_s: (
+        f"the program needs {size(peak_bytes)} against {size(baseline_bytes)}"
+        + (f", and starts in {duration(start_s)} against {duration(baseline_s)}" if start_s else "")
+    ),
     # What a job notices about its own calls
     "changes-arguments": lambda: (
         "the function changes its arguments, so each call got a fresh copy, untimed"

@@ -29,7 +29,7 @@ from cputune.settings.axis import Watched
 from cputune.worker import readback
 from cputune.worker.faults import fault_of
 from cputune.worker.timing import SliceSpec, take_slice
-from cputune.worker.usage import Usage, descendants, peak_bytes
+from cputune.worker.usage import Usage, descendants, peak_bytes, reset_peak
 from cputune.workloads.base import Workload
 from cputune.workloads.data.values import sample
 from cputune.workloads.interfaces import Convertible
@@ -72,6 +72,7 @@ class Requests:
         sys.path[:] = [*order.path, *sys.path] if order.other_python else order.path
         with open(order.workload, "rb") as file:
             self._workload = pickle.load(file)
+        reset_peak()  # Unpickling holds tensors twice for a moment, which a program does not.
         self.runs_users_code = self._workload.runs_users_code
 
     def convert(self, order: Setup) -> Prepared:

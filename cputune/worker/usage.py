@@ -34,6 +34,12 @@ def descendants() -> "list[psutil.Process]":
     return psutil.Process().children(recursive=True)
 
 
+def reset_peak() -> None:
+    """Count the peak from the present size. Only Linux can."""
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
 def peak_bytes() -> int:
     # On Linux ru_maxrss starts from the parent's size, so it would show the notebook's memory.
     own = re.search(r"VmHWM:\s*(\d+)", read(Path("/proc/self/status")))

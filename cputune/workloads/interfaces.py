@@ -27,6 +27,10 @@ class Convertible(ABC):
     first_axes: frozenset[str] = frozenset()
     """Leading rows of `default_space` on these axes race first. The rest build on their best."""
 
+    @classmethod
+    def changes_model(cls, options: Options) -> bool:
+        return bool(options.keys() & cls.first_axes)
+
     @abstractmethod
     def conversion(self, options: Options) -> Conversion | None:
         """What `convert` must make before a worker with these options can start."""

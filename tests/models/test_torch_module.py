@@ -1,10 +1,15 @@
 import copy
+import gc
 import io
+import operator
 import pickle
+import weakref
+from functools import partial
 
 import pytest
 
 import cputune as ct
+from cputune.workloads.job import SCRATCH_VARIABLE
 from tests.models.support import imported, job_of
 from tests.real import race_only
 
@@ -289,3 +294,16 @@ def test_a_16_bit_model_computes_in_float32_and_keeps_its_types(sweep_row, dtype
 def test_float32_passes_the_output_check_of_a_16_bit_model_that_returns_float32():
     work = ct.torch_module(Scored().bfloat16(), torch.randn(3, 16).bfloat16())
     assert list(race_only(work, precision=["float32"]).frame.status) == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("wrap", [ct.torch_module, partial(ct.function, operator.call)])
+def test_a_worker_keeps_only_the_tuned_copy_of_a_model(wrap, tmp_path, monkeypatch):
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path))
+    workload = wrap(model := torch.nn.Conv2d(2, 2, 1), torch.ones(1, 2, 2, 2))
+    original = weakref.ref(model)
+    del model
+    job = workload.prepare({"channels_last": True})
+    if hasattr(job, "mode"):
+        job.mode.__exit__(None, None, None)
+    gc.collect()
+    assert original() is None

@@ -29,13 +29,8 @@ class Bench:
         check: OutputCheck,
         seed: int = 0,
     ) -> None:
-        self.run, self.launcher, self.budget, self.pace, self._check = (
-            run,
-            launcher,
-            budget,
-            pace,
-            check,
-        )
+        self.run, self.launcher, self.budget, self.pace = run, launcher, budget, pace
+        self._check = check
         self.random = random.Random(seed)
         self._heats = max((piece.heat for piece in run.all(Slice)), default=-1)
         self._printed: set[int] = set()
@@ -43,6 +38,8 @@ class Bench:
         self._checked_later = {BASELINE}
         self._converted: dict[str, WorkerFailure | None] = {}
         self.converting_s = 0.0
+        self.ready_s: dict[int, list[float]] = {}
+        """By candidate, the start-up time of each of its processes in confirmation."""
         self.announce: Callable[[str], None] = lambda message: None
 
     def new_heat(self) -> int:
@@ -145,6 +142,9 @@ class Bench:
     def fresh_heat(self, indices: Sequence[int], stage: Stage, rounds: int) -> list[Slice]:
         """One new process of each, started in random order. Only those that last count."""
         workers = self.start(self.random.sample(indices, len(indices)))
+        for index, worker in workers.items():
+            if stage == "confirm" and worker.ready_s:
+                self.ready_s.setdefault(index, []).append(worker.ready_s)
         heat, slices = self.new_heat(), list[Slice]()
         for number in range(rounds if len(workers) > 1 else 0):
             slices += self.round(workers, stage, heat, number)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 
 from cputune.analysis.costs import plain_cost, process_costs
 from cputune.analysis.limits import broken_limits
@@ -14,6 +15,7 @@ from cputune.engine.selection.experiment import Build, Experiment, Pairs, Report
 from cputune.engine.selection.time_shares import TimeShares
 from cputune.records.entries import Slice
 from cputune.records.header import BASELINE, Objective
+from cputune.records.verdict import Verdict
 from cputune.settings.axis import Configuration
 
 
@@ -64,6 +66,13 @@ class CallExperiment(Experiment):
 
     def room(self) -> float:
         return self.bench.launcher.room()
+
+    def qualified(self, verdict: Verdict) -> Verdict:
+        """A first start may read from a cold disk, so confirmation's start-up times replace it."""
+        readbacks = self.run.readbacks()
+        for index, times_s in self.bench.ready_s.items():
+            self.run.add(replace(readbacks[index], ready_s=median(times_s)))
+        return verdict
 
     def rounds(self, indices: Collection[int], *, clear: bool = False) -> int:
         """For a heat of fresh processes."""

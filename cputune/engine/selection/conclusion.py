@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from cputune.analysis.limits import TAIL_CALLS
+from cputune.analysis.overheads import overheads
 from cputune.analysis.summarise import shown_standings, unconfirmed_verdict
 from cputune.engine.selection import policy
 from cputune.engine.selection.confirm import MAX_PAIRS, Confirmation
@@ -133,4 +134,6 @@ def conclude(experiment: Experiment, confirmation: Confirmation | None) -> Verdi
         verdict = unconfirmed_verdict(run, *_without_challenger(experiment))
     verdict = _with_advice(experiment, experiment.qualified(verdict), pairs)
     caveats = _caveats(run, verdict.candidate) if verdict.candidate else []
+    if verdict.improved and verdict.candidate and (remark := overheads(run, verdict.candidate)):
+        caveats.append(remark)
     return replace(verdict, notes=(*verdict.notes, *caveats, *_unapplied(run)))

@@ -77,6 +77,7 @@ class Servers:
                 replace(
                     seen,
                     first_call_s=None,
+                    ready_s=start_s,
                     peak_bytes=probed.memory_bytes,
                     busy_threads=probed.busy_threads,
                 )

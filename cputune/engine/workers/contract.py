@@ -75,6 +75,8 @@ class Worker(Protocol):
     notes: list[Remark]
     outputs: list[Output]
     """The first call's output in each instance; none if no call was made."""
+    ready_s: float | None
+    """From its launch to the end of its first call, less the wait for other workers."""
 
     @property
     def printed_bytes(self) -> int: ...

@@ -55,6 +55,7 @@ class ProcessWorker:
         self.readbacks: list[Readback] = []
         self.notes: list[Remark] = []
         self.outputs: list[Output] = []
+        self.ready_s: float | None = None
         self.refusal = ""
         self.watched: Timing | None = None
         """The calls during which its threads were watched."""
@@ -135,6 +136,8 @@ class ProcessWorker:
         watch = None if warms_up else self._sample_threads
         self.outputs = self._answers(Output, timeout_s, "its first call", watch)
         first_s = max(call.seconds for call in self.outputs)
+        if warms_up:  # Every call of a command includes its start.
+            self.ready_s = max(process.setup_s for process in self.processes) + first_s
         if not order.read_back:
             return
         if warms_up and order.watch:
@@ -144,7 +147,9 @@ class ProcessWorker:
         replies = self._answers(Inspected, timeout_s, "set-up")
         self.notes = replies[0].notes
         for reply, activity in zip(replies, self._activities, strict=True):
-            seen = replace(reply.readback, start_s=start_s, first_call_s=first_s)
+            seen = replace(
+                reply.readback, start_s=start_s, first_call_s=first_s, ready_s=self.ready_s
+            )
             self.readbacks.append(self._with_activity(seen, activity, warms_up))
 
     def _sample_threads(self) -> None:

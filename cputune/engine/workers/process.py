@@ -6,6 +6,7 @@ import pickle
 import select
 import signal
 import subprocess
+import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -40,6 +41,9 @@ class Process:
     def __init__(
         self, environment: Mapping[str, str], python: str | None = None, home: Path | None = None
     ) -> None:
+        self._launched = time.monotonic()
+        self.setup_s = 0.0
+        """From its launch until its job was prepared."""
         self._popen, self._socket = start_child(
             "cputune.worker.main",
             environment,
@@ -151,6 +155,7 @@ class Process:
                     self.failure = WorkerFailure(reply.status, reply.reason, reply.detail)
                 elif isinstance(reply, Prepared):
                     self.has_teardown = reply.has_teardown
+                    self.setup_s = time.monotonic() - self._launched
             elif ended:  # a fork of it may still hold the socket open
                 self._died()
         except (EOFError, OSError, pickle.UnpicklingError):  # the last: it died while replying

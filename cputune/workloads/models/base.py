@@ -40,7 +40,7 @@ class ModelWorkload(Workload, Graded, Convertible):
 
     @classmethod
     def changes_model(cls, options: Options) -> bool:
-        return cls.adapter.converts(options) or bool(options.keys() & cls.first_axes)
+        return cls.adapter.converts(options) or super().changes_model(options)
 
     def variant(self, options: Options) -> str:
         """Words that tell apart the models which different options make, if they do."""

@@ -52,8 +52,11 @@ class ModelFunction(ModelWorkload, Function):
         return ", ".join(f"{k}={v!r}" for k, v in self.params_for("setup", options).items())
 
     def prepare(self, options: Options) -> Job:
-        make = self.tuned_job if self.changes_model(options) else self.job
-        return make(self.holder(options), options)
+        if not self.changes_model(options):
+            return self.job(self.holder(options), options)
+        job = self.tuned_job(self.holder(options), options)
+        del self.args  # A program keeps only the tuned copy, so the worker's memory must too.
+        return job
 
     def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
         return self.with_pool(super().runtimes(configuration, loaded), configuration)
