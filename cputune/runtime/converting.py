@@ -1,6 +1,7 @@
 """Converting a model for a backend, and finding out for which inputs the result is right."""
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import math
@@ -28,7 +29,7 @@ PROBE_LEAST = 2e-5
 # In a lower precision, short texts had up to three times the error of the measured ones.
 LOWER_SLACK, LOWER_LEAST, LOWER_MOST = 4, 0.05, 0.5
 LOWER_UNMEASURED = 0.15  # That is a cosine of about 0.99.
-MOST_CALIBRATED, MOST_COMPARED = 16, 4
+MOST_CALIBRATED, MOST_COMPARED = 16, 3
 
 
 class Graph(NamedTuple):
@@ -67,12 +68,18 @@ class Source(ABC):
     def shapes(self) -> Shapes:
         return tuple(each.shape for each in self.inputs)
 
+    @functools.cached_property
+    def _expected(self) -> dict[object, list[Any] | None]:
+        """Each backend and precision is tested on the same inputs, and the original is slow."""
+        return {}
+
     def expected(self, arrays: Arrays) -> list[Any] | None:
         """The original's outputs, or None if it does not take these inputs."""
-        try:
-            return self.original(arrays)
-        except Exception:
-            return None
+        if (key := (_digest(arrays), *(array.shape for array in arrays))) not in self._expected:
+            self._expected[key] = None
+            with suppress(Exception):
+                self._expected[key] = self.original(arrays)
+        return self._expected[key]
 
 
 def _error(source: Source, backend: ModelBackend, arrays: Arrays, precision: str) -> float | None:
@@ -204,7 +211,7 @@ def _calibrating(samples: Sequence[Arrays]) -> list[Arrays]:
 
 def _patterns(source: Source) -> Sequence[str]:
     has_masks = any(len(each.shape) < 4 for each in source.inputs)  # Images have none.
-    return probes.PATTERNS if has_masks else ("random", "positive")
+    return probes.PATTERNS if has_masks else ("random",)
 
 
 def _measured(

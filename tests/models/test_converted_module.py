@@ -407,55 +407,6 @@ def test_integers_do_not_overflow(applying, options):
         assert_same(fast, module, torch.full((4,), large), converted=options == ORT)
 
 
-class Classifier(nn.Module):
-    """It reads one token of its last layer, unless `also` makes use of the others."""
-
-    def __init__(self, pick, also=lambda states: 0):
-        super().__init__()
-        self.wide, self.narrow, self.norm = nn.Linear(16, 32), nn.Linear(32, 16), nn.LayerNorm(16)
-        self.drop, self.pick, self.also = nn.Dropout(), pick, also
-
-    def forward(self, x):
-        mixed = x + x.mean(1, keepdim=True) + torch.arange(x.shape[1])[:, None]
-        states = self.drop(self.narrow(self.wide(mixed).relu())) * x[:, :1] + mixed
-        extra = self.also(states)
-        return self.pick(self.norm(states)) + extra
-
-
-@pytest.mark.parametrize(
-    ("pick", "also", "rows"),
-    [
-        (lambda x: x[:, 0], None, (2, 1)),
-        (lambda x: x[:, -2, :], None, (2, 1)),
-        (lambda x: x[1], None, (1, 5)),
-        (lambda x: x[..., 3], None, (2, 5)),
-        (lambda x: x[:, 1:][:, 0], None, (2, 5)),
-        (lambda x: x.softmax(1)[:, 0], None, (2, 5)),
-        (lambda x: x[:, 0], lambda states: states.sum(1), (2, 5)),
-        (lambda x: x[:, 0], lambda states: states.mul_(2)[:, 1], (2, 5)),
-    ],
-)
-def test_rows_that_nothing_reads_are_not_computed(sweep_row, pick, also, rows):
-    from cputune.runtime.pytorch.export import exported_program
-
-    module = Classifier(pick, *filter(None, [also])).eval()
-    outline, seen = {"x": "float32[2,5,16]"}, []
-
-    class Noting(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, func, _, args=(), kwargs=None):
-            if func is torch.ops.aten.linear.default:
-                seen.append(args[0].shape[:2])
-            return func(*args, **(kwargs or {}))
-
-    graph = exported_program(module, outline, [torch.randn(2, 5, 16)]).module()
-    with Noting():
-        graph(torch.randn(2, 5, 16))
-    assert seen == [rows, rows]
-    fast = sweep_row(ct.torch_module(module, torch.randn(2, 5, 16)), OPENVINO)[1].tune(module)
-    for shape in ((2, 5, 16), (3, 9, 16)):
-        assert_same(fast, module, torch.randn(shape))
-
-
 class Wrapper(nn.Module):
     def __init__(self):
         super().__init__()

@@ -13,7 +13,6 @@ from ..fallback import Fallback, falling_back
 from ..hazards import add_hazard_count
 from . import private
 from .calls import call_with, described_tensors, take_apart
-from .narrowing import narrow_rows
 
 FILE_NAMES = {"onnx": "model.onnx", "pt2": "model.pt2"}
 _SELECTIONS = (torch.gather, torch.Tensor.gather, torch.index_select, torch.Tensor.index_select)
@@ -104,15 +103,13 @@ def exported_program(module: Any, outline: Any, example: list[Any]) -> Any:
             layer.layers[-1].register_forward_hook(_zero_padding, with_kwargs=True)
     free = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in _free_axes(outline))
     try:
-        program = torch.export.export(
+        return torch.export.export(
             _Flat(module, outline).eval(), tuple(example), dynamic_shapes=(free,), strict=False
         )
     except Exception as error:
         if "DataDependent" in type(error).__name__:
             raise ValueDependent("its control flow depends on the values in its tensors") from error
         raise Fallback("torch.export cannot make a graph of it") from error
-    narrow_rows(program)
-    return program
 
 
 def _condition(program: Any) -> str:

@@ -77,8 +77,8 @@ def library_scope() -> Any:
     return ctypes.PyDLL(_optional("_C.__file__"))
 
 
-def schema_of(target: Any) -> Any:
-    return target._schema
+def argument_names(target: Any) -> list[str]:
+    return [argument.name for argument in target._schema.arguments]
 
 
 def size_guards(sizes: Iterable[Any]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import onnxscript
 import torch
 
-from .private import schema_of
+from .private import argument_names
 
 op: Any = onnxscript.opset18
 
@@ -57,7 +57,7 @@ def stable_translations() -> dict[Any, Any]:
 def _attentions(program: Any) -> list[tuple[Any, dict[str, Any]]]:
     """Each call of scaled_dot_product_attention, with its arguments by name."""
     target = torch.ops.aten.scaled_dot_product_attention.default
-    names = [argument.name for argument in schema_of(target).arguments]
+    names = argument_names(target)
     nodes = program.graph.find_nodes(op="call_function", target=target)
     return [(node, dict(zip(names, node.args, strict=False)) | node.kwargs) for node in nodes]
 
