@@ -4,7 +4,7 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from cputune.analysis import capacity
-from cputune.analysis.layouts import Level, by_candidate, levels, limit_of, reported_rate
+from cputune.analysis.service_levels import Level, by_candidate, levels, limit_of, reported_rate
 from cputune.analysis.standings import Standing, Standings
 from cputune.records.header import BASELINE
 from cputune.records.load import Probe, Trial

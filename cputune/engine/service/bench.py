@@ -6,12 +6,12 @@ from dataclasses import replace
 from statistics import median
 
 from cputune.analysis import capacity
-from cputune.analysis.layouts import levels, limit_of
 from cputune.analysis.service import why_rate_is_zero
+from cputune.analysis.service_levels import levels, limit_of
 from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.checks.vetting import Vetting
-from cputune.engine.service.aims import AIMS, aim
 from cputune.engine.service.servers import Running, Servers
+from cputune.engine.service.trial_rates import AIMS, aim
 from cputune.engine.workers.contract import Budget, Worker, WorkerFailure
 from cputune.engine.workers.failures import NotApplied, record_failure
 from cputune.hardware.detect import free_memory

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cputune.analysis import capacity
-from cputune.analysis.layouts import by_candidate, levels, reported_rate
 from cputune.analysis.service import rates_held, why_none_fits
+from cputune.analysis.service_levels import by_candidate, levels, reported_rate
 from cputune.engine.selection import policy
 from cputune.engine.selection.experiment import Build, Experiment, Pairs, Report
 from cputune.engine.selection.time_shares import TimeShares
-from cputune.engine.service.aims import pair_count
 from cputune.engine.service.bench import LEAST_LOAD_S, ServiceBench
+from cputune.engine.service.trial_rates import pair_count
 from cputune.records.header import BASELINE
 from cputune.records.load import WORKERS, Trial
 from cputune.records.progress import Step

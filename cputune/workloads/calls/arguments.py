@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from cputune.workloads.data.layout import copy_array, copy_tensor
-from cputune.workloads.data.maps import map_under, open_window, window_of
+from cputune.workloads.data.memory_maps import map_under, open_window, window_of
 from cputune.workloads.data.values import checksum, fields_of, is_a, leaves
 
 SEQUENCES, MAPPINGS = (list, deque, UserList), (dict, UserDict)

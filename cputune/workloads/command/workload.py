@@ -21,7 +21,7 @@ from cputune.settings.params import NO_DEFAULT
 from cputune.workloads.base import Workload
 from cputune.workloads.command.footprint import Footprint
 from cputune.workloads.command.metric import last_number
-from cputune.workloads.command.placeholders import check_placeholder, filled
+from cputune.workloads.command.programs import check_placeholder, filled
 from cputune.workloads.data.values import Printed
 from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
 

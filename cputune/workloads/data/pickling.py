@@ -17,7 +17,7 @@ import cloudpickle
 from cputune.errors import InputError
 from cputune.workloads.calls.arguments import mask_of, masked
 from cputune.workloads.data.layout import Layout, contents, is_strided, rebuild
-from cputune.workloads.data.maps import open_window, window_of
+from cputune.workloads.data.memory_maps import open_window, window_of
 from cputune.workloads.data.values import is_a, leaves
 
 _CACHED: Any = type(functools.cache(id))

@@ -18,7 +18,7 @@ from cputune.settings.params import NO_DEFAULT
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.space import Grid, thread_counts
 from cputune.workloads.base import Workload
-from cputune.workloads.command.placeholders import check_placeholder, filled
+from cputune.workloads.command.programs import check_placeholder, filled
 from cputune.workloads.command.workload import command
 from cputune.workloads.job import Job
 from cputune.workloads.service.endpoint import Endpoint, checked_endpoint

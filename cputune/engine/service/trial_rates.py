@@ -6,7 +6,7 @@ from statistics import median
 from scipy.special import stdtrit
 
 from cputune.analysis import capacity
-from cputune.analysis.layouts import by_candidate, levels, limit_of
+from cputune.analysis.service_levels import by_candidate, levels, limit_of
 from cputune.records.load import Probe, Trial
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS
