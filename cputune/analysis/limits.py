@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
+
+from scipy.special import bdtrc
 
 from cputune.analysis import service
 from cputune.records.entries import ZERO_RATE_S, Slice, Timing
-from cputune.records.load import Probe
+from cputune.records.load import MISS_SHARE, Probe
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS
 from cputune.units import duration, size
 
-MISSES_ALLOWED = 0.01
 ZERO_RATE = "the rate is 0"
 TAIL_CALLS = 300
 """With this many calls, three may be slower than the 99th percentile."""
@@ -21,16 +23,8 @@ UNLIKELY = 0.01
 def pooled_p99(timings: Sequence[Timing]) -> float | None:
     """From the slowest calls of each slice."""
     slowest = sorted((seconds for t in timings for seconds in t.tail_s), reverse=True)
-    allowed = int(MISSES_ALLOWED * sum(timing.calls for timing in timings))
+    allowed = int(MISS_SHARE * sum(timing.calls for timing in timings))
     return slowest[min(allowed, len(slowest) - 1)] if slowest else None
-
-
-def _too_many(misses: int, calls: int) -> bool:
-    within = sum(
-        math.comb(calls, k) * MISSES_ALLOWED**k * (1 - MISSES_ALLOWED) ** (calls - k)
-        for k in range(misses)
-    )
-    return 1 - within < UNLIKELY
 
 
 def _breaks_p99(slices: Sequence[Slice], limit_s: float) -> float | None:
@@ -42,17 +36,16 @@ def _breaks_p99(slices: Sequence[Slice], limit_s: float) -> float | None:
     if calls >= TAIL_CALLS or pairs >= MIN_PAIRS:
         return p99_s
     misses = sum(seconds > limit_s for timing in timings for seconds in timing.tail_s)
-    return p99_s if _too_many(misses, calls) else None
+    chance = bdtrc(misses - 1, calls, MISS_SHARE)  # of at least this many misses
+    return p99_s if chance < UNLIKELY else None
 
 
 def zero_rates(run: Run) -> set[int]:
     """The commands that printed a rate of 0, and the servers that hold no rate."""
-    printed = {i for i, own in run.scored().items() if _has_zero_rate(own)}
-    return service.zero_rates(run) if run.is_service else printed
-
-
-def _has_zero_rate(slices: Sequence[Slice]) -> bool:
-    return any(piece.timing.elapsed_s >= ZERO_RATE_S for piece in slices)
+    if run.is_service:
+        return service.zero_rates(run)
+    slices = chain.from_iterable(run.scored().values())
+    return {piece.candidate for piece in slices if piece.timing.elapsed_s >= ZERO_RATE_S}
 
 
 def _broken(slices: Sequence[Slice], peak_bytes: int, limits: dict[str, float]) -> list[str]:

@@ -42,14 +42,11 @@ def by_candidate(run: Run, kind: type[Measure]) -> dict[int, list[Measure]]:
     return found
 
 
-def confirming(run: Run, index: int) -> list[Trial]:
-    """The trials that no choice among rows has biased."""
-    return [t for t in run.latest(Trial) if t.candidate == index and t.stage == "confirm"]
-
-
 def reported_rate(run: Run, index: int) -> float | None:
     trials = [trial for trial in run.all(Trial) if trial.candidate == index]
-    return capacity.supported_rate(trials, confirming(run, index))
+    # No choice among rows has biased the trials of confirmation.
+    unbiased = [t for t in run.latest(Trial) if t.candidate == index and t.stage == "confirm"]
+    return capacity.supported_rate(trials, unbiased)
 
 
 def _forecast(probes: Iterable[Probe], limit_s: float) -> float | None:

@@ -5,6 +5,7 @@ group of processes ran, plus a bias of its own, plus the noise of its slices.
 """
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -111,10 +112,8 @@ def _fit(
 
 def _bias(groups: Sequence[Group], noise: Mapping[int, float]) -> float:
     """What is left of the differences between repeated processes, once slices are allowed for."""
-    counts: dict[int, int] = {}
-    for index in (index for group in groups for index in group):
-        counts[index] = counts.get(index, 0) + 1
-    freedom = sum(counts.values()) - len(counts) - len(groups) + 1
+    counts = Counter(index for group in groups for index in group)
+    freedom = counts.total() - len(counts) - len(groups) + 1
     if freedom < 1:
         return USUAL_BIAS
     weights = _weights(groups, noise, USUAL_BIAS)

@@ -81,11 +81,8 @@ def _converted(summary: Summary, row: Row) -> list[str]:
     backend, facts = row.launches[0].options.get("backend"), row.readback and row.readback.facts
     if not (backend and facts) or summary.header.workload.flops is not None:  # that is one layer
         return []
-    fused = (
-        ""
-        if facts.get("fusions", "none") == "none"
-        else f", and fuses operations into {facts['fusions']}"
-    )
+    fusions = facts.get("fusions", "none")
+    fused = "" if fusions == "none" else f", and fuses operations into {fusions}"
     return [f"{backend} sees the whole model, so it packs the weights once{fused}."]
 
 

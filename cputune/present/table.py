@@ -67,11 +67,9 @@ def headings(summary: Summary) -> tuple[str, ...]:
 
 
 def interval(row: Row) -> str:
-    return (
-        ""
-        if row.low is None or row.baseline or row.same_as == 0
-        else f"{row.low:.2f}-{row.high:.2f}"
-    )
+    if row.low is None or row.baseline or row.same_as == 0:
+        return ""
+    return f"{row.low:.2f}-{row.high:.2f}"
 
 
 def basis(row: Row) -> str:

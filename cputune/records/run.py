@@ -115,5 +115,10 @@ class Run:
             if index != BASELINE and candidate.launches and candidate.same_as is None
         ]
 
+    def measured_as(self, index: int) -> int:
+        """The candidate whose measurements this one shares, or else itself."""
+        twin = self.candidates[index].same_as
+        return index if twin is None else twin
+
     def readbacks(self) -> dict[int, Readback]:
         return {readback.candidate: readback for readback in self.all(Readback)}

@@ -58,6 +58,8 @@ def peak_bytes() -> int:
 class Usage:
     def __init__(self, under_quota: bool) -> None:
         self._cgroups = cgroup.folders(Path("/"), "cpu") if under_quota else []
+        self._own_cpu_s = 0.0
+        """What these readings themselves have cost."""
 
     def read(self) -> Reading:
         started = time.thread_time()
@@ -77,6 +79,3 @@ class Usage:
             sum(used.ru_minflt + used.ru_majflt for used in both),
             throttled_s,
         )
-
-    _own_cpu_s = 0.0
-    """What these readings themselves have cost."""

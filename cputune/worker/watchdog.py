@@ -25,19 +25,12 @@ def marked(variable: str, scratch: str) -> "list[psutil.Process]":
     import psutil
 
     found = set()
-    for process in map(_process, psutil.pids()):
+    for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
-            if process and process.environ().get(variable) == scratch:
+            process = psutil.Process(pid)
+            if process.environ().get(variable) == scratch:
                 found |= {process, *process.children(recursive=True)}
     return list(found)
-
-
-def _process(pid: int) -> "psutil.Process | None":
-    import psutil
-
-    with suppress(psutil.Error):
-        return psutil.Process(pid)
-    return None
 
 
 def end_all(processes: "Collection[psutil.Process]") -> None:

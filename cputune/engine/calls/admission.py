@@ -107,7 +107,6 @@ class Admission:
         usable, waiting = {BASELINE, *experiment.usable()}, set(self.waiting)
         gains: dict[int, float | None] = {}
         for index in (index for index in self._named if index not in waiting):
-            twin = self._candidates[index].same_as
-            row = index if twin is None else twin
+            row = experiment.run.measured_as(index)
             gains[index] = standings[row].gain if row in usable and row in standings else None
         return self._search.pick(gains, count, affordable)

@@ -66,26 +66,28 @@ class Bench:
             return False
         return True
 
+    def launched(self, orders: Sequence[Order]) -> Iterator[tuple[int, Worker | WorkerFailure]]:
+        """Each order's candidate and worker. As many start at a time as the launcher allows."""
+        for first in range(0, len(orders), self.launcher.width):
+            self.budget.check()
+            batch = orders[first : first + self.launcher.width]
+            yield from zip([o.candidate for o in batch], self.launcher.start(batch), strict=True)
+
     def start(self, indices: Sequence[int]) -> dict[int, Worker]:
         """Fresh workers, less those that fail or turn out to be the same as another."""
         workers: dict[int, Worker] = {}
-        indices = [index for index in indices if self._convert(index)]
-        for first in range(0, len(indices), self.launcher.width):
-            self.budget.check()
-            orders = [self.order(index) for index in indices[first : first + self.launcher.width]]
-            for order, started in zip(orders, self.launcher.start(orders), strict=True):
-                index = order.candidate
-                if isinstance(started, WorkerFailure):
-                    self.fail(index, started)
-                    continue
-                try:
-                    if self.vetting.admit(index, started):
-                        workers[index] = started
-                except WorkerFailure as failure:
-                    self.fail(index, failure)
-                finally:
-                    if index not in workers:
-                        self.launcher.end([started])
+        for index, started in self.launched([self.order(i) for i in indices if self._convert(i)]):
+            if isinstance(started, WorkerFailure):
+                self.fail(index, started)
+                continue
+            try:
+                if self.vetting.admit(index, started):
+                    workers[index] = started
+            except WorkerFailure as failure:
+                self.fail(index, failure)
+            finally:
+                if index not in workers:
+                    self.launcher.end([started])
         return workers
 
     def order(self, index: int, launches: tuple[Launch, ...] | None = None) -> Order:

@@ -81,23 +81,23 @@ class CallExperiment(Experiment):
         noisy = (noise / max(standings.bias, USUAL_BIAS)) ** 2
         return min(pace.fresh_rounds(self.run.candidates[i], clear, noisy) for i in indices)
 
+    def _is_clear(self, index: int) -> bool:
+        return index != BASELINE and not policy.is_near_baseline(self.standings, index)
+
     def confirming_rounds(self, index: int) -> int:
         pair, pace = (BASELINE, index), self.bench.pace
-        clear = index != BASELINE and not policy.is_near_baseline(self.standings, index)
         for_tail = max(pace.tail_rounds(i, self.run.candidates[i]) for i in pair)
-        return max(self.rounds(pair, clear=clear), for_tail)
+        return max(self.rounds(pair, clear=self._is_clear(index)), for_tail)
 
     def time_shares(self) -> TimeShares:
         bench, start_s = self.bench, fmean(self.starts_s)
-        best, clear = BASELINE, False
-        if usable := self.usable():
-            best = max(usable, key=lambda index: self.standings[index].gain)
-            clear = not policy.is_near_baseline(self.standings, best)
+        best = self.fastest()
         slice_s = bench.round_s([BASELINE], "race")
         entrant_s = start_s + bench.pace.race_rounds(slice_s, start_s) * slice_s
         round_s = bench.round_s([BASELINE], "confirm") + bench.round_s([best], "confirm")
         pair_s = 2 * start_s + self.confirming_rounds(best) * round_s
-        return TimeShares(self._available_s, entrant_s, fmean(self.pairs_s or [pair_s]), clear)
+        pair_s = fmean(self.pairs_s) if self.pairs_s else pair_s
+        return TimeShares(self._available_s, entrant_s, pair_s, self._is_clear(best))
 
 
 class _CallPairs:

@@ -140,6 +140,5 @@ class Pace:
         if self.timeout_s is None and index == BASELINE:
             return math.inf
         patience_s = max(20 * self._call_s(BASELINE), min(5.0, self.budget_s / 8))
-        return (self.timeout_s or patience_s) + self.duration_s(index, spec) * (
-            5 if spec.min_calls > 1 else 1
-        )
+        slack = 5 if spec.min_calls > 1 else 1  # A fixed count of calls takes a slow row longer.
+        return (self.timeout_s or patience_s) + slack * self.duration_s(index, spec)

@@ -138,9 +138,8 @@ class Race:
                 costs = process_costs(slices, bench.run.header.objective)
                 losers, settled = policy.judge_round(costs, workers)
                 bench.dismiss(workers, losers)
-                if settled and number + 1 >= (
-                    min(MIN_ROUNDS, fewest) if len(workers) == 2 else fewest
-                ):
+                enough = min(MIN_ROUNDS, fewest) if len(workers) == 2 else fewest
+                if settled and number + 1 >= enough:
                     break
         bench.run.add(HeatEnded(heat))
         self._experiment.refit()

@@ -35,16 +35,16 @@ def _start(
     bench = experiment.bench
     orders = [bench.order(BASELINE), bench.order(winner, (part,))._replace(read_back=read_back)]
     orders = bench.random.sample(orders, 2)
-    width, workers = bench.launcher.width, {}
-    for batch in (orders[:width], orders[width:]):
-        for order, started in zip(batch, bench.launcher.start(batch) if batch else [], strict=True):
-            if isinstance(started, WorkerFailure):
-                if order.candidate == BASELINE:
-                    bench.fail(BASELINE, started)
-                raise started
-            if not experiment.run.candidates[order.candidate].varied:  # it runs the baseline's
-                bench.vetting.answers.check_first(order.candidate, started)
-            workers[order.candidate] = started
+    workers = {}
+    for index, started in bench.launched(orders):
+        if isinstance(started, WorkerFailure):
+            if index == BASELINE:
+                bench.fail(BASELINE, started)
+            raise started
+        # An env file carries no parameters, so a row that varies them gives another output here.
+        if not experiment.run.candidates[index].varied:
+            bench.vetting.answers.check_first(index, started)
+        workers[index] = started
     return workers
 
 

@@ -147,11 +147,8 @@ class Answers:
 
     def _causes(self, candidate: Candidate, reference: Reference) -> list[str]:
         """The axes that are newly found to change the output: undoing one gives another answer."""
-        baseline, launch, values = (
-            self._check.baseline,
-            candidate.at_defaults,
-            candidate.configuration,
-        )
+        baseline, launch = self._check.baseline, candidate.at_defaults
+        values = candidate.configuration
         assert baseline
         assert launch
         suspects = [a for a in candidate.varied if a not in self._blamed]

@@ -97,6 +97,10 @@ class Experiment(ABC):
         out = self.run.failures().keys() | self.broken.keys()
         return [i for i in self.run.challengers() if i in self.standings and i not in out]
 
+    def fastest(self) -> int:
+        """The fastest challenger that may win, or the baseline if there is none."""
+        return max(self.usable(), key=lambda index: self.standings[index].gain, default=BASELINE)
+
     def rivals(self, chosen: int) -> list[int]:
         return policy.rivals(self.standings, self.usable(), chosen, BASELINE not in self.broken)
 
@@ -116,6 +120,5 @@ class Experiment(ABC):
                 self._launched[key] = next_index
                 self.run.add(Added(candidate))
             if candidate.launches and key in self._launched:
-                twin = self.run.candidates[self._launched[key]].same_as
-                rows.append(self._launched[key] if twin is None else twin)
+                rows.append(self.run.measured_as(self._launched[key]))
         return list(dict.fromkeys(rows))

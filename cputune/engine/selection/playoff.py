@@ -23,11 +23,8 @@ def _reductions(experiment: Experiment, index: int) -> list[int]:
 
 def choose(experiment: Experiment, confirmed: int | None) -> tuple[int, list[int]]:
     """The row to confirm as things stand, and its reductions that have yet to run."""
-    standings, usable, candidates = (
-        experiment.standings,
-        experiment.usable(),
-        experiment.run.candidates,
-    )
+    standings, candidates = experiment.standings, experiment.run.candidates
+    usable = experiment.usable()
     first = policy.leader(standings, usable, candidates)
     if confirmed in usable and not policy.displaces(standings, first, confirmed):
         return confirmed, []

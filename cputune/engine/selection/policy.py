@@ -59,15 +59,10 @@ def duel_is_clear(estimate: Estimate, at_least: float | None) -> bool:
 def complexity(candidate: Candidate) -> tuple[float, float]:
     """How many things it changes, and then how many CPUs it takes."""
     first, instances = candidate.launches[0], len(candidate.launches)
-    changes = (
-        len(first.variables)
-        + len(first.options)
-        + len(candidate.varied)
-        + instances
-        + (1 if first.cpus else 0)
-    )
-    if not (first.variables or first.options or first.cpus) and instances == 1:
+    settings = len(first.variables) + len(first.options) + (1 if first.cpus else 0)
+    if not settings and instances == 1:
         return 0, 0
+    changes = settings + len(candidate.varied) + instances
     return changes, (most_threads(candidate.configuration) or math.inf) * instances
 
 

@@ -35,7 +35,7 @@ class ServiceExperiment(Experiment):
         super().report(stage, message)
 
     def time_shares(self) -> TimeShares:
-        best = max(self.usable(), key=lambda index: self.standings[index].gain, default=BASELINE)
+        best = self.fastest()
         starts_s, load_s = self.bench.starts_s([BASELINE, best]), self.bench.race_load_s
         reserved_s = max(CONFIRM_SHARE * self.budget.seconds, MIN_PAIRS * (starts_s + 2 * load_s))
         pair_s = starts_s + 2 * PLAYOFF_FACTOR * load_s

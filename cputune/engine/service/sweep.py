@@ -1,6 +1,6 @@
 """A service's sweep: its first server, its race, and then the schedule that every sweep has."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +21,7 @@ from cputune.records.header import BASELINE, Header
 from cputune.records.load import WORKERS
 from cputune.records.run import Run
 from cputune.settings.axes import label
+from cputune.settings.axis import Configuration
 from cputune.settings.launch import Launch, most_threads
 from cputune.settings.space import configurations
 
@@ -38,22 +39,29 @@ def _race_untried(experiment: ServiceExperiment) -> None:
             experiment.refit()
 
 
+def _best(experiment: ServiceExperiment) -> Configuration:
+    rows, candidates = {BASELINE, *experiment.usable()}, experiment.run.candidates
+    fitting = rows - experiment.broken.keys() or rows
+    return candidates[policy.leader(experiment.standings, fitting, candidates)].configuration
+
+
 def _race(experiment: ServiceExperiment, request: Request, loaded: Collection[str]) -> None:
     """With auto=True, layouts go on top of the best named row. Then come waiting and allocators."""
+
+    def try_on_best(changes: Iterable[Configuration]) -> None:
+        best = _best(experiment)
+        free = [change for change in changes if not change.keys() & request.grid.keys()]
+        experiment.include([{**best, **change} for change in free], "default")
+        _race_untried(experiment)
+
     experiment.report("racing", "Trying each configuration in a server of its own")
     _race_untried(experiment)
     if not request.chooses:
         return
-    for varies_layout in (True, False) if request.grid else (False,):
-        rows, candidates = {BASELINE, *experiment.usable()}, experiment.run.candidates
-        fitting = rows - experiment.broken.keys() or rows
-        best = candidates[policy.leader(experiment.standings, fitting, candidates)].configuration
-        changes = configurations(service_of(request).variations(loaded, most_threads(best)))
-        if varies_layout:
-            changes = own_choice(request, loaded)
-        free = [change for change in changes if not change.keys() & request.grid.keys()]
-        experiment.include([{**best, **change} for change in free], "default")
-        _race_untried(experiment)
+    if request.grid:
+        try_on_best(own_choice(request, loaded))
+    threads = most_threads(_best(experiment))
+    try_on_best(configurations(service_of(request).variations(loaded, threads)))
 
 
 def sweep_service(

@@ -19,6 +19,7 @@ from cputune.engine.workers.activity import SAMPLE_INTERVAL_MS
 from cputune.engine.workers.child import start_child
 from cputune.engine.workers.contract import Budget, WorkerFailure
 from cputune.records.replies import TEARDOWN_FAILED, Fault, Prepared
+from cputune.workloads.command.programs import how_it_ended
 
 POLL_MS = 50
 RESEND_S = 0.05
@@ -128,10 +129,8 @@ class Process:
         self._output.close()
 
     def descriptors(self) -> list[int]:
-        return [
-            self._socket.fileno(),
-            *([] if self._output.closed else [self._output.fileno()]),
-        ]
+        printing = [] if self._output.closed else [self._output.fileno()]
+        return [self._socket.fileno(), *printing]
 
     def _drain(self) -> None:
         with suppress(BlockingIOError):
@@ -177,8 +176,7 @@ class Process:
         if code is None:
             cause = "closed its connection"
         elif code < 0:
-            names = {number.value: number.name for number in signal.Signals}
-            cause = f"was killed by {names.get(-code, 'a signal')} ({signal.strsignal(-code)})"
+            cause = f"{how_it_ended(code)} ({signal.strsignal(-code)})"
         else:
             cause = f"exited early with status {code}"
         printed = self._tail.decode(errors="replace").strip()

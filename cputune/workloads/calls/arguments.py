@@ -50,9 +50,7 @@ def _copier(value: Any) -> Callable[[], Any] | None:
         return (lambda: _copy_array(value)) if value.flags.writeable and not shared else None
     if is_a(value, "torch", "Tensor"):
         return lambda: copy_tensor(value)
-    if type(value) in STREAMS + ITERATORS:
-        return lambda: copy.copy(value)
-    if isinstance(value, set | bytearray | array.array):
+    if type(value) in STREAMS + ITERATORS or isinstance(value, set | bytearray | array.array):
         return lambda: copy.copy(value)
     tabular = is_a(value, "pandas", "DataFrame", "Series")
     sparse = is_a(value, "scipy.sparse", "sparray", "spmatrix")
@@ -110,7 +108,6 @@ def identical(before: Any, after: Any, seen: set[int] | None = None) -> bool:
         if window and window == window_of(after):  # which spares reading the whole file
             return True
     if _copier(before) or type(before) in (int, float, str):
-        return list(map(checksum, leaves(before, limit=None))) == list(
-            map(checksum, leaves(after, limit=None))
-        )
+        was, now = (list(map(checksum, leaves(value, limit=None))) for value in (before, after))
+        return was == now
     return False

@@ -5,7 +5,6 @@ import os
 import re
 import select
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,12 @@ from cputune.settings.params import NO_DEFAULT
 from cputune.workloads.base import Workload
 from cputune.workloads.command.footprint import Footprint
 from cputune.workloads.command.metric import last_number
-from cputune.workloads.command.programs import check_placeholder, filled
+from cputune.workloads.command.programs import (
+    check_on_path,
+    check_placeholder,
+    filled,
+    how_it_ended,
+)
 from cputune.workloads.data.values import Printed
 from cputune.workloads.job import SCRATCH_VARIABLE, Inspection, Job
 
@@ -76,11 +80,8 @@ class _CommandJob(Job):
         returncode, printed, text = _run_to_exit(self._argv, environment)
         if self._command.shows_output:
             self._runs.append((time.perf_counter() - started, printed))
-        if returncode < 0:
-            names = {number.value: number.name for number in signal.Signals}
-            raise _failure(f"was killed by {names.get(-returncode, f'signal {-returncode}')}", text)
         if returncode:
-            raise _failure(f"exited with status {returncode}", text)
+            raise _failure(how_it_ended(returncode), text)
         if self._command.metric is None:
             return None
         if (number := last_number(self._command.metric, text, self._command.prints_rate)) is None:
@@ -137,9 +138,8 @@ class Command(Workload):
         self.code = f"ct.command(argv, metric={metric!r})" if metric else "ct.command(argv)"
 
     def for_objective(self, objective: str) -> "Command":
-        # Only now, as a cluster's hosts may have it alone.
-        if not (shutil.which(self.argv[0]) or "{" in self.argv[0]):
-            raise InputError(f"{self.argv[0]} is not a program on PATH; give its path.")
+        # This is not checked earlier, since only a cluster's hosts may have the program.
+        check_on_path(self.argv[0])
         if objective == "cpu" and self.metric:
             raise InputError('objective "cpu" does not read a metric; leave one of them out.')
         twin = copy.copy(self)

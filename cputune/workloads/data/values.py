@@ -47,10 +47,7 @@ def fields_of(record: Any) -> dict[str, Any]:
 
 
 def _array(path: str, array: Any, kind: str, limit: int | None) -> Iterator[Leaf]:
-    if array.dtype.names:
-        for name in array.dtype.names:
-            yield from leaves(array[name], f"{path}[{name!r}]", limit)
-    elif array.dtype.kind in "OT":
+    if array.dtype.kind in "OT":
         yield from leaves(array.tolist(), path, limit)
     else:
         step = array.size // limit + 1 if limit and array.size > limit else 1
@@ -62,10 +59,6 @@ def _array(path: str, array: Any, kind: str, limit: int | None) -> Iterator[Leaf
 def _masked(path: str, array: Any, limit: int | None) -> Iterator[Leaf]:
     """The mask counts, and what lies under it does not."""
     numpy = sys.modules["numpy"]
-    if array.dtype.names:
-        for name in array.dtype.names:
-            yield from leaves(array[name], f"{path}[{name!r}]", limit)
-        return
     mask = numpy.ma.getmaskarray(array)
     yield from leaves(mask, f"{path}.mask", limit)
     yield from leaves(numpy.where(mask, numpy.zeros((), array.dtype), array.data), path, limit)
@@ -85,6 +78,10 @@ def _tensor(path: str, tensor: Any, limit: int | None) -> Iterator[Leaf]:
 def leaves(value: Any, path: str = "output", limit: int | None = MAX_ELEMENTS) -> Iterator[Leaf]:
     if isinstance(value, Printed):
         yield from (Leaf(stream, "printed", (), text) for stream, text in value._asdict().items())
+    elif is_a(value, "numpy", "ndarray", "generic") and value.dtype.names:
+        records = sys.modules["numpy"].asanyarray(value)
+        for name in records.dtype.names:
+            yield from leaves(records[name], f"{path}[{name!r}]", limit)
     elif is_a(value, "numpy.ma", "MaskedArray"):
         yield from _masked(path, value, limit)
     elif is_a(value, "numpy", "ndarray", "generic"):

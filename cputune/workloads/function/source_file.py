@@ -16,6 +16,15 @@ from cputune.workloads.job import Job
 MAX_SOURCE_BYTES = 64 * 2**20
 
 
+def import_as(name: str, path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    assert spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def _import(path: Path) -> ModuleType:
     """Under its own name, workers import it as this process did; otherwise it goes by value."""
     root, parts = path.absolute().parent, [path.stem]
@@ -28,11 +37,7 @@ def _import(path: Path) -> ModuleType:
         return importlib.import_module(".".join(parts).removesuffix(".__init__"))
     import cloudpickle
 
-    spec = importlib.util.spec_from_file_location("_tuned", path)
-    assert spec
-    assert spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = import_as("_tuned", path)
     cloudpickle.register_pickle_by_value(module)
     return module
 

@@ -1,9 +1,7 @@
 """The two sides of `check`: a workload with no tuning, and under an env file or snippet."""
 
 import ast
-import importlib.util
 import os
-import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +16,7 @@ from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
 from cputune.settings.params import NO_DEFAULT
 from cputune.workloads.base import Workload
+from cputune.workloads.function.source_file import import_as
 from cputune.workloads.interfaces import Graded
 from cputune.workloads.job import INSTANCE_VARIABLE, Job
 from cputune.workloads.pairs.pair import VERSION, Pair, Side, WorkerHost
@@ -72,11 +71,7 @@ class Snippet:
 
     def load(self, instance: int) -> ModuleType:
         """Import and apply it, as the program that ships it does."""
-        spec = importlib.util.spec_from_file_location(Path(self.path).stem, self.path)
-        assert spec
-        assert spec.loader
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        module = import_as(Path(self.path).stem, Path(self.path))
         module.apply(instance=instance)
         return module
 

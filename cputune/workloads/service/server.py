@@ -4,7 +4,6 @@ The sweep ends it together with the worker, whose process group and marked envir
 """
 
 import os
-import signal
 import socket
 import subprocess
 import tempfile
@@ -16,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from cputune.errors import CputuneError
+from cputune.workloads.command.programs import how_it_ended
 from cputune.workloads.job import SCRATCH_VARIABLE
 from cputune.workloads.service.isolation import server_environment
 
@@ -120,10 +120,7 @@ class Server:
             return  # it is still starting
         if code is None:
             raise self.failure("the server stopped listening")
-        names = {number.value: number.name for number in signal.Signals}
-        ended = f"exited with status {code}"
-        if code < 0:
-            ended = f"was killed by {names.get(-code, f'signal {-code}')}"
+        ended = how_it_ended(code)
         if any(words in self._output().lower() for words in ("already in use", "eaddrinuse")):
             ended += ", as a port that it needs is in use"
         raise self.failure(f"the server {ended}")

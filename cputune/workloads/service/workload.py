@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,12 @@ from cputune.settings.params import NO_DEFAULT
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.space import Grid, thread_counts
 from cputune.workloads.base import Workload
-from cputune.workloads.command.programs import check_placeholder, filled
+from cputune.workloads.command.programs import (
+    check_on_path,
+    check_placeholder,
+    filled,
+    has_placeholder,
+)
 from cputune.workloads.command.workload import command
 from cputune.workloads.job import Job
 from cputune.workloads.service.endpoint import Endpoint, checked_endpoint
@@ -32,10 +36,6 @@ ONLY_SWEPT = (
     "a service's figure is the highest rate at which its p99 limit holds, which neither "
     "ct.versus, ct.check nor another objective measures; use ct.sweep"
 )
-
-
-def _mentions(argv: Sequence[str], name: str) -> bool:
-    return any(f"{{{name}}}" in word for word in argv)
 
 
 def _layouts(machine: Machine) -> list[tuple[int, int | None]]:
@@ -71,15 +71,14 @@ class Service(Workload):
     @property
     def takes_count(self) -> bool:
         """Whether the command has a place for the worker count. If not, a variable carries it."""
-        return _mentions(self.argv, WORKERS)
+        return has_placeholder(self.argv, WORKERS)
 
     @classmethod
     def from_text(cls, text: str) -> Workload:
         raise InputError("a service needs its command; write cputune tune --service.")
 
     def for_objective(self, objective: str) -> "Service":
-        if not (shutil.which(self.argv[0]) or "{" in self.argv[0]):
-            raise InputError(f"{self.argv[0]} is not a program on PATH; give its path.")
+        check_on_path(self.argv[0])
         if objective != self.default_objective:
             raise InputError(f"{ONLY_SWEPT}, and leave objective out.")
         return self
@@ -154,7 +153,7 @@ def service(
     workers: how many you run today, which is the baseline; by default 1.
     """
     words = command(argv).argv
-    if not _mentions(words, PORT):
+    if not has_placeholder(words, PORT):
         raise InputError(
             "the command has no {port}; put it where the server takes its port, as in "
             "--bind 127.0.0.1:{port}. cputune chooses one for each start."
