@@ -39,7 +39,7 @@ def shipping(monkeypatch):
             snippet = staticmethod(lambda parameters, options: functions if files else "")
             snippet_files = staticmethod(lambda parameters, options: files)
 
-        monkeypatch.setattr(snippet, "workload_class", lambda kind: Shipping)
+        monkeypatch.setattr(snippet, "saved_class", lambda record: Shipping)
         header = simulated_header(grid or {"threads": [1]}, machine or ct.machine(), "throughput")
         return simulate(header, lambda configuration: 1e-3 if configuration else 2e-3)
 
