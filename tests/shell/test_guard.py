@@ -37,7 +37,8 @@ def test_two_checkouts_keep_their_own_modules_and_a_slower_one_exits_with_1(cput
 def test_a_faster_command_exits_with_0_and_prints_markdown(cputune):
     done = cputune("versus", "sleep 0.05", "sleep 0.001", "--markdown")
     assert done.returncode == 0
-    assert done.stdout.startswith("### cputune versus passed: sleep, new against old\n\nFaster: ")
+    heading = "### cputune versus is fast enough, output not checked: sleep, new against old"
+    assert done.stdout.startswith(f"{heading}\n\nFaster: ")
 
 
 @pytest.mark.long
