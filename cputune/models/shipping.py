@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import itertools
+import json
 import re
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,6 +17,7 @@ from cputune.models.adapter import Scratch, Seen, not_converted
 from cputune.models.backends import backend_class
 from cputune.runtime.backends import own_backends
 from cputune.runtime.cache import cache_folder, files_in, is_intact, version_of
+from cputune.runtime.conversion import INDEX, MODELS
 
 ENTRIES_FACT, PACKAGES_FACT = "conversions in the cache", "packages"
 RUNTIME = Path(runtime.__file__).parent
@@ -60,8 +63,8 @@ def read_back(
     seen = Seen(facts=scratch.once(key, backend.facts))
     if threads := backend.threads():
         seen.threads[backend.label] = threads
-    entries = (model.folder.name for each in drop_ins for model in each.models)
-    seen.facts[ENTRIES_FACT] = " ".join(dict.fromkeys(entries))
+    entries = (" ".join(model.folder.name for model in each.models) for each in drop_ins)
+    seen.facts[ENTRIES_FACT] = "; ".join(entries)
     seen.facts[PACKAGES_FACT] = pinned(["numpy", *packages, *backend.packages])
     return seen
 
@@ -76,10 +79,10 @@ def _backend_file(name: str) -> Path | bytes | None:
     return None if needs_more else source.encode()
 
 
-def _conversions(facts: Mapping[str, str]) -> dict[str, Path]:
-    entries = [
-        cache_folder() / name for name in re.findall(r"[0-9a-f]{32}", facts.get(ENTRIES_FACT, ""))
-    ]
+def _conversions(facts: Mapping[str, str]) -> dict[str, Path | bytes]:
+    modules = [re.findall(r"[0-9a-f]{32}", each) for each in facts.get(ENTRIES_FACT, "").split(";")]
+    numbers = {name: str(n) for n, name in enumerate(dict.fromkeys(itertools.chain(*modules)))}
+    entries = [cache_folder() / name for name in numbers]
     if not (entries and all(map(is_intact, entries))):
         warnings.warn(
             "cputune: the conversion that was measured is not in this machine's cache, so the "
@@ -87,11 +90,13 @@ def _conversions(facts: Mapping[str, str]) -> dict[str, Path]:
             stacklevel=2,
         )
         return {}
-    return {
-        f"models/{index}/{file.relative_to(entry).as_posix()}": file
-        for index, entry in enumerate(entries)
+    index = json.dumps([[numbers[name] for name in names] for names in modules])
+    files = {
+        f"{MODELS}/{numbers[entry.name]}/{file.relative_to(entry).as_posix()}": file
+        for entry in entries
         for file in files_in(entry)
     }
+    return {INDEX: f"{index}\n".encode(), **files}
 
 
 def folder_files(

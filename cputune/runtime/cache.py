@@ -14,7 +14,7 @@ from pathlib import Path
 CACHE_VARIABLE = "CPUTUNE_CACHE"
 CACHE_BYTES = 5 * 10**9
 # Raise this number whenever the same key would give another conversion.
-CACHE_FORMAT = 5
+CACHE_FORMAT = 6
 CHECKSUMS = "SHA256SUMS"
 # Another process may still be opening an entry that was used this recently.
 IN_USE_S = 600

@@ -16,6 +16,10 @@ Arrays = Sequence[Any]
 Shapes = tuple[tuple[int, ...], ...]
 
 DESCRIPTION = "conversion.json"
+MODELS = "models"
+"""The folder of conversions beside a snippet."""
+INDEX = f"{MODELS}/index.json"
+"""For each converted module, the names of its conversions: one for each way of calling it."""
 
 
 class Input(NamedTuple):
@@ -66,7 +70,7 @@ class Conversion:
 
 def shipped_folders(files: Path | None) -> list[Path]:
     """The conversions in the folder beside a snippet."""
-    return sorted(files.glob("models/*/")) if files else []
+    return sorted(files.glob(f"{MODELS}/*/")) if files else []
 
 
 _parsed = functools.cache(Formula)

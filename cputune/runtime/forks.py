@@ -6,10 +6,13 @@ it. So every backend is closed before a fork, and each side opens its own at its
 
 import os
 import threading
+import time
 import weakref
 from typing import Any
 
 from .fallback import Fallback
+
+LONGEST_WAIT_S = 10
 
 LOCK = threading.RLock()
 """Held while a backend is opened, so that no fork comes in between."""
@@ -26,7 +29,7 @@ def close_before_forking(owner: object, backends: dict[Any, Any]) -> None:
 
 def require_safe() -> None:
     if _inherited:
-        raise Fallback("the process was forked while another thread was inside the model")
+        raise Fallback("the process was forked during a long call of the model in another thread")
 
 
 def _before() -> None:
@@ -34,6 +37,9 @@ def _before() -> None:
     for backends in list(_open.values()):
         _closing.update(backends.values())
         backends.clear()
+    deadline = time.monotonic() + LONGEST_WAIT_S
+    while _closing and time.monotonic() < deadline:  # Other threads are finishing their calls.
+        time.sleep(0.001)
 
 
 def _in_child() -> None:

@@ -25,7 +25,9 @@ def model_proto() -> Any:
 
 
 def operators_in(path: Path) -> list[str]:
-    return [node.op_type for node in model_proto().FromString(path.read_bytes()).graph.node]
+    """The operators of the model itself, without those that cputune has added."""
+    nodes = model_proto().FromString(path.read_bytes()).graph.node
+    return [node.op_type for node in nodes if not node.name.startswith(ADDED)]
 
 
 def attribute(node: Any, name: str, default: Any = None) -> Any:

@@ -104,7 +104,7 @@ class OnnxSource(Source):
         }
         result = dict.fromkeys(self.outputs, "array") if len(self.outputs) > 1 else "array"
         described = {"arguments": repr(arguments), "result": repr(result)}
-        return {"name": "model", "parameters": self.names, **described}
+        return {"name": "model", "parameters": self.names, "defaults": {}, **described}
 
 
 class TunedSession(Usage):

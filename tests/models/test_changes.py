@@ -63,7 +63,7 @@ class Settings(nn.Module):
         gains = [len(self.rows), self.mode.value, self.table[0], self.packed[0], self.recent[0]]
         gains += [self.raw[0], self.price, self.slotted.gain, self.nested.deep[0]["er"][0].gain]
         gains += [len(self.flags), self.power]
-        return x * float(sum(map(float, gains))), (x > 0.9) * self.step
+        return x.clamp(0.8) * float(sum(map(float, gains))), (x > 0.9) * self.step
 
 
 def through_numpy(module, change):
@@ -104,6 +104,8 @@ OUTSIDE = {
         shifted, "__code__", (lambda x, by: x * 2).__code__
     ),
     "a class's member": lambda patch: patch.setattr(Settings, "power", 2),
+    "a native function": lambda patch: patch.setattr(torch, "relu", torch.abs),
+    "a tensor's method": lambda patch: patch.setattr(torch.Tensor, "clamp", lambda x, limit: x),
     "a layer's class": lambda patch: patch.setattr(nn.ReLU, "forward", lambda self, x: x),
     "a function of PyTorch": lambda patch: patch.setattr(
         nn.functional, "relu", lambda x, inplace: x

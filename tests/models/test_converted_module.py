@@ -518,3 +518,21 @@ def test_a_real_transformer_is_right_on_unseen_shapes_and_padding(sweep_row, opt
             apart = (states - expected.last_hidden_state)[shown].norm() / states[shown].norm()
             assert apart < (1e-5 if options == ORT else 0.15)
     assert fast.forward.converted_calls == 2
+
+
+def test_a_decoder_is_converted_whole_and_notices_another_attention(sweep_row, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=1, use_cache=False)
+    module, ids = transformers.LlamaModel(config).eval(), torch.randint(50, (2, 7))
+    fast = sweep_row(ct.torch_module(module, ids), ORT)[1].tune(module)
+    transformers.BertModel(
+        transformers.BertConfig(**sizes, num_hidden_layers=1)
+    )  # It does no harm.
+    assert_same(fast, module, ids[:, :5])
+    registry = transformers.AttentionInterface._global_mapping
+    usual = registry["sdpa"]
+    monkeypatch.setitem(
+        registry, "sdpa", lambda m, q, *args, **more: usual(m, 0 * q, *args, **more)
+    )
+    assert_same(fast, module, ids, converted=False)

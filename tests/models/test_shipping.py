@@ -36,6 +36,11 @@ sys.modules["cputune"] = None
 import tuned; tuned.apply()
 sys.modules.update(dict.fromkeys(["onnx", "onnxscript", "nncf", *{}]))
 """
+IN_A_THREAD = """
+import threading
+score(fast, x)
+threading.Thread(target=lambda: [score(fast, x) for _ in range(50)]).start()
+"""
 ROWS = pytest.mark.parametrize(("row", "backend"), [(1, "onnxruntime"), (2, "openvino")])
 
 
@@ -75,7 +80,7 @@ def test_an_export_needs_no_cputune_converter_or_cache(result, tmp_path, python,
     python(
         BARE.format(["torch"]) + "import numpy\n"
         "model, call = tuned.load(), numpy.load('call.npz')\n"
-        "for got in (model(call['x']), model(x=call['x'], scale=2)):\n"
+        "for got in (model(call['x'], 2), model(x=call['x'], scale=2)):\n"
         "    numpy.testing.assert_allclose(got['scores'], call['scores'], atol=1e-4)",
         **unused,
     )
@@ -83,16 +88,16 @@ def test_an_export_needs_no_cputune_converter_or_cache(result, tmp_path, python,
 
 
 @ROWS
-@pytest.mark.parametrize("warm_up", ["", "score(fast, x)"])
+@pytest.mark.parametrize("warm_up", ["", "score(fast, x)", IN_A_THREAD], ids=["", "call", "thread"])
 def test_a_forked_child_keeps_the_gain(result, tmp_path, python, row, backend, warm_up):
     result.to_python(tmp_path / "tuned.py", row=row)
     python(
         f"{BARE.format([])}{SOURCE}import os, signal\n"
         f"fast, x = tuned.tune(load()), torch.ones(256, 512)\n{warm_up}\n"
-        "before, child = fast.forward.converted_calls, os.fork()\n"
+        "child = os.fork()\nbefore = fast.forward.converted_calls\n"
         "signal.alarm(30)\n"
         "torch.testing.assert_close(score(fast, x), score(load(), x))\n"
-        "assert fast.forward.converted_calls == before + 1\n"
+        "assert fast.forward.converted_calls > before\n"
         "assert not child or os.waitpid(child, 0)[1] == 0"
     )
 
@@ -103,11 +108,11 @@ def test_load_raises_where_tune_would_fall_back(result, tmp_path):
         torch.ones(1, 512).numpy(),
     )
     for args, keywords, cause in [
-        ((x * float("nan"),), {}, "NaN"),
-        ((x.astype(float),), {}, "other arguments or types"),
-        ((x[:, :9],), {}, "shapes"),
+        ((x * float("nan"), 2), {}, "NaN"),
+        ((x.astype(float), 2), {}, "other arguments or types"),
+        ((x[:, :9], 2), {}, "shapes"),
         ((x, 3), {}, "only the arguments that were measured"),
-        ((x,), {"x": x}, "only the arguments that were measured"),
+        ((x,), {}, "only the arguments that were measured"),
     ]:
         with pytest.raises(RuntimeError, match=cause):
             model(*args, **keywords)
@@ -156,3 +161,26 @@ def test_without_its_folder_a_snippet_uses_the_installed_cputune(result, tmp_pat
     assert_same(imported(snippet).tune(module), module, torch.randn(3, 512), scale=2)
     with pytest.raises(FileNotFoundError, match="t_files holds no converted model"):
         imported(snippet).load()
+
+
+class Scaled(torch.nn.Linear):
+    def forward(self, x, normalise=False):
+        y = super().forward(x)
+        return y / (y.norm() + 1) if normalise else y
+
+
+def test_load_keeps_apart_modules_of_one_class_and_ways_of_calling_them(sweep_row):
+    def run(models, x):
+        with torch.inference_mode():
+            return [(model(x, normalise=True), model(x)) for model in models]
+
+    models, x = [Scaled(4, 4).eval(), Scaled(4, 4).eval()], torch.randn(2, 4)
+    tuned = sweep_row(ct.function(run, models, x), {"backend": "onnxruntime"})[1]
+    loaded = tuned.load()
+    assert list(loaded) == ["Scaled", "Scaled 2"]
+    for model, (normalised, plain) in zip(loaded.values(), run(models, x), strict=True):
+        got = [model(x.numpy(), True), model(x.numpy()), model(x.numpy(), normalise=False)]
+        torch.testing.assert_close(list(map(torch.tensor, got)), [normalised, plain, plain])
+    shutil.rmtree(tuned.FILES / "models" / "0")
+    with pytest.raises(RuntimeError, match="missing or damaged"):
+        tuned.load()

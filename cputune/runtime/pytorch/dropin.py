@@ -39,7 +39,7 @@ class _Route:
         self, source: ModuleSource, options: Mapping[str, Any], shipped: Sequence[Path]
     ) -> None:
         self.model = guarded_model(source, {"threads": torch.get_num_threads(), **options}, shipped)
-        self.state, self.frameworks = source.state, source.reads.framework_settings()
+        self.state, self.frameworks = source.state, source.frameworks
         self.accept_state()
         self.builders: dict[Any, Builder] = {}
 

@@ -3,11 +3,12 @@
 import dis
 import functools
 import hashlib
-import operator
+import inspect
+import itertools
 import os
 import sys
-from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import CodeType, ModuleType
 from typing import Any
 
 from .unchanged import Bindings
@@ -41,8 +42,12 @@ def is_standard(module: str | None) -> bool:
     return name.partition(".")[0] in sys.stdlib_module_names or name.startswith(_RUNTIME)
 
 
+@functools.cache
 def is_framework(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in FRAMEWORKS
+    package = (module or "").partition(".")[0]
+    if package == "kernels":  # transformers calls this package. A user's module may have its name.
+        return "-packages" in str(getattr(sys.modules.get(package), "__file__", ""))
+    return package in FRAMEWORKS
 
 
 def is_followed(module: str | None) -> bool:
@@ -153,20 +158,56 @@ class Reads:
         steps = (step for code, _ in self.functions for step in dis.get_instructions(code))
         return any(s.opname == "LOAD_GLOBAL" and s.argval in _COMPUTED_GLOBALS for s in steps)
 
-    def framework_settings(self) -> Bindings:
-        """The frameworks' functions and plain values that the code which ran has named."""
-        bindings, seen = Bindings(operator.getitem), set()
-
-        def add(namespace: Any, names: set[str], is_watched: bool) -> None:
-            for name in names & namespace.keys():
-                value, place = namespace[name], (id(namespace), name)
-                if isinstance(value, ModuleType) and is_framework(value.__name__):
-                    add(vars(value), names - {name}, True)
-                elif is_watched and isinstance(value, (*PLAIN, FunctionType)) and place not in seen:
-                    seen.add(place)
-                    bindings.add(namespace, name)
-
+    def framework_settings(self, kinds: Iterable[type]) -> "FrameworkSettings":
+        """What the code that ran has named in the frameworks, and in these classes' bases."""
+        found = FrameworkSettings()
         for (code, _), namespace in (self.functions | self._in_frameworks).items():
             names = {name for each in _nested(code) for name in each.co_names}
-            add(namespace, names, is_framework(namespace.get("__name__")))
-        return bindings
+            found.add(namespace, names, is_watched=is_framework(namespace.get("__name__")))
+        for kind in kinds:
+            found.add_methods(kind, self.names | self.framework_names)
+        return found
+
+
+class FrameworkSettings:
+    """The functions, plain values and registered callables of a framework, as they were."""
+
+    def __init__(self) -> None:
+        self._items, self._methods = Bindings(dict.get), Bindings(getattr)
+        self._seen: set[tuple[int, str]] = set()
+
+    def _hold(self, namespace: dict[str, Any], name: str) -> None:
+        if (id(namespace), name) not in self._seen:
+            self._seen.add((id(namespace), name))
+            self._items.add(namespace, name)
+
+    def add(self, namespace: dict[str, Any], names: set[str], *, is_watched: bool) -> None:
+        for name in names & namespace.keys():
+            value = namespace[name]
+            if isinstance(value, ModuleType):
+                if is_framework(value.__name__):
+                    self.add(vars(value), names - {name}, is_watched=True)
+            elif is_watched and (isinstance(value, PLAIN) or callable(value)):
+                self._hold(namespace, name)
+            elif isinstance(value, Mapping) and (
+                is_watched or is_framework(type(value).__module__)
+            ):
+                self._add_registry(value)
+
+    def _add_registry(self, registry: Mapping[Any, Any]) -> None:
+        """Its callables may be replaced or hidden. A new entry for another model is harmless."""
+        owners = (registry, *type(registry).__mro__)
+        parts = (part for owner in owners for part in getattr(owner, "__dict__", {}).values())
+        tables = [table for table in (registry, *parts) if isinstance(table, dict)]
+        names = {name for table in tables for name, value in table.items() if callable(value)}
+        for table, name in itertools.product(tables, names):
+            self._hold(table, name)
+
+    def add_methods(self, kind: type, names: set[str]) -> None:
+        for name in names.intersection(dir(kind)):
+            method = getattr(kind, name, None)
+            if inspect.isroutine(method) and method is getattr(kind, name):  # It is not bound.
+                self._methods.add(kind, name)
+
+    def are_unchanged(self) -> bool:
+        return self._items.are_unchanged() and self._methods.are_unchanged()

@@ -63,12 +63,13 @@ class ModuleSource(Source):
         self._traced = list(dict.fromkeys([widened, self.shapes]))
         with falling_back("it fails on generated inputs, so a conversion cannot be tested"):
             self._result = result_outline(self._call(self._example(self.shapes)))
-        self.reads = Reads()  # That first call has filled any caches, and is not traced.
+        reads = Reads()  # That first call has filled any caches, and is not traced.
         for shapes in self._traced:
             with suppress(Exception):
-                self._call(self._example(shapes), self.reads)
-        self.state = State(module, self.reads)
+                self._call(self._example(shapes), reads)
+        self.state = State(module, reads)
         self.state.require_safe()
+        self.frameworks = reads.framework_settings({torch.Tensor, *map(type, module.modules())})
         call = unsized(outline), described_tensors(outline)
         self.key = hashlib.sha256(repr((self.state.digest, name, call)).encode()).hexdigest()
 
@@ -135,6 +136,11 @@ class ModuleSource(Source):
     def described_call(self) -> dict[str, Any]:
         parameters = inspect.signature(own_forward(self._module)).parameters
         arguments, names = dict[str, Any](), []
+        defaults = {
+            n: p.default
+            for n, p in parameters.items()
+            if type(p.default) in (bool, int, float, type(None))
+        }
         for name, parameter in parameters.items():
             value = self._outline.get(name, ())
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -146,4 +152,4 @@ class ModuleSource(Source):
                 names.append(name)
                 arguments |= {name: value} if name in self._outline else {}
         described = {"arguments": repr(arguments), "result": repr(self._result)}
-        return {"name": self._name, "parameters": names, **described}
+        return {"name": self._name, "parameters": names, "defaults": defaults, **described}

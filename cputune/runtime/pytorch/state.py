@@ -85,6 +85,9 @@ class State:
                 self._add_code_that_ran(code, namespace)
         except RecursionError:
             self.problem = "its attributes are nested too deeply to be watched"
+        if any(layer.training for layer in module.modules()):
+            layer = "a layer is new or in training mode; call .eval(), then tune() again"
+            self.problem = "it is in training mode" if module.training else layer
         for name in sorted(reads.variables):
             self._add_setting(functools.partial(os.environ.get, name))
         self._add_setting(torch.get_default_dtype)
@@ -188,9 +191,6 @@ class State:
         self._note(tensor.dtype, tuple(tensor.shape), digest)
 
     def _add_module(self, module: Any) -> None:
-        if module.training:
-            layer = "a layer is new or in training mode; call .eval(), then tune() again"
-            self.problem = "it is in training mode" if self._root.training else layer
         if module is not self._root:  # The root's hooks run around the converted call.
             for hooks in private.hooks_of(module):
                 if any(map(_is_users_hook, self._unchanged.hold(hooks).values())):
