@@ -4,7 +4,7 @@
 
 It needs the extras torch and openvino, and sentence-transformers. It exits with 1 unless load() is
 within 10% of the program by hand in time per call, 1.5x in start-up and 1.25x in memory, and
-tune() adds at most 1.5 s, and no more memory than the weights and the program by hand.
+tune() adds at most 1.5 s, and no more memory than the weights and the backend by hand.
 """
 
 import json
@@ -60,8 +60,10 @@ infer = lambda arrays: model(**arrays)["last_hidden_state"]
 ENCODE = "call = lambda: run(model, samples[0])\n"
 REPORT = """
 call()
-import json, psutil, time
-print(json.dumps([time.time(), psutil.Process().memory_info().rss]))
+import gc, json, psutil, time
+answered = time.time()
+gc.collect()  # A SentenceTransformer refers to itself, so only this frees the untuned one.
+print(json.dumps([answered, psutil.Process().memory_info().rss]))
 """
 
 
@@ -103,7 +105,8 @@ def measure(precision, weight_bytes):
             f"{call_s[name] * 1e3:7.2f} ms {start_s[name]:6.2f} s {resident[name] / 1e6:6.0f} MB"
         )
         print(f"  {name:10}{figures}")
-    allowed_bytes = weight_bytes + resident["by hand"]
+    without_backend = start_up(f"infer = lambda arrays: np.ones((1, 1, 1))\n{bare}")[1]
+    allowed_bytes = weight_bytes + resident["by hand"] - without_backend
     comparisons = {
         "load(), time per call": (call_s["load()"] / call_s["by hand"], 1.1),
         "load(), start-up": (start_s["load()"] / start_s["by hand"], 1.5),

@@ -35,7 +35,7 @@ _WITHOUT_EFFECT = (
     type(threading.RLock()),
 )
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-HASHED_AT_ONCE = 2**20
+HASHED_AT_ONCE = 2**16
 
 
 def _is_users_hook(hook: Any) -> bool:
