@@ -71,6 +71,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
     ]
     bars = sum(bool(row.speedup) for row in rows)
     tags = {datum["tag"] for datum in data} - {""}
+    is_any_over = any(row.status == "over-limit" for row in rows)
     base = style.source(data).encode(y=style.by_name())
     measured = base.transform_filter("isValid(datum.speedup)")
     axis = alt.Axis(labelExpr=style.TIMES, tickCount=6)
@@ -94,7 +95,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
         f"Figures: speedup and {summary.quantity}."
         + style.more(len(rows), len(summary.rows), "rows"),
         "Tied: within 3% of the winner, or not shown to be slower." if "tied" in tags else "",
-        "Over limit: it breaks a limit, so it cannot win." if "over limit" in tags else "",
+        "Over limit: it breaks a limit, so it cannot win." if is_any_over else "",
     )
     return alt.LayerChart(
         layer=layers, title=heading, width=ROW_WIDTH, height=style.ROW_HEIGHT * len(rows)
