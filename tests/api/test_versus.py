@@ -35,6 +35,13 @@ def test_what_an_interval_answers(low, high, at_least, outcome, passed, failed):
     assert (found, verdict.passed, verdict.failed) == (outcome, passed, failed)
 
 
+@pytest.mark.parametrize(("pairs", "passed"), [(2, False), (3, False), (4, True)])
+def test_an_inconclusive_run_passes_only_on_four_pairs(pairs, passed):
+    estimate = Estimate(4.0, 0.99, 16.0, samples=pairs)
+    verdict = Verdict("inconclusive", candidate=1, estimate=estimate, finalists={1: estimate})
+    assert (verdict.passed, verdict.failed) == (passed, False)
+
+
 @pytest.mark.slow
 def test_a_slower_rewrite_does_not_pass(tmp_path):
     result = ct.versus(ct.function(NAP, 0.001), ct.function(NAP, 0.008))

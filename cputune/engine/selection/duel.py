@@ -49,6 +49,8 @@ def duel(experiment: Experiment) -> Verdict:
         )
     pairs = min(max(verdict.pairs, 2 * MIN_PAIRS), MAX_PAIRS - verdict.pairs)
     needed_s = experiment.time_shares().budget_for(experiment.budget.seconds, 0, 0, pairs)
-    cause = "could not tell" if verdict.pairs >= MIN_PAIRS else f"ran out before {MIN_PAIRS} pairs"
-    advice = f"the budget {cause}, so try budget={needed_s:.0f}"
+    cause = "the budget could not tell"
+    if verdict.pairs < MIN_PAIRS:
+        cause = f"a pass takes {MIN_PAIRS} pairs and the budget ran out after {verdict.pairs}"
+    advice = f"{cause}, so try budget={needed_s:.0f}"
     return replace(verdict, advice=advice, budget_needed=needed_s)
