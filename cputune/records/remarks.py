@@ -42,6 +42,9 @@ _WORDING: dict[str, Callable[..., str]] = {
     "output-partly-varies": lambda: (
         "parts of the output that vary between runs of the baseline were not compared"
     ),
+    "output-states-time": lambda: (
+        "figures in the output that read as the call's own duration or rate were not compared"
+    ),
     "output-varies-by-call": lambda: (
         "the baseline's output changes from call to call, so only the first was compared"
     ),

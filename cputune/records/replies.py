@@ -53,11 +53,11 @@ class Output:
     is_later: bool = False
     """False for the first call of a process."""
     calls_before: int = 0
-    """The timed calls that its process had made."""
+    """About how many calls its process had made; those of a lead-in are not counted."""
 
 
 class LaterCalls(NamedTuple):
-    """A request for untimed calls after the timed ones. The first limit to be met ends them."""
+    """A request for untimed calls after the first. The first limit to be met ends them."""
 
     grade: bool = False
     calls: int = 8

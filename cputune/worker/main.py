@@ -40,8 +40,8 @@ PR_SET_CHILD_SUBREAPER = 36
 ORPHAN_WAIT_S = 5
 # Imports make many objects and little garbage. Collecting as usual costs a tenth of their time.
 SETUP_GC_THRESHOLD = 200_000
-# The parent is sent this many of the latest distinct outputs.
-KEPT_OUTPUTS = 32
+# The parent is sent the first distinct outputs while they are few and small, and then the latest.
+FIRST_OUTPUTS, FIRST_OUTPUTS_BYTES, LATEST_OUTPUTS = 128, 2**18, 32
 
 
 def _before_ending(teardown: Callable[[], object]) -> None:
@@ -93,7 +93,7 @@ class Requests:
             gc.set_threshold(*usual)
         if self._job.teardown:
             _before_ending(self._job.teardown)
-        self._usage, self._timed_calls = Usage(order.under_quota), 0
+        self._usage, self._calls = Usage(order.under_quota), 0
         self._sent: set[int] = set()
         return Prepared(has_teardown=self._job.teardown is not None)
 
@@ -109,14 +109,20 @@ class Requests:
         return Output(found, self._job.graded(output) if grade else None, seconds)
 
     def later(self, request: LaterCalls) -> list[Output]:
-        kept: deque[Output] = deque(maxlen=KEPT_OUTPUTS)
+        first: list[Output] = []
+        latest: deque[Output] = deque(maxlen=LATEST_OUTPUTS)
+        total_bytes = 0
         for seconds, output in self._job.later(request.calls, request.seconds):
+            self._calls += 1
             if hash(pickled := pickle.dumps(sample(output, self._job.precision))) not in self._sent:
                 self._sent.add(hash(pickled))
                 # These are copies, as the next call may write to the same buffers.
                 graded = copy.deepcopy(self._job.graded(output)) if request.grade else None
-                kept.append(Output(pickle.loads(pickled), graded, seconds, True, self._timed_calls))
-        return list(kept)
+                has_room = len(first) < FIRST_OUTPUTS and total_bytes < FIRST_OUTPUTS_BYTES
+                kept = first if has_room else latest
+                kept.append(Output(pickle.loads(pickled), graded, seconds, True, self._calls))
+                total_bytes += len(pickled)
+        return [*first, *latest]
 
     def reference(self) -> Output:
         """Worked out here, where a stop or the budget can end it. Empty if it is not known."""
@@ -147,7 +153,7 @@ class Requests:
 
     def take(self, spec: SliceSpec) -> Timing:
         timing = take_slice(self._job, spec, self._usage)
-        self._timed_calls += timing.calls
+        self._calls += timing.calls
         return timing
 
 

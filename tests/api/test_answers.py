@@ -39,7 +39,13 @@ def heading(result):
 def test_a_function_that_is_right_only_in_its_first_call_is_wrong():
     verdict = functions("5", "5 if calls == 1 else 6").verdict
     assert verdict.outcome == "wrong"
-    assert "after the timed calls" in str(verdict)
+    assert "in a later call" in str(verdict)
+
+
+@pytest.mark.parametrize("when", ["calls == 2", "1 < calls < 10", "calls % 50 == 0"])
+def test_a_function_that_is_wrong_in_a_few_calls_is_wrong(when):
+    old, new = function("[calls, 5]", 0.001), function(f"[calls, 6 if {when} else 5]", 0)
+    assert ct.versus(old, new, budget=10).verdict.outcome == "wrong"
 
 
 def test_a_row_that_is_right_only_in_its_first_call_cannot_win():

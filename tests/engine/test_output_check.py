@@ -14,7 +14,7 @@ def taught(first, *others):
 
 
 def accepts(reference, value):
-    return reference.difference(Output(sample(value))) is None
+    return reference.difference(Output(sample(value), seconds=0.07)) is None
 
 
 def out(text):
@@ -46,7 +46,7 @@ def test_a_varying_part_is_left_out_and_the_part_beside_it_is_not(make):
     reference = taught(make(0, 5), make(1, 5))
     assert accepts(reference, make(2, 5))
     assert not accepts(reference, make(2, 6))
-    assert reference.caveat.kind == "output-partly-varies"
+    assert [remark.kind for remark in reference.caveats] == ["output-partly-varies"]
 
 
 @pytest.mark.parametrize(
@@ -57,13 +57,51 @@ def test_random_items_that_agreed_by_chance_are_not_taken_for_stable(wrap):
     first, second, third = map(wrap, np.random.default_rng(0).integers(2, size=(3, 200)).tolist())
     reference = taught(first, second)
     assert accepts(reference, third)
-    assert reference.caveat == VARIES
+    assert reference.caveats == [VARIES]
 
 
 @pytest.mark.parametrize("wrap", [list, "\n".join, " ".join])
 def test_random_words_that_agreed_by_chance_do_not_fail(wrap):
     draws = np.random.default_rng(0).choice(["cat", "sea lion", "dog"], (9, 60)).tolist()
     assert accepts(taught(*map(wrap, draws[:8])), wrap(draws[8]))
+
+
+@pytest.mark.parametrize("header", [[], ["start"]])
+def test_lines_in_a_random_order_must_keep_their_values(header):
+    random = np.random.default_rng(0)
+
+    def shuffled(extra=0.0):
+        lines = [f"item {i} = {i * i + extra}" for i in random.permutation(5) + 1]
+        return out("\n".join(header + lines))
+
+    reference = taught(*(shuffled() for _ in range(8)))
+    assert accepts(reference, shuffled())
+    assert accepts(reference, shuffled(1e-9))
+    assert not accepts(reference, shuffled(100.0))
+    assert reference.caveats != [VARIES]
+
+
+def test_random_lines_that_were_in_every_run_by_chance_do_not_fail():
+    draws = np.random.default_rng(0).integers(100, size=(9, 200))
+    *runs, last = (out("\n".join(map(str, draw))) for draw in draws)
+    assert accepts(taught(*runs), last)
+
+
+@pytest.mark.parametrize("wrap", [np.array, list, lambda x: x[0], lambda x: out(f"loss {x[0]}")])
+@pytest.mark.parametrize("lengths", [(5, 5, 5), (5, 6, 7)])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_random_numbers_must_stay_finite(wrap, lengths, bad):
+    random = np.random.default_rng(0)
+    first, second, third = (random.random(length).tolist() for length in lengths)
+    reference = taught(wrap(first), wrap(second))
+    assert accepts(reference, wrap(third))
+    assert not accepts(reference, wrap([bad] * len(third)))
+
+
+def test_a_constant_duration_is_not_said_to_vary():
+    reference = taught(out("5 rows\ntook 0.2s"))
+    assert accepts(reference, out("5 rows\ntook 0.1s"))
+    assert [remark.kind for remark in reference.caveats] == ["output-states-time"]
 
 
 def test_a_random_array_must_keep_its_shape():
@@ -77,6 +115,18 @@ def test_a_random_array_must_keep_its_shape():
         (out("5 rows in 200 ms"), out("5 rows in 9 ms"), True),
         ({"elapsedMs": 200}, {"elapsedMs": 9}, True),
         ({"seconds": 0.2}, {"seconds": 0.1}, True),
+        (out("Done in 0:00:00.15"), out("Done in 0:00:00.05"), True),
+        (out("elapsed 00:00:01"), out("elapsed 00:00:00"), True),
+        (out("ok\ntook 0.2s (7 it/s)"), out("ok\ntook 0.1s (20 it/s)"), True),
+        (out("[00:01<00:00, 7.0it/s]"), out("[00:00<00:00, 20.0it/s]"), True),
+        (out("8 rows/s"), out("25 rows/s"), True),
+        ({"rows_per_sec": 8}, {"rows_per_sec": 25}, True),
+        ({"fit_time": 0.19}, {"fit_time": 0.06}, True),
+        (out("wind 8 m/s"), out("wind 7 m/s"), False),
+        (out("arrives 0:10:00"), out("arrives 0:05:00"), False),
+        (out("mean_wait_time: 0.05"), out("mean_wait_time: 0.01"), False),
+        ({"mean_wait_time": 0.05}, {"mean_wait_time": 0.01}, False),
+        (out("best lap 12 ms"), out("best lap 47 ms"), False),
         (out("the trip takes 93 s"), out("the trip takes 94 s"), False),
         ({"duration": 93}, {"duration": 94}, False),
         (out("score 0.2"), out("score 0.1"), False),

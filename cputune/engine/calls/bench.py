@@ -81,7 +81,10 @@ class Bench:
                 self.fail(index, started)
                 continue
             try:
+                is_first = index not in self.vetting.readbacks
                 if self.vetting.admit(index, started):
+                    if is_first:
+                        self._check_early(index, started)
                     workers[index] = started
             except WorkerFailure as failure:
                 self.fail(index, failure)
@@ -158,6 +161,15 @@ class Bench:
         """About how long one round of these candidates takes."""
         specs = {i: self.pace.slice_spec(i, self.run.candidates[i], stage) for i in indices}
         return sum(self.pace.duration_s(index, spec) for index, spec in specs.items())
+
+    def _check_early(self, index: int, worker: Worker) -> None:
+        """For `versus` and `check`, in a process whose timings do not enter the verdict.
+
+        A command needs none of this, as all of its timed runs are compared.
+        """
+        if self.run.header.question != "sweep" and self.pace.warms_up:
+            spec = self.pace.slice_spec(index, self.run.candidates[index], "race")
+            self.vetting.answers.check_early(index, worker, self.pace.slice_timeout_s(index, spec))
 
     def _check_later(self, index: int, worker: Worker, is_finalist: bool) -> None:
         """One more long call would cost much of the budget, so only a finalist makes it, once."""

@@ -21,7 +21,10 @@ StartDefault = Callable[[Launch], AbstractContextManager[Worker]]
 # 128 times. Fewer will do where they would take more than this share of the budget.
 AGREEING_PROCESSES, FEWEST_AGREEING, RERUN_SHARE = 8, 3, 0.15
 # Default settings get this share of the budget to make as many calls as a faster row has made.
-CATCHING_UP_SHARE = 0.02
+# They get more in `versus` and `check`, where no other row needs the time.
+CATCHING_UP_SHARE, SOLE_CATCHING_UP_SHARE = 0.02, 0.1
+# The calls that are compared one after another from the second on, and the most time they take.
+EARLY_CALLS, EARLY_S, EARLY_SHARE = 128, 0.5, 0.05
 UNEXPLAINED = "the budget ran out before it was clear whether the baseline's output varies too"
 OTHER_SHAPE = "; if a parameter counts the items in a call, name it in items="
 
@@ -48,11 +51,21 @@ class Answers:
             self._check.baseline.processes += 1
         self._judge(index, outputs)
 
+    def check_early(self, index: int, worker: Worker, timeout_s: float) -> None:
+        """Compare each call after the first, as far as that is cheap. Raises WorkerFailure."""
+        if self._has_output():
+            seconds = min(EARLY_S, EARLY_SHARE * self._budget.seconds)
+            request = LaterCalls(self.is_graded(index), EARLY_CALLS, seconds)
+            self._judge(index, worker.later(request, timeout_s))
+
     def check_later(self, index: int, worker: Worker) -> None:
         """After the timed calls. Raises WorkerFailure."""
-        baseline = self._check.baseline
-        if baseline and any(leaf.data is not None for leaf in baseline.output.leaves):
+        if self._has_output():
             self._judge(index, worker.later(LaterCalls(self.is_graded(index))))
+
+    def _has_output(self) -> bool:
+        baseline = self._check.baseline
+        return bool(baseline and any(leaf.data is not None for leaf in baseline.output.leaves))
 
     def _judge(self, index: int, outputs: list[Output]) -> None:
         if not (outputs and (reference := self._check.baseline)):
@@ -63,10 +76,11 @@ class Answers:
             else:
                 reference = self._reference(index, output)
                 self._hold_to(reference, index, output)
-        self._run.note(None, reference.caveat)
+        for remark in reference.caveats:
+            self._run.note(None, remark)
 
     def _problem(self, reference: Reference, index: int, output: Output) -> WorkerFailure | None:
-        when = "after the timed calls, " if output.is_later else ""
+        when = "in a later call, " if output.is_later else ""
         if not (self.is_graded(index) and (floor := self._run.header.quality)):
             found = reference.difference(output)
             return (
@@ -85,9 +99,12 @@ class Answers:
         """At least one run of default settings comes after `output`, in case a clock has ticked."""
         problem, launch = self._problem(reference, index, output), self._launch(index, reference)
         later = LaterCalls(self.is_graded(index))
+        share = (
+            CATCHING_UP_SHARE if self._run.header.question == "sweep" else SOLE_CATCHING_UP_SHARE
+        )
         catching_up = later._replace(
             calls=max(2 * output.calls_before, later.calls),
-            seconds=max(CATCHING_UP_SHARE * self._budget.seconds, later.seconds),
+            seconds=max(share * self._budget.seconds, later.seconds),
         )
         is_settled = self.is_graded(index) and not output.is_later
         while problem and not is_settled:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from cputune.analysis.quality import Floor, Quality
 from cputune.engine.checks import outputs
 from cputune.engine.checks.outputs import Difference
+from cputune.engine.checks.own_time import Took
 from cputune.engine.checks.variation import Variation
 from cputune.errors import BaselineError, CputuneError, InputError
 from cputune.records.remarks import Remark
@@ -14,6 +15,7 @@ from cputune.records.replies import Output
 from cputune.workloads.data.values import Leaf
 
 VARIES = Remark("output-not-checked", {"cause": "it varies between runs of the baseline"})
+ONLY_TIMES = Remark("output-not-checked", {"cause": "all that is stable in it is a time or a rate"})
 
 
 class Reference:
@@ -25,11 +27,11 @@ class Reference:
         """How many processes with default settings it has learnt from."""
         # A training step or a seeded generator is the same only in the first call of a process.
         self._in_first, self._in_later = Variation(), Variation()
-        self._drifts_below_floor = False
+        self._drifts_below_floor = self._varies = self._states_time = False
 
     def _differences(self, output: Output) -> Iterator[Difference]:
-        took_s = max(self.output.seconds, output.seconds)
-        return outputs.differences(self.output.leaves, output.leaves, self._tolerance, took_s)
+        took = Took(self.output.seconds, output.seconds)
+        return outputs.differences(self.output.leaves, output.leaves, self._tolerance, took)
 
     def _add(self, difference: Difference, output: Output) -> None:
         self._in_later.add(difference.place)
@@ -40,6 +42,7 @@ class Reference:
         """Whatever differs in another output of default settings varies by itself."""
         for difference in self._differences(output):
             self._add(difference, output)
+            self._varies = True
         if output.is_later and output.graded is not None and not self.grade(output)[1]:
             self._drifts_below_floor = True
 
@@ -47,10 +50,12 @@ class Reference:
         """The first one in a part that is not known to vary."""
         varying = self._in_later if output.is_later else self._in_first
         for difference in self._differences(output):
-            if difference.is_timing:
-                self._add(difference, output)
-            elif difference.place not in varying:
+            if difference.place in varying:
+                continue
+            if not difference.is_timing:
                 return difference
+            self._add(difference, output)
+            self._states_time = True
         return None
 
     def differ(self, one: Output, other: Output) -> bool:
@@ -80,14 +85,17 @@ class Reference:
             ) from error
 
     @property
-    def caveat(self) -> Remark | None:
-        """A remark for the verdict, if some parts vary."""
+    def caveats(self) -> list[Remark]:
+        """Remarks for the verdict, if some parts were left out."""
         if not self._in_later:
-            return None
+            return []
         if not outputs.has_stable_part(self.output.leaves, self._in_first):
-            return VARIES
-        is_stable = outputs.has_stable_part(self.output.leaves, self._in_later)
-        return Remark("output-partly-varies" if is_stable else "output-varies-by-call")
+            return [ONLY_TIMES if self._states_time else VARIES]
+        found = [Remark("output-states-time")] if self._states_time else []
+        if self._varies:
+            is_stable = outputs.has_stable_part(self.output.leaves, self._in_later)
+            found.append(Remark("output-partly-varies" if is_stable else "output-varies-by-call"))
+        return found
 
 
 class OutputCheck:

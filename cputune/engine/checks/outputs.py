@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from cputune.engine.checks import text_outputs
+from cputune.engine.checks.own_time import Took, is_own_time
 from cputune.engine.checks.variation import (
     VARYING_SIBLINGS,
     Mismatch,
     Place,
     Variation,
     field_of,
-    is_timing,
     place_at,
     unpaired,
 )
@@ -48,6 +48,7 @@ TOLERANCES = {
 FEW_FLOATS, FIGURE_TOLERANCE = 16, 8e-6
 # So short a list is a record, whose members need not share a scale.
 RECORD_LENGTH = 4
+UNTIMED = Took()
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,30 +82,29 @@ def _texts_in(leaf: Leaf) -> list[Leaf]:
     return [Leaf(f"{leaf.path}[{i}]", "exact", (), text) for i, text in enumerate(leaf.data)]
 
 
-def _states_time(leaf: Leaf, values: Sequence[object], took_s: float) -> bool:
-    key = leaf.path.rpartition("[")[2]
-    return all(isinstance(x, int | float) and is_timing(key, x, took_s) for x in values)
+def _states_time(leaf: Leaf, expected: object, got: object, took: Took) -> bool:
+    return is_own_time(leaf.path.rpartition("[")[2], str(expected), str(got), "", took)
 
 
-def _exact(want: Leaf, have: Leaf, tolerance: float, took_s: float) -> Iterator[Mismatch]:
+def _exact(want: Leaf, have: Leaf, tolerance: float, took: Took) -> Iterator[Mismatch]:
     if want.data == have.data:
         return
     if (text := _text_of(want)) is not None and (other := _text_of(have)) is not None:
         tolerance = tolerance if want.kind == "printed" else 0
-        yield from text_outputs.mismatches(want.path, text, other, tolerance, took_s)
+        yield from text_outputs.mismatches(want.path, text, other, tolerance, took)
     elif _texts_in(want) and _texts_in(have):
         for one, another in zip(_texts_in(want), _texts_in(have), strict=True):
-            yield from _exact(one, another, tolerance, took_s)
+            yield from _exact(one, another, tolerance, took)
     elif _members(want):
         unequal = (i for i, (a, b) in enumerate(zip(want.data, have.data, strict=True)) if a != b)
         for index in islice(unequal, VARYING_SIBLINGS):
             yield Mismatch(_place_of(want, index), "differs")
     else:
-        timed = _states_time(want, (want.data, have.data), took_s)
+        timed = _states_time(want, want.data, have.data, took)
         yield Mismatch(_place_of(want), "differs", timed)
 
 
-def _numbers(want: Leaf, have: Leaf, allowed: Tolerance, took_s: float) -> Iterator[Mismatch]:
+def _numbers(want: Leaf, have: Leaf, allowed: Tolerance, took: Took) -> Iterator[Mismatch]:
     a, b = np.asarray(want.data), np.asarray(have.data)
     if error(a, b) == 0:
         return
@@ -118,7 +118,7 @@ def _numbers(want: Leaf, have: Leaf, allowed: Tolerance, took_s: float) -> Itera
     if _members(want):
         yield from (Mismatch(_place_of(want, i), problem) for i in beyond[:VARYING_SIBLINGS])
     elif beyond.size:
-        timed = a.size == 1 and _states_time(want, (a.item(), b.item()), took_s)
+        timed = a.size == 1 and _states_time(want, a.flat[0], b.flat[0], took)
         yield Mismatch(_place_of(want), problem, timed)
         return
     if allowed.overall and (overall := overall_error(a, b)) > allowed.overall:
@@ -126,18 +126,32 @@ def _numbers(want: Leaf, have: Leaf, allowed: Tolerance, took_s: float) -> Itera
         yield Mismatch(_place_of(want), problem)
 
 
-def _mismatches(want: Leaf, have: Leaf, allowed: Tolerance, took_s: float) -> Iterator[Mismatch]:
+def _mismatches(want: Leaf, have: Leaf, allowed: Tolerance, took: Took) -> Iterator[Mismatch]:
     kinds = {want.kind, have.kind}
     if want.shape != have.shape:
         yield Mismatch(place_at(want.path), f"has shape {have.shape}, not {want.shape}")
     elif kinds <= {"exact", "opaque", "printed"}:
-        yield from _exact(want, have, allowed.element, took_s)
+        yield from _exact(want, have, allowed.element, took)
     elif kinds <= TOLERANCES.keys():
-        yield from _numbers(want, have, allowed, took_s)
+        yield from _numbers(want, have, allowed, took)
     elif len(kinds) > 1:
         yield Mismatch(place_at(want.path), "has another type")
     elif error(want.data, have.data):
         yield Mismatch(_place_of(want), "differs")
+
+
+def _traits(want: Leaf, have: Leaf) -> Iterator[Mismatch]:
+    """What stays the same in numbers whose values, or whose count, vary from run to run."""
+    if 0 in (*want.shape, *have.shape) or want.kind not in TOLERANCES:
+        return
+    if have.kind not in TOLERANCES:
+        yield Mismatch(place_at(f"{want.path} type"), "has another type")
+        return
+    a, b = np.isfinite(want.data), np.isfinite(have.data)
+    for trait, is_kept in (("all", a.all() == b.all()), ("any", a.any() == b.any())):
+        if not is_kept:
+            place = place_at(f"{want.path} {trait} finite")
+            yield Mismatch(place, "has NaN or infinity in other places")
 
 
 def _tolerance(leaf: Leaf, floats: Counter[str]) -> Tolerance:
@@ -160,9 +174,9 @@ def _part(index: int, output: Sequence[Leaf]) -> str:
 
 
 def differences(
-    expected: Sequence[Leaf], got: Sequence[Leaf], tolerance: float | None, took_s: float = 0.0
+    expected: Sequence[Leaf], got: Sequence[Leaf], tolerance: float | None, took: Took = UNTIMED
 ) -> Iterator[Difference]:
-    """Tolerances are those of `expected`. `took_s` is how long the slower call took."""
+    """Tolerances are those of `expected`."""
     want, have = ({leaf.path: leaf for leaf in side} for side in (expected, got))
     reason = "output has another structure"
     for path in sorted(want.keys() ^ have.keys()):
@@ -175,7 +189,9 @@ def differences(
     for index, leaf in enumerate(expected):
         if leaf.path in have:
             allowed = _tolerance(leaf, floats) if tolerance is None else Tolerance(tolerance)
-            for place, problem, timed in _mismatches(leaf, have[leaf.path], allowed, took_s):
+            other = have[leaf.path]
+            found_in_leaf = chain(_mismatches(leaf, other, allowed, took), _traits(leaf, other))
+            for place, problem, timed in found_in_leaf:
                 reason = f"{_part(index, expected)} {problem}"
                 yield Difference(reason, f"{leaf.path} {problem}", place, timed)
 

@@ -2,16 +2,19 @@
 
 import math
 import re
+from bisect import bisect
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
+from cputune.engine.checks.own_time import Took, is_own_time
 from cputune.engine.checks.variation import (
+    VARYING_SIBLINGS,
     Mismatch,
     Place,
     Variation,
-    is_timing,
     place_at,
     unpaired,
 )
@@ -20,9 +23,12 @@ from cputune.engine.checks.variation import (
 _FIELD = re.compile(r"""(?:[^\s,;:=|"'()\[\]{}]|(?<=\d):(?=\d))+|\S""")
 _NUMBER = re.compile(r"([-+]?\d+(\.\d+)?([eE][-+]\d+)?)([a-zµ]*)\.?")
 _VALUE = re.compile(r"[\d/]")
+_NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
 _LAST_INDEX = re.compile(r"\[\d+\]$")
 # A name may be followed by this many fields, such as a quote, a colon and a bracket.
 LABEL_DISTANCE = 4
+# A line that has moved and is rounded otherwise is sought this far either way, in sorted order.
+NEIGHBOURS = 32
 
 
 def _lines(text: str) -> list[list[str]]:
@@ -75,17 +81,45 @@ def _is_rounding(want: str, have: str, tolerance: float) -> bool:
     return math.isclose(float(a[1]), float(b[1]), rel_tol=2 * tolerance)
 
 
-def _states_time(line: list[str], column: int, took_s: float) -> bool:
-    if not (number := _NUMBER.fullmatch(line[column])):
-        return False
-    unit = number[4] or "".join(line[column + 1 : column + 2])
-    return is_timing(f"{_label(line, column)} {unit}", float(number[1]), took_s)
+def _states_time(want: list[str], column: int, got: str, took: Took) -> bool:
+    after = " ".join(takewhile(lambda field: field[0].isalpha(), want[column + 1 : column + 4]))
+    return is_own_time(_label(want, column), want[column], got, after, took)
+
+
+def _place_anywhere(path: str, line: list[str], form: str) -> Place:
+    """Of a line's being in the text at all, wherever it stands."""
+    like = [f"{whole} has lines of {form}" for whole in (path, *place_at(path).families)]
+    return Place(f"{path} has the line {' '.join(line)}", (path,), tuple(like))
+
+
+def _lost_lines(
+    path: str, want: list[list[str]], have: list[list[str]], tolerance: float, took: Took
+) -> Iterator[Mismatch]:
+    """Lines that are nowhere in `have`. They show wrong values among lines in a random order."""
+    present, ordered = set(map(tuple, have)), sorted(have)
+    lost: Counter[str] = Counter()
+    for number, line in enumerate(want):
+        if tuple(line) in present or lost[form := _line_form(line)] >= VARYING_SIBLINGS:
+            continue
+        present.add(tuple(line))  # so that its repeats are not counted again
+        rank, is_timing = bisect(ordered, line), False
+        near = have[number : number + 1] + ordered[max(rank - NEIGHBOURS, 0) : rank + NEIGHBOURS]
+        for other in (other for other in near if len(other) == len(line)):
+            pairs = enumerate(zip(line, other, strict=True))
+            unequal = [i for i, (a, b) in pairs if a != b and not _is_rounding(a, b, tolerance)]
+            if not unequal:
+                break
+            is_timing = is_timing or all(_states_time(line, i, other[i], took) for i in unequal)
+        else:
+            lost[form] += 1
+            place = _place_anywhere(path, line, form)
+            yield Mismatch(place, f"lacks line {number + 1}", is_timing)
 
 
 def mismatches(
-    path: str, expected: str, got: str, tolerance: float, took_s: float
+    path: str, expected: str, got: str, tolerance: float, took: Took
 ) -> Iterator[Mismatch]:
-    """`tolerance` is for fractions, and `took_s` is how long the slower of the two calls took."""
+    """`tolerance` is for fractions."""
     want, have = _lines(expected), _lines(got)
     if want == have:
         yield Mismatch(Place(f"{path} spacing", (path,)), "differs in its spacing")
@@ -111,14 +145,23 @@ def mismatches(
                 elif j is None:
                     yield from unpaired(name, _form(a[i]), f"{name} field {i + 1}", problem, lines)
                 elif a[i] != b[j] and not _is_rounding(a[i], b[j], tolerance):
-                    timed = _states_time(a, i, took_s) and _states_time(b, j, took_s)
+                    timed = _states_time(a, i, b[j], took)
                     yield Mismatch(_place(path, number, a, form, i), problem, timed)
+                    if _NOT_FINITE.fullmatch(b[j]):
+                        yield Mismatch(Place(f"{path} is finite"), problem)
+    if len(want) > 1:
+        yield from _lost_lines(path, want, have, tolerance, took)
 
 
 def has_stable_part(path: str, text: str, variation: Variation) -> bool:
     """Whether a whole line is stable, or a number in one. The label of a timestamp is no answer."""
-    for number, line in enumerate(_lines(text)):
+    lines = _lines(text)
+    counts = Counter(map(tuple, lines))
+    for number, line in enumerate(lines):
         form = _line_form(line)
+        is_distinct = line and len(lines) > 1 and counts[tuple(line)] == 1
+        if is_distinct and _place_anywhere(path, line, form) not in variation:
+            return True
         stable = [
             f for i, f in enumerate(line) if _place(path, number, line, form, i) not in variation
         ]

@@ -9,11 +9,6 @@ from typing import NamedTuple
 VARYING_SIBLINGS = 4
 
 _INDEX = re.compile(r"\[\d+\]")
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "millis": 1e-3, "milliseconds": 1e-3}
-_SECONDS |= dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0)
-# These come without a unit in seconds and in milliseconds alike.
-_SECONDS_WITHOUT_UNIT = {"took": 1e-3, "elapsed": 1e-3, "latency": 1e-3}
-_SECONDS_WITHOUT_UNIT |= dict.fromkeys(("time", "duration", "runtime"), 1.0)
 
 
 class Place(NamedTuple):
@@ -31,7 +26,7 @@ class Mismatch(NamedTuple):
     problem: str
     """Finishes "the output ...", without quoting it."""
     is_timing: bool = False
-    """Whether both sides seem to state how long their own call took."""
+    """Whether both sides seem to state the duration or rate of their own call."""
 
 
 def field_of(path: str) -> str:
@@ -55,18 +50,6 @@ def unpaired(
     for rank, place in enumerate(places):
         own = tuple(f"{family} unpaired {rank}" for family in families)
         yield Mismatch(place._replace(families=own), problem)
-
-
-def is_timing(context: str, value: float, took_s: float) -> bool:
-    """Whether the words around a number call it a time, and a call of `took_s` could hold it.
-
-    Repeating the baseline does not reveal these: a rounded duration can be the same in all of
-    its runs, and differ in a faster version.
-    """
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-zµ]+|[A-Z]+", context)]
-    units = [_SECONDS[word] for word in words if word in _SECONDS]
-    units = units or [_SECONDS_WITHOUT_UNIT[w] for w in words if w in _SECONDS_WITHOUT_UNIT]
-    return bool(units) and 0 <= value * units[-1] <= 2 * took_s  # rounding may double it
 
 
 class Variation:

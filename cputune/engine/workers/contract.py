@@ -84,8 +84,11 @@ class Worker(Protocol):
     def take(self, spec: SliceSpec, timeout_s: float) -> Timing:
         """Raises WorkerFailure."""
 
-    def later(self, request: LaterCalls) -> list[Output]:
-        """The outputs of later calls, less repeats of earlier ones. Raises WorkerFailure."""
+    def later(self, request: LaterCalls, timeout_s: float | None = None) -> list[Output]:
+        """The outputs of later calls, less repeats of earlier ones. Raises WorkerFailure.
+
+        Without `timeout_s`, the limit of the latest slice applies.
+        """
 
 
 class Launcher(Protocol):

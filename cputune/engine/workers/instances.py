@@ -191,9 +191,10 @@ class ProcessWorker:
         peak_bytes = seen.peak_bytes if warms_up else activity.children_peak_bytes
         return replace(seen, busy_threads=busy, children=children, peak_bytes=peak_bytes)
 
-    def later(self, request: LaterCalls) -> list[Output]:
+    def later(self, request: LaterCalls, timeout_s: float | None = None) -> list[Output]:
         self._ask("later", request)
-        replies = self._answers(list, self._call_timeout_s + request.seconds, "a call")
+        timeout_s = timeout_s or self._call_timeout_s
+        replies = self._answers(list, timeout_s + request.seconds, "a call")
         return [output for reply in replies for output in reply]
 
     def ask_job(self, method: str, timeout_s: float, *arguments: object) -> Any:
