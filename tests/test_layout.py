@@ -1,6 +1,7 @@
 """Imports point one way, and the light parts stay light."""
 
 import ast
+import re
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -86,3 +87,11 @@ def test_a_worker_imports_only_what_another_python_is_lent(python):
     modules = ("worker.main", "workloads.pairs.pair", "workloads.function.source_file")
     loaded = loaded_by(python, "\n".join(f"import cputune.{name}" for name in modules))
     assert not loaded & {"msgspec", *NUMERICAL}
+
+
+def test_the_runtime_imports_cputune_only_by_relative_names_so_that_it_can_be_copied():
+    sources = {path: path.read_text() for path in (PACKAGE / "runtime").rglob("*.py")}
+    assert sources
+    assert [
+        p.name for p, text in sources.items() if re.search(r"(from|import) cputune", text)
+    ] == []

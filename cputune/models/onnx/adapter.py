@@ -44,6 +44,14 @@ class OnnxFile(NamedTuple):
     """The other arguments of OnnxSource."""
 
 
+def _thread_count() -> int:
+    if threads := thread_ids():
+        return len(threads)
+    import psutil  # Its import is slow, so it serves only where there is no /proc.
+
+    return int(psutil.Process().num_threads())
+
+
 def measured_in(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {"shapes": parameters.get("shapes", {}), "is_steady": parameters.get("is_steady", True)}
 
@@ -138,9 +146,9 @@ class OnnxAdapter(Adapter):
         self, path: Path, options: Options, scratch: Scratch
     ) -> tuple[Any, Callable[[], Seen]]:
         load_onnxruntime()
-        before = thread_ids()
+        before = _thread_count()
         session = open_session(path, session_options(options))
-        threads = len(thread_ids() - before) + 1
+        threads = _thread_count() - before + 1
 
         def read_back() -> Seen:
             is_fused = options.get(FUSED.name, True)
