@@ -1,6 +1,8 @@
+import contextlib
 import copy
 import gc
 import io
+import itertools
 import operator
 import pickle
 import weakref
@@ -9,6 +11,8 @@ from functools import partial
 import pytest
 
 import cputune as ct
+from cputune.settings.launch import resolve
+from cputune.settings.space import configurations
 from cputune.workloads.job import SCRATCH_VARIABLE
 from tests.models.support import imported, job_of
 from tests.real import race_only
@@ -307,3 +311,18 @@ def test_a_worker_keeps_only_the_tuned_copy_of_a_model(wrap, tmp_path, monkeypat
         job.mode.__exit__(None, None, None)
     gc.collect()
     assert original() is None
+
+
+@pytest.mark.parametrize("as_function", [False, True])
+def test_any_two_default_rows_combine_or_are_unsupported(as_function):
+    module = nn.Sequential(nn.Conv2d(8, 8, 3), nn.Linear(24, 24))
+    work = ct.function(print, module) if as_function else ct.torch_module(module, torch.ones(1))
+    work, machine = work.with_quality(), ct.machine()
+    loaded = {"PyTorch", "GNU OpenMP", *work.adapter.findings(module)}
+    rows, resolved = configurations(work.default_space(loaded, machine, "latency")), []
+    for first, second in itertools.product(rows, repeat=2):
+        with contextlib.suppress(ct.UnsupportedError):
+            row = work.complete({**first, **second})
+            resolve(row, work.runtimes(row, loaded), work.options, machine, {}, work.axes)
+            resolved.append(row)
+    assert any({"backend", "channels_last"} <= row.keys() for row in resolved)

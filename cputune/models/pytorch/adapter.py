@@ -72,10 +72,10 @@ class TorchAdapter(Adapter):
     def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
         precision = configuration.get(PRECISION.name)
         lower = {} if precision in (None, FLOAT32) else {PRECISION.name: precision}
+        flags = {a.name: True for a in (PACKED, FUSED, CHANNELS_LAST) if configuration.get(a.name)}
         if backend := self.backend_in(configuration):  # It packs, fuses and lays out by itself.
             pool = backends.pool_options(configuration, cpus, backend)
             return {BACKEND.name: backend.name, **lower, **pool}
-        flags = {a.name: True for a in (PACKED, FUSED, CHANNELS_LAST) if configuration.get(a.name)}
         is_widened = precision and self._may_be_narrow and flags.keys() <= {CHANNELS_LAST.name}
         return {**flags, **({PRECISION.name: precision} if is_widened else lower)}
 
