@@ -73,13 +73,17 @@ class Source(ABC):
         """Each backend and precision is tested on the same inputs, and the original is slow."""
         return {}
 
+    def remember(self, arrays: Arrays, outputs: list[Any] | None) -> None:
+        self._expected[_digest(arrays)] = outputs
+
     def expected(self, arrays: Arrays) -> list[Any] | None:
         """The original's outputs, or None if it does not take these inputs."""
-        if (key := (_digest(arrays), *(array.shape for array in arrays))) not in self._expected:
-            self._expected[key] = None
-            with suppress(Exception):
-                self._expected[key] = self.original(arrays)
-        return self._expected[key]
+        if _digest(arrays) not in self._expected:
+            try:
+                self.remember(arrays, self.original(arrays))
+            except Exception:
+                self.remember(arrays, None)
+        return self._expected[_digest(arrays)]
 
 
 def _error(source: Source, backend: ModelBackend, arrays: Arrays, precision: str) -> float | None:
@@ -196,7 +200,9 @@ def _scale(arrays: Arrays) -> tuple[float, ...]:
 
 
 def _digest(arrays: Arrays) -> str:
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+    return hashlib.sha256(
+        b"".join(repr(array.shape).encode() + array.tobytes() for array in arrays)
+    ).hexdigest()
 
 
 def _calibrating(samples: Sequence[Arrays]) -> list[Arrays]:

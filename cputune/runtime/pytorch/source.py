@@ -6,7 +6,7 @@ import inspect
 import json
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,11 @@ from .copying import copied
 from .export import FILE_NAMES, ValueDependent, exported_program, write_graph
 from .reads import Reads
 from .state import State
-from .team import keep_full_team
+from .team import keep_full_team, on_one_thread
+
+# Workers of a server start at once, and their teams of threads then spin against each other:
+# ResNet-50's trial calls took ten times as long. A larger model would be too slow on one thread.
+SMALL_MODEL_WEIGHTS = 5 * 10**7
 
 _EXPORTING = threading.RLock()  # PyTorch's exporter keeps global state.
 _refused: dict[Any, Fallback] = {}  # Exports that failed, which another backend need not repeat.
@@ -47,6 +51,11 @@ def _plain_inference() -> Iterator[None]:
     keep_full_team()
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
         yield
+
+
+def _arrays_in(output: Any) -> list[Any]:
+    take_apart(output, tensors := list[Any]())
+    return to_arrays(tensor.clone() for tensor in tensors)  # An output may be a weight.
 
 
 class ModuleSource(Source):
@@ -61,17 +70,25 @@ class ModuleSource(Source):
         # PyTorch fixes a size of 1 in a graph, so a batch of 1 is first traced as one of 2.
         widened = tuple((2, *shape[1:]) if shape[:1] == (1,) else shape for shape in self.shapes)
         self._traced = list(dict.fromkeys([widened, self.shapes]))
-        with falling_back("it fails on generated inputs, so a conversion cannot be tested"):
-            self._result = result_outline(self._call(self._example(self.shapes)))
-        reads = Reads()  # That first call has filled any caches, and is not traced.
-        for shapes in self._traced:
-            with suppress(Exception):
-                self._call(self._example(shapes), reads)
+        is_small = sum(weight.numel() for weight in module.parameters()) < SMALL_MODEL_WEIGHTS
+        with on_one_thread() if is_small else nullcontext():
+            reads = self._make_trial_calls()
         self.state = State(module, reads)
         self.state.require_safe()
         self.frameworks = reads.framework_settings({torch.Tensor, *map(type, module.modules())})
         call = unsized(outline), described_tensors(outline)
         self.key = hashlib.sha256(repr((self.state.digest, name, call)).encode()).hexdigest()
+
+    def _make_trial_calls(self) -> Reads:
+        with falling_back("it fails on generated inputs, so a conversion cannot be tested"):
+            output = self._call(example := self._example(self.shapes))
+        self._result = result_outline(output)
+        self.remember(example, _arrays_in(output))
+        reads = Reads()  # That first call has filled any caches, and is not traced.
+        for shapes in self._traced:
+            with suppress(Exception):
+                self._call(self._example(shapes), reads)
+        return reads
 
     def _example(self, shapes: Shapes, seed: int = 0) -> list[Any]:
         return probes.generated(self.inputs, shapes, "random", seed)
@@ -93,8 +110,7 @@ class ModuleSource(Source):
             return output
 
     def original(self, arrays: Arrays) -> list[Any]:
-        take_apart(self._call(arrays), outputs := list[Any]())
-        return to_arrays(tensor.clone() for tensor in outputs)  # An output may be a weight.
+        return _arrays_in(self._call(arrays))
 
     def _require_pure(self) -> None:
         """A graph would leave out whatever a call does besides computing its output."""

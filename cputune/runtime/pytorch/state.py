@@ -35,7 +35,8 @@ _WITHOUT_EFFECT = (
     type(threading.RLock()),
 )
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-HASHED_AT_ONCE = 2**16
+# PyTorch copies this many values on one thread. Its threads are slow to meet on a busy machine.
+HASHED_AT_ONCE = 2**15
 
 
 def _is_users_hook(hook: Any) -> bool:

@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -39,6 +41,19 @@ def keep_full_team(*_: Any) -> None:
             openmp.omp_set_dynamic(0)
         if _granted(threads) < threads:
             openmp.omp_set_num_threads(_granted(threads))
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Run PyTorch's parallel loops on the calling thread alone. Other threads are not affected."""
+    threads, openmp = torch.get_num_threads(), _openmp()
+    try:
+        if openmp:
+            openmp.omp_set_num_threads(1)
+        yield
+    finally:
+        if openmp:
+            openmp.omp_set_num_threads(threads)
 
 
 def _dismiss_team() -> None:
