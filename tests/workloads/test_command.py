@@ -118,7 +118,9 @@ def test_a_child_left_in_the_background_is_not_waited_for():
 
 @pytest.mark.slow
 def test_the_libraries_that_a_program_loads_choose_the_variables(two_cpus):
-    program = [sys.executable, "-c", "import numpy, time; time.sleep(0.1)"]
+    # The thread count of a command is seen only while it computes.
+    busy = "import numpy, time\nend = time.time() + 0.3\nwhile time.time() < end: pass"
+    program = [sys.executable, "-c", busy]
     row = race_only(ct.command(program), threads=[1]).summary.rows[1]
     assert row.launches[0].variables["OPENBLAS_NUM_THREADS"] == "1"
     assert (row.status, row.reason) == ("ok", "")
