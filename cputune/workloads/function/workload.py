@@ -1,6 +1,7 @@
 """ct.function: any Python function, with its data."""
 
 import copy
+import inspect
 import resource
 import sys
 from collections.abc import Callable, Collection, Iterable
@@ -22,7 +23,7 @@ def _ended_children_s() -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-class _FunctionJob(SampledJob):
+class FunctionJob(SampledJob):
     findings: Collection[str] = ()
     _children_s = 0.0
 
@@ -44,9 +45,16 @@ def _name(fn: object) -> str:
     return str(getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__))
 
 
+def _method_name(fn: Callable[..., object]) -> str | None:
+    """The name under which a bound method's object has it."""
+    name = getattr(fn, "__name__", "")
+    return name if inspect.ismethod(fn) and getattr(fn.__self__, name, None) == fn else None
+
+
 class Function(Workload):
     kind = "function"
     runs_users_code = True
+    job_class = FunctionJob
     samples: list[Sample] | None = None
 
     def __init__(
@@ -75,17 +83,34 @@ class Function(Workload):
         params = self.params_in(options)
         return {name: value for name, value in params.items() if taker in self._takers(name)}
 
+    def _owner(self) -> tuple[Any, ...]:
+        """What is called, if it may be or hold a model: a method's object, or a callable object."""
+        if _method_name(self.fn):
+            return (self.fn.__self__,)  # type: ignore[attr-defined]
+        return () if inspect.isfunction(self.fn) or inspect.isbuiltin(self.fn) else (self.fn,)
+
+    @property
+    def given(self) -> tuple[Any, ...]:
+        """What `arguments` will have, as far as that is known without running `setup`."""
+        return (*self._owner(), *self.args)
+
     def arguments(self, options: Options) -> tuple[Any, ...]:
+        """The object that is called, if any, then what `setup` returns, then the arguments."""
         for fn in (self.setup, self.fn):
             # multiprocessing sends a cell's functions by name, and looks them up in __main__.
             namespace = getattr(getattr(fn, "func", fn), "__globals__", {})
             if namespace.get("__name__") == "__main__":
                 vars(sys.modules["__main__"]).update(namespace)
         state = [self.setup(**self.params_for("setup", options))] if self.setup else []
-        return (*state, *self.args)
+        return (*self._owner(), *state, *self.args)
 
-    def job_on(self, args: tuple[Any, ...], options: Options) -> _FunctionJob:
-        return _FunctionJob(self.fn, args, self.params_for("fn", options), self.samples)
+    def job_on(self, args: tuple[Any, ...], options: Options) -> FunctionJob:
+        """The calls on what `arguments` returned, or on a tuned copy of that."""
+        fn = self.fn
+        if self._owner():
+            name = _method_name(fn)
+            fn, args = getattr(args[0], name) if name else args[0], args[1:]
+        return self.job_class(fn, args, self.params_for("fn", options), self.samples)
 
     def prepare(self, options: Options) -> Job:
         return self.job_on(self.arguments(options), options)
@@ -137,7 +162,7 @@ def function(
                 "pass the function itself, without parentheses."
             )
     workload = Function(fn, args, setup)
-    if setup or modules_in(args):
+    if setup or modules_in(workload.given):
         # It is imported late, so that a plain function loads nothing of models.
         from cputune.workloads.models.function import ModelFunction
 

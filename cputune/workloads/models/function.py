@@ -33,7 +33,7 @@ class ModelFunction(ModelWorkload, Function):
         self, fn: Callable[..., object], args: tuple[Any, ...], setup: Callable[..., object] | None
     ) -> None:
         super().__init__(fn, args, setup)
-        self._found = self.adapter.findings(args)
+        self._found = self.adapter.findings(self.given)
         self.adapter = TorchAdapter(
             evaluates=False, may_be_narrow=bool(setup) or NARROW in self._found
         )
@@ -55,7 +55,7 @@ class ModelFunction(ModelWorkload, Function):
         if not self.changes_model(options):
             return self.job(self.holder(options), options)
         job = self.tuned_job(self.holder(options), options)
-        del self.args  # A program keeps only the tuned copy, so the worker's memory must too.
+        del self.args, self.fn  # A program keeps only the tuned copy, so the worker must too.
         return job
 
     def runtimes(self, configuration: Configuration, loaded: Collection[str]) -> Sequence[Runtime]:
