@@ -13,6 +13,10 @@ class UnsupportedError(InputError):
     """A valid setting that this library or machine cannot apply. In a sweep it is a row."""
 
 
+class WrongOutputError(CputuneError):
+    """A converted model answers differently from the original. In a sweep it is a row."""
+
+
 class OverwriteError(CputuneError, FileExistsError):
     """Writing would destroy something that cputune cannot write again."""
 

@@ -40,6 +40,11 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _informed(request: Request, loaded: Collection[str]) -> Request:
+    """Only the baseline's worker can tell what kind of model a function's setup returns."""
+    return replace(request, workload=request.workload.with_findings(loaded))
+
+
 def _completed(request: Request, named: Configuration) -> dict[str, Value]:
     at_baseline = {param.axis: param.baseline_value for param in request.workload.params}
     return at_baseline | dict(request.workload.complete(named))
@@ -74,6 +79,7 @@ def _items(request: Request, configuration: Configuration) -> float:
 def build_candidate(
     request: Request, loaded: Collection[str], named: Configuration, origin: Origin
 ) -> Candidate:
+    request = _informed(request, loaded)
     workload = request.workload
     configuration, unchanged = _completed(request, named), _completed(request, {})
     varied = {
@@ -106,7 +112,8 @@ def own_choice(request: Request, working: Collection[str]) -> list[Configuration
     """What cputune would try by itself, less anything on an axis that was named."""
     if not request.chooses:
         return []
-    grids = request.workload.default_space(working, request.machine, request.objective)
+    workload = request.workload.with_findings(working)
+    grids = workload.default_space(working, request.machine, request.objective)
     others = ({a: v for a, v in grid.items() if a not in request.grid} for grid in grids)
     return list(filter(None, configurations(others)))
 
@@ -118,7 +125,8 @@ def stages(
     own = own_choice(request, working)
     if request.grid:
         return configurations([request.grid]), own
-    axes = request.workload.first_axes if isinstance(request.workload, Convertible) else ()
+    workload = request.workload.with_findings(working)
+    axes = workload.first_axes if isinstance(workload, Convertible) else ()
     first = list(takewhile(lambda row: row.keys() & axes, own))
     return (first, own[len(first) :]) if first else (own, [])
 
@@ -149,7 +157,7 @@ def _quality(request: Request) -> QualityRecord | None:
 
 def add_remarks(run: Run, request: Request, loaded: Collection[str]) -> None:
     """Remarks on the whole sweep, which are shown beside the verdict."""
-    for text in request.workload.missing(loaded) if request.chooses else ():
+    for text in request.workload.with_findings(loaded).missing(loaded) if request.chooses else ():
         run.note(BASELINE, Remark("text", {"text": text}))
     if left_out := request.baseline.left_out:
         run.note(BASELINE, Remark("ignored-variables", {"names": list(left_out)}))
@@ -158,7 +166,7 @@ def add_remarks(run: Run, request: Request, loaded: Collection[str]) -> None:
 def build_header(
     request: Request, loaded: Collection[str] = (), seen: BaselineFacts = NOTHING_SEEN
 ) -> Header:
-    workload = request.workload
+    workload = request.workload.with_findings(loaded)
     known = {"python": platform.python_version(), "cputune": cputune.__version__}
     for package in NATIVE_PACKAGES:
         with suppress(metadata.PackageNotFoundError):

@@ -60,6 +60,8 @@ def not_converted(reasons: Sequence[str]) -> UnsupportedError:
 class Adapter(ABC):
     """The *holder* is what `tune()` is given: a model, its path, or an object that has models."""
 
+    finding: ClassVar[str] = ""
+    """What `findings` has for any holder with this kind of model. Results store it."""
     own_backend: ClassVar[str]
     """The library that runs the model today."""
     own_precisions: ClassVar[tuple[str, ...]]
@@ -72,9 +74,12 @@ class Adapter(ABC):
 
     # In the notebook's or the shell's process, which must not load a model's library.
 
-    def with_backends(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
-        """The axes, with the names of the registered backends as the values of BACKEND."""
-        names = dict.fromkeys([self.own_backend, *backends.backend_names(self.graph_formats)])
+    def backend_names(self) -> list[str]:
+        return [self.own_backend, *backends.backend_names(self.graph_formats)]
+
+    def with_backends(self, axes: Sequence[Axis], *others: "Adapter") -> tuple[Axis, ...]:
+        """The axes, with the backends of this adapter and of `others` as the values of BACKEND."""
+        names = dict.fromkeys(name for each in (self, *others) for name in each.backend_names())
         return tuple(replace(a, values=tuple(names)) if a is BACKEND else a for a in axes)
 
     def lacking(self, backend: type[ModelBackend], precision: str) -> str:
@@ -119,6 +124,10 @@ class Adapter(ABC):
             )
         return found
 
+    def converting_s(self, backend: str) -> float:
+        """Roughly how long a conversion for this backend takes."""
+        return self.converting_share * backends.backend_class(backend).converting_s
+
     def _backends_with(self, precision: object) -> list[str]:
         usable = backends.usable_backends(self.graph_formats)
         return [backend.name for backend in usable if precision in backend.converters]
@@ -137,6 +146,8 @@ class Adapter(ABC):
         """
         name, precision = conversion_of(configuration, self.own_backend)
         is_backend = name in backends.backend_names(self.graph_formats)
+        if not is_backend and name != self.own_backend:
+            raise UnsupportedError(f"{name} cannot read this kind of model.")
         backend = backends.backend_class(name) if is_backend else None
         if precision not in (backend.converters if backend else self.own_precisions):
             others = " or ".join(self._backends_with(precision))

@@ -99,21 +99,32 @@ def _conversions(facts: Mapping[str, str]) -> dict[str, Path | bytes]:
     return {INDEX: f"{index}\n".encode(), **files}
 
 
+def runtime_files(own: Collection[str]) -> dict[str, Path | bytes]:
+    """The runtime without backends. Of its parts for one kind of model, only `own` are taken."""
+    names = (file.relative_to(RUNTIME) for file in RUNTIME.rglob("*.py"))
+    return {
+        f"runtime/{name.as_posix()}": RUNTIME / name
+        for name in names
+        if name.parts[0] in own
+        or (len(name.parts) == 1 and name.name != "onnx_file.py")
+        or (name.parts[0] == "backends" and name.stem not in own_backends())
+    }
+
+
+def requirements(lines: Iterable[str]) -> dict[str, Path | bytes]:
+    lines = ["# What this export needs, in the versions that were measured.", *lines]
+    return {"requirements.txt": "".join(f"{line}\n" for line in lines).encode()}
+
+
 def folder_files(
     facts: Mapping[str, str],
     backend: str | None,
     precision: str,
     exporters: Iterable[str],
-    left_out: Collection[str],
+    own: Collection[str],
 ) -> dict[str, Path | bytes]:
-    """The runtime less the parts in `left_out`, with one backend and its conversions, if any."""
-    names = (file.relative_to(RUNTIME) for file in RUNTIME.rglob("*.py"))
-    files: dict[str, Path | bytes] = {
-        f"runtime/{name.as_posix()}": RUNTIME / name
-        for name in names
-        if name.parts[0] not in left_out
-        and not (name.parts[0] == "backends" and name.stem in own_backends())
-    }
+    """The runtime with the parts in `own`, and with one backend and its conversions, if any."""
+    files = runtime_files(own)
     required = re.findall(r"[\w.-]+==[\w.!]+", facts.get(PACKAGES_FACT, ""))
     if backend:
         kind = backend_class(backend)
@@ -126,5 +137,4 @@ def folder_files(
             needed = ("numpy", *kind.packages, *exporters, *kind.converters.get(precision, ()))
             measured = {line.partition("==")[0] for line in required}
             required += [name for name in needed if name not in measured]
-    lines = ["# What this export needs, in the versions that were measured.", *required]
-    return files | {"requirements.txt": "".join(f"{line}\n" for line in lines).encode()}
+    return files | requirements(required)

@@ -2,7 +2,7 @@
 
 import os
 
-from cputune.errors import CputuneError, UnsupportedError
+from cputune.errors import CputuneError, UnsupportedError, WrongOutputError
 from cputune.records.replies import Fault
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -21,6 +21,8 @@ def fault_of(error: BaseException, *, of_extension: bool = False) -> Fault:
     if isinstance(error, CputuneError) and own_words:
         cause = traceback.format_exception(error.__cause__) if error.__cause__ else []
         detail = "\n".join(["".join(cause), *getattr(error, "__notes__", ())]).strip()
+        if isinstance(error, WrongOutputError):
+            return Fault("wrong-output", str(error), _end_of(detail))
         status = isinstance(error, UnsupportedError)
         return Fault("unsupported" if status else "failed", str(error), _end_of(detail))
     detail = _end_of("".join(shown.format()).strip())

@@ -129,6 +129,10 @@ class Workload(ABC):
         """Sentences that name what the default space lacks, with the install command."""
         return []
 
+    def with_findings(self, findings: Collection[str]) -> "Workload":
+        """The workload that plans the rows, once the baseline's job has reported its findings."""
+        return self
+
     def for_objective(self, objective: str) -> "Workload":
         """The workload to send to the workers of a sweep with this objective."""
         return self

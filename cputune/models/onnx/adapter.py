@@ -89,7 +89,7 @@ class OnnxAdapter(Adapter):
         converting = backend if self.converts(options) else None
         exporters = ("onnxruntime", "onnx")
         return shipping.folder_files(
-            parameters["facts"], converting, precision, exporters, ["pytorch"]
+            parameters["facts"], converting, precision, exporters, ["onnx_file.py"]
         )
 
     def _plan(

@@ -60,6 +60,7 @@ def _threads() -> dict[str, int]:
 
 
 class TorchAdapter(Adapter):
+    finding = MODULES
     own_backend, own_precisions = "torch", (FLOAT32, BFLOAT16)
     graph_formats = ("onnx", "pt2")
     exporters = ("onnxscript",)
@@ -135,7 +136,7 @@ class TorchAdapter(Adapter):
         backend, precision = options.get(BACKEND.name), options.get(PRECISION.name, FLOAT32)
         exporters = ("onnx", *self.exporters)
         return shipping.folder_files(
-            parameters["facts"], backend, precision, exporters, ["onnx_file.py"]
+            parameters["facts"], backend, precision, exporters, ["pytorch"]
         )
 
     def _seen_of(self, holder: Any, run: Run, scratch: Scratch) -> dict[str, Any]:

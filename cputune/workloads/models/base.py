@@ -103,25 +103,29 @@ class ModelWorkload(Workload, Graded, Convertible):
             name += f" in {options[PRECISION.name]}"
         if variant := self.variant(options):
             name += f" with {variant}"
-        return Conversion(
-            name, self.adapter.converting_share * backends.backend_class(rows[0][0]).converting_s
-        )
+        return Conversion(name, self.adapter.converting_s(rows[0][0]))
 
     def convert(self, options: Options) -> None:
+        holder = self.holder(options)  # It comes first, as it may decide which adapter applies.
         rows = [{BACKEND.name: b, PRECISION.name: p} for b, p in self._converted_with(options)]
         try:
-            self.adapter.convert(self.holder(options), self.run, rows, self._scratch(options))
+            self.adapter.convert(holder, self.run, rows, self._scratch(options))
         except CacheError as error:
             raise CputuneError(f"{error}.") from error
+
+    @classmethod
+    def saved_adapter(cls, parameters: dict[str, Any]) -> Adapter:
+        """The adapter of the sweep that saved these parameters."""
+        return cls.adapter
 
     @classmethod
     def snippet(cls, parameters: dict[str, Any], options: Options) -> str:
         if cls.plain_snippet and not cls.changes_model(options):
             return cls.plain_snippet
-        return cls.adapter.snippet(parameters, options)
+        return cls.saved_adapter(parameters).snippet(parameters, options)
 
     @classmethod
     def snippet_files(cls, parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
         if cls.plain_snippet and not cls.changes_model(options):
             return {}
-        return cls.adapter.snippet_files(parameters, options)
+        return cls.saved_adapter(parameters).snippet_files(parameters, options)

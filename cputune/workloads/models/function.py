@@ -1,10 +1,13 @@
-"""A function whose arguments, or what its setup returns, may hold PyTorch modules."""
+"""A function whose arguments, or what its setup returns, may hold models."""
 
+import copy
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Self
 
 from cputune.hardware.machine import Machine
-from cputune.models.pytorch.adapter import MODEL_AXES, MODULES, NARROW, TorchAdapter
+from cputune.models.adapter import Adapter
+from cputune.models.kinds import adapter_for, findings_in, function_adapters
+from cputune.models.pytorch.adapter import MODEL_AXES, NARROW
 from cputune.settings.axis import Configuration
 from cputune.settings.defaults import program_space
 from cputune.settings.launch import Options
@@ -26,25 +29,37 @@ class ModelFunction(ModelWorkload, Function):
     kind = "function"
     axes = (*Workload.axes, *MODEL_AXES)
     first_axes = frozenset(axis.name for axis in MODEL_AXES)
-    adapter = TorchAdapter(evaluates=False)
+    adapter = adapter_for(())
     plain_snippet = _UNCHANGED
 
     def __init__(
         self, fn: Callable[..., object], args: tuple[Any, ...], setup: Callable[..., object] | None
     ) -> None:
         super().__init__(fn, args, setup)
-        self._found = self.adapter.findings(self.given)
-        self.adapter = TorchAdapter(
-            evaluates=False, may_be_narrow=bool(setup) or NARROW in self._found
-        )
-        self.axes = self.adapter.with_backends(self.axes)
+        self._note(findings_in(self.given))
+        self.axes = self.adapter.with_backends(self.axes, *(function_adapters() if setup else ()))
+
+    def _note(self, found: Collection[str]) -> None:
+        self._found = set(found)
+        self.adapter = adapter_for(found, may_be_narrow=bool(self.setup) or NARROW in found)
+
+    def with_findings(self, findings: Collection[str]) -> Self:
+        twin = copy.copy(self)
+        twin._note({*self._found, *findings})
+        return twin
+
+    @classmethod
+    def saved_adapter(cls, parameters: dict[str, Any]) -> Adapter:
+        return adapter_for([str(parameters.get("models"))])
 
     def holder(self, options: Options) -> Any:
-        return self.arguments(options)
+        holder = self.arguments(options)
+        self._note(findings_in(holder))
+        return holder
 
     def job(self, holder: Any, options: Options) -> Job:
         job = self.job_on(holder, options)
-        job.findings = self.adapter.findings(holder)
+        job.findings = self._found
         job.precision = self.adapter.precision_of(holder)
         return job
 
@@ -65,13 +80,13 @@ class ModelFunction(ModelWorkload, Function):
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
         settings = program_space(loaded, machine, objective)
-        if MODULES not in loaded:
+        if self.adapter.finding not in loaded:
             return settings
         slow = self.adapter.backend_rows(is_graded=False, slow=True)
         return [*self.adapter.first_rows(loaded, self.is_graded), *settings, *slow]
 
     def missing(self, loaded: Collection[str]) -> list[str]:
-        return super().missing(loaded) if MODULES in {*loaded, *self._found} else []
+        return super().missing(loaded) if self.adapter.finding in {*loaded, *self._found} else []
 
     def parameters(self) -> dict[str, Any]:
-        return {"tunable": True}
+        return {"tunable": True, "models": self.adapter.finding}
