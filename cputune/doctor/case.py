@@ -1,10 +1,12 @@
 """The settings that the doctor judges, and who on the host reads each."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cputune.doctor.host import Host
-from cputune.doctor.program import Program, Workers, number
+from cputune.doctor.program import OWN_WORKER_VARIABLES, Program, Workers, number
+from cputune.doctor.readers.command import workers_in_variable
 from cputune.envfile.parse import Assignment
 from cputune.export.deploy.deployment import WORKERS_VARIABLE
 from cputune.hardware.cpulist import MAX_CPUS
@@ -39,26 +41,38 @@ class Case:
     @property
     def capacity(self) -> float:
         """The file's own limit or mask; without either, this machine's."""
-        own = [limit for limit in (self.program.cpus, len(self.program.mask)) if limit]
-        return min(*own, MAX_CPUS) if own else self.host.machine.capacity
+        limits = [self._own_limit] if self._own_limit else []
+        if self.host.is_described or not limits:
+            limits.append(self.host.machine.capacity)
+        return min(*limits, MAX_CPUS)
+
+    @property
+    def _own_limit(self) -> float:
+        return min(filter(None, (self.program.cpus, len(self.program.mask))), default=0)
+
+    @property
+    def cpus_in_words(self) -> str:
+        machine, count = self.host.machine, self.capacity
+        cpus = f"{count:g} {'CPU' if count == 1 else 'CPUs'}"
+        if self._own_limit == count:
+            return f"the file's limit of {cpus}"
+        if self.host.is_described:
+            return f"the target's {cpus}"
+        if self._own_limit == math.inf:
+            return "an unknown number of CPUs"
+        return f"the quota of {cpus}" if count < len(machine.cpus) else f"this machine's {cpus}"
 
     @property
     def limit(self) -> str:
         """The CPU limit in words, to follow "more threads than" in a finding."""
-        machine = self.host.machine
-        if self.program.cpus or self.program.mask:
-            unit = "CPU" if self.capacity == 1 else "CPUs"
-            return f"the file's limit of {self.capacity:g} {unit} can run"
-        if machine.capacity < len(machine.cpus):
-            return f"the quota of {machine.quota:g} CPUs can run"
-        return f"this process has CPUs ({len(machine.cpus)})"
+        return f"{self.cpus_in_words} can run"
 
     @property
     def as_measured(self) -> bool:
         """Whether a sweep chose these counts for the CPUs that they will have."""
         if self.measured_cpus is None:
             return False
-        own = self.program.image or self.program.cpus
+        own = (self.program.image or self.program.cpus) and not self.host.is_described
         return bool(own) or self.capacity >= self.measured_cpus
 
     @property
@@ -67,9 +81,15 @@ class Case:
 
     @property
     def workers(self) -> Workers | None:
-        if self.program.workers or not (count := number(self.value(WORKERS_VARIABLE))):
-            return self.program.workers
-        return Workers(int(count), WORKERS_VARIABLE, self.settings[WORKERS_VARIABLE].borrowed)
+        """From the strongest source that its server reads. An unknown server may read any."""
+        program = self.program
+        if workers := program.workers or workers_in_variable(program):
+            return workers
+        own = [name for each, name in OWN_WORKER_VARIABLES.items() if program.server in (each, "")]
+        for name in (*own, WORKERS_VARIABLE):
+            if count := number(self.value(name)):
+                return Workers(int(count), name, self.settings[name].borrowed)
+        return None
 
     def value(self, name: str) -> str:
         return self.settings[name].value.strip().lower() if name in self.settings else ""

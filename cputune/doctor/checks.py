@@ -10,7 +10,7 @@ from cputune.doctor.host import is_loadable
 from cputune.doctor.pools import other_pools, set_too_late
 from cputune.doctor.precedence import agrees, overridden
 from cputune.doctor.program import DUPLICATES_OK
-from cputune.doctor.workers import bound_workers, crowded_workers
+from cputune.doctor.workers import bound_workers, crowded_workers, throttled_pools
 from cputune.hardware.cpulist import format_cpus
 from cputune.settings import runtimes
 from cputune.settings.syntax import first_count, named_cpus
@@ -162,6 +162,7 @@ CHECKS = (
     not_installed,
     too_many_threads,
     crowded_workers,
+    throttled_pools,
     bound_workers,
     set_too_late,
     other_pools,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cputune.disk import AnyPath
-from cputune.doctor import readers
+from cputune.doctor import readers, scope
 from cputune.doctor.case import Case
 from cputune.doctor.checks import CHECKS
 from cputune.doctor.findings import Finding, Findings
@@ -18,7 +18,11 @@ from cputune.envfile.parse import BOM, Assignment, read_text
 from cputune.errors import InputError
 from cputune.export import seal
 from cputune.export.deploy.deployment import MEASURED_CPUS
+from cputune.settings.axis import Axis
 from cputune.settings.syntax import expected
+
+NAMED_PROGRAMS = 3
+_CPUS = Axis("cpus", kind="count")
 
 
 def _malformed(setting: Assignment) -> Finding | None:
@@ -52,7 +56,7 @@ def _repeated(found: list[Assignment], last: Mapping[str, Assignment]) -> Iterat
 
 
 def _environment() -> Program:
-    program = Program()
+    program = Program("this environment")
     for name, value in sorted(os.environ.items()):
         # Importing scikit-learn or threadpoolctl sets it, in just this spelling.
         if (name, value) != (DUPLICATES_OK, "True"):
@@ -68,31 +72,43 @@ def _measured_cpus(text: str) -> float | None:
     return number(stated[1]) if stated and seal.sealed(body, ("#", "")) == text else None
 
 
-def _judge(program: Program, host: Host, measured_cpus: float | None) -> Iterator[Finding]:
+def _judge(program: Program, host: Host, measured_cpus: float | None) -> tuple[list[Finding], str]:
+    """The findings, and what they rest on."""
     last = {setting.name: setting for setting in program.assignments}
     malformed = {name: fault for name, setting in last.items() if (fault := _malformed(setting))}
     sound = {name: setting for name, setting in last.items() if name not in malformed}
-    yield from program.findings
-    yield from malformed.values()
-    yield from _repeated(program.assignments, last)
+    found = [*program.findings, *malformed.values(), *_repeated(program.assignments, last)]
     if measured_cpus is None:
-        yield from misspelt(program.values)
-    for check in CHECKS:
-        yield from check(Case(sound, host, program, measured_cpus))
+        found += misspelt(program.values)
+    case = Case(sound, host, program, measured_cpus)
+    return found + [finding for check in CHECKS for finding in check(case)], scope.judged(case)
 
 
-def examine(path: AnyPath | None) -> Findings:
-    if path is None:
-        programs, measured_cpus = [_environment()], None
-    elif isinstance(path, str | os.PathLike):
-        text = read_text(path).removeprefix(BOM)
-        programs, measured_cpus = readers.programs(text, Path(path)), _measured_cpus(text)
-    else:
+def _placed(finding: Finding, labels: list[str]) -> Finding:
+    if len(labels) > NAMED_PROGRAMS:
+        labels = [*labels[:NAMED_PROGRAMS], f"{len(labels) - NAMED_PROGRAMS:,} more"]
+    return replace(finding, problem=f"in {' and '.join(labels)} {finding.problem}")
+
+
+def examine(path: AnyPath | None, cpus: int | None = None) -> Findings:
+    if not isinstance(path, str | os.PathLike | None):
         raise InputError(f"a {type(path).__name__} cannot be examined; give a file's path.")
     host = examine_host(this_process=path is None)
-    findings = []
+    if cpus is not None:
+        host = host.with_cpus(int(_CPUS.checked(cpus)))
+    text = "" if path is None else read_text(path).removeprefix(BOM)
+    programs = (
+        [_environment()] if path is None else readers.programs(text, Path(path), host.machine)
+    )
+    measured_cpus, judged = _measured_cpus(text), []
+    places: dict[Finding, list[str]] = {}
     for program in programs:
-        where = f"in {program.label} " if program.label and len(programs) > 1 else ""
-        found = _judge(program, host, measured_cpus)
-        findings += [replace(finding, problem=where + finding.problem) for finding in found]
-    return Findings(dict.fromkeys(findings))
+        found, basis = _judge(program, host, measured_cpus)
+        judged.append(basis)
+        for finding in dict.fromkeys(found):
+            places.setdefault(finding, []).append(program.label)
+    return Findings(
+        (_placed(each, labels) if programs[1:] else each for each, labels in places.items()),
+        dict.fromkeys(judged),
+        dict.fromkeys(scope.unread(programs, text)),
+    )

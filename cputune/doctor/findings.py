@@ -1,5 +1,6 @@
 """What the doctor returns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +14,7 @@ Kind = Literal[
     "pinned",
     "wrong-results",
 ]
+SHOWN_LINES = 20
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -27,8 +29,26 @@ class Finding:
         return f"{self.variable} {self.problem}; {self.remedy}."
 
 
+def _listed(opening: str, lines: tuple[str, ...]) -> list[str]:
+    more = [f"{len(lines) - SHOWN_LINES:,} more"] if len(lines) > SHOWN_LINES else []
+    return [f"{opening} {line}." for line in (*lines[:SHOWN_LINES], *more)]
+
+
 class Findings(list[Finding]):
-    """A list that prints one finding a line."""
+    """A list that prints one finding a line, and then what was and was not judged."""
+
+    def __init__(
+        self, found: Iterable[Finding] = (), judged: Iterable[str] = (), unread: Iterable[str] = ()
+    ) -> None:
+        super().__init__(found)
+        self.judged = tuple(judged)
+        """For each container, command or environment: its variables and its CPUs."""
+        self.unread = tuple(unread)
+        """What bears on the outcome and could not be read."""
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, self)) or "No problems found."
+        clear = "No problems found."
+        if self.unread:
+            clear = "The parts that were judged are sound, but others could not be read."
+        scope = [*_listed("Judged", self.judged), *_listed("Not judged:", self.unread)]
+        return "\n".join([*(list(map(str, self)) or [clear]), *scope])

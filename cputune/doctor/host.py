@@ -4,7 +4,7 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from importlib.util import find_spec
 
@@ -12,6 +12,7 @@ from cputune.hardware.cpulist import MAX_CPUS
 from cputune.hardware.detect import machine
 from cputune.hardware.libraries import loaded_libraries
 from cputune.hardware.machine import Machine
+from cputune.hardware.placement import Cpu
 from cputune.kernels.libraries import find
 from cputune.settings.runtimes import ACCELERATE, RUNTIMES, runtimes_in
 
@@ -28,6 +29,12 @@ class Host:
     """Paths of this process's shared libraries; empty when a file is judged."""
     pinned_to: int | None = None
     """The one CPU that this thread is confined to, if the system would allow it more."""
+    is_described: bool = False
+    """Whether the CPUs are those of a target that the user named."""
+
+    def with_cpus(self, count: int) -> "Host":
+        target = Machine("the target", tuple(Cpu(n, n) for n in range(count)), count)
+        return replace(self, machine=target, is_described=True)
 
 
 def is_loadable(library: str) -> bool:

@@ -1,18 +1,27 @@
 """What a file or the environment gives to one program."""
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from cputune.doctor.findings import Finding
-from cputune.envfile.parse import MAX_VALUE_CHARS, Assignment
+from cputune.envfile.parse import Assignment
 from cputune.export.deploy.deployment import WORKERS_VARIABLE
 from cputune.settings.variables import TUNING_VARIABLES
 
 DUPLICATES_OK = "KMP_DUPLICATE_LIB_OK"
-EXAMINED = TUNING_VARIABLES | {DUPLICATES_OK, WORKERS_VARIABLE}
+# Each server takes its count from its own variable before it looks at WEB_CONCURRENCY.
+OWN_WORKER_VARIABLES = {"uvicorn": "UVICORN_WORKERS", "granian": "GRANIAN_WORKERS"}
+EXAMINED = TUNING_VARIABLES | {DUPLICATES_OK, WORKERS_VARIABLE, *OWN_WORKER_VARIABLES.values()}
 SERVER_ARGUMENTS = "GUNICORN_CMD_ARGS"
-_REFERENCE = re.compile(r"\$\$|\$(\w+)|\$\{(\w+)(?::?[-=]([^${}]*))?\}|[$`]")
+NPROC = "$(nproc)"
+"""Among the known variables of a script, the count of CPUs that it sees."""
+# No setting that is made from other variables is near this long, and references can double a value.
+MAX_EXPANDED_CHARS = 4096
+_REFERENCE = re.compile(
+    r"\$\$|(\$\(nproc\)|`nproc`)|\$(\w+)|\$\{(\w+)(?:(:?)([-=+?])((?:[^{}]|\{[^{}]*\})*))?\}|[$`]"
+)
 
 Known = dict[str, str | None]
 """Variables that a value may refer to. None is a value that shows only when the program runs."""
@@ -39,13 +48,23 @@ class Program:
     findings: list[Finding] = field(default_factory=list)
     """Faults that only its format can have."""
     workers: Workers | None = None
+    server: str = ""
+    """The web server that its command starts, if that is known."""
+    command: str = ""
+    """The name of the program that it runs, without its arguments."""
     cpus: float | None = None
-    """The file's own limit."""
+    """The file's own limit. Infinity is a limit that cannot be read."""
+    has_quota: bool = False
+    """Whether that limit is on time, so that the program still sees every CPU."""
+    may_compute: bool = True
+    """False for what is known to run no numerical library, such as a database."""
     mask: tuple[int, ...] = ()
     image: bool = False
     """Whether it runs in a container, whose libraries cannot be seen from here."""
     partial: bool = False
     """Whether it also takes variables from somewhere that cannot be read here."""
+    unread: list[str] = field(default_factory=list)
+    """What bears on it and could not be read, each as a noun phrase."""
     measured: Collection[str] = ()
     exported: Collection[str] = ()
     """In an env file, the variables that have `export` in front."""
@@ -74,24 +93,44 @@ class Program:
         self.values.pop(name, None)
 
     def copy(self) -> "Program":
-        return replace(self, values={**self.values}, assignments=[*self.assignments], findings=[])
+        values, assignments, unread = {**self.values}, [*self.assignments], [*self.unread]
+        return replace(self, values=values, assignments=assignments, unread=unread, findings=[])
 
-    def limit(self, cpus: float | None) -> None:
+    def lacks(self, source: str) -> None:
+        """Note a source of variables that cannot be read here."""
+        self.partial = True
+        self.unread.append(source)
+
+    def limit(self, cpus: float | None, *, quota: bool = False) -> None:
         if cpus:
-            self.cpus = min(cpus, self.cpus or cpus)
+            self.cpus, self.has_quota = min(cpus, self.cpus or cpus), self.has_quota or quota
+
+    def limit_to(self, text: str | None, per_cpu: float = 1, *, quota: bool = True) -> None:
+        """Take a limit as it is written. None is one that shows only at run time."""
+        if (amount := number(text)) is None and text != "":
+            self.unread.append("its CPU limit")
+            amount = math.inf
+        self.limit(amount and amount / per_cpu, quota=quota)
+
+
+def _referred(match: re.Match[str], known: Known) -> str | None:
+    nproc, plain, braced, colon, operator, word = match.groups()
+    value = "$" if match[0] == "$$" else known.get(NPROC if nproc else plain or braced)
+    is_set = bool(value) if colon else value is not None
+    if operator == "+":
+        return expand(word, known) if is_set else ""
+    return expand(word, known) if operator in ("-", "=") and not is_set else value
 
 
 def expand(text: str, known: Known) -> str | None:
-    """With $NAME, ${NAME} and ${NAME:-default} put in; None if it needs more than that."""
-    parts, end = list[str](), 0
+    """With $NAME, ${NAME}, ${NAME:-default} and the like put in; None if it needs more."""
+    expanded, end = "", 0
     for match in _REFERENCE.finditer(text):
-        name = match[1] or match[2]
-        value = "$" if match[0] == "$$" else known.get(name, match[3])
-        if value is None or len(parts) > 100:
+        if (value := _referred(match, known)) is None or len(expanded + value) > MAX_EXPANDED_CHARS:
             return None
-        parts += [text[end : match.start()], value]
+        expanded += text[end : match.start()] + value
         end = match.end()
-    return "".join([*parts, text[end:]])[:MAX_VALUE_CHARS]
+    return expanded + text[end:]
 
 
 def number(text: object) -> float | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 from cputune.doctor.findings import Finding
 from cputune.doctor.program import EXAMINED
@@ -35,11 +36,16 @@ def _likeness(name: str, right: str) -> float:
     return ratio if ratio >= least else 0
 
 
+@lru_cache(maxsize=2**16)  # services that share a block of variables repeat its names
+def _meant_for(name: str) -> str | None:
+    meant = re.sub(r"^OPEN_?MP_", "OMP_", name.upper())
+    likeness, right = max((_likeness(meant, right), right) for right in EXAMINED)
+    return right if likeness else None
+
+
 def misspelt(names: Collection[str]) -> Iterator[Finding]:
     for name in names:
         if name in EXAMINED or name in _REAL or not is_name(name):
             continue
-        meant = re.sub(r"^OPEN_?MP_", "OMP_", name.upper())
-        likeness, right = max((_likeness(meant, right), right) for right in EXAMINED)
-        if likeness and right not in names:
+        if (right := _meant_for(name)) and right not in names:
             yield Finding("ignored", name, "is read by no runtime", f"rename it to {right}")

@@ -114,11 +114,12 @@ def export(
 @app.command()
 def doctor(
     file: Annotated[Path | None, typer.Argument(help="By default, this environment.")] = None,
+    cpus: Annotated[int | None, typer.Option(help="The CPUs of the machine it is for.")] = None,
 ) -> None:
     """Explain what is wrong with an env file, a Dockerfile, a Compose or Kubernetes file, a
     systemd unit, a job script or a gunicorn configuration. The exit status is 1 if anything is.
     """
-    findings = ct.doctor(file)
+    findings = ct.doctor(file, cpus=cpus)
     typer.echo(str(findings))
     raise typer.Exit(1 if findings else 0)
 

@@ -30,7 +30,7 @@ REPORT = """
 import os, cputune
 state = lambda: (dict(os.environ), getattr(os, "sched_getaffinity", str)(0))
 before = state()
-print(cputune.doctor())
+print(*cputune.doctor() or ["No problems found."], sep="\\n")
 assert state() == before
 """
 
@@ -107,7 +107,8 @@ def test_each_fault_is_one_finding_with_its_variable_and_remedy(
 ):
     findings = examine(text)
     assert kinds(findings) == [(kind, variable)]
-    assert str(findings) == repr(findings) == str(findings[0])
+    assert str(findings) == repr(findings)
+    assert str(findings).splitlines()[0] == str(findings[0])
     assert str(findings).startswith(variable)
     assert words in str(findings)
 
@@ -128,7 +129,7 @@ def test_a_sound_file_has_no_findings_whatever_the_environment(examine, monkeypa
     monkeypatch.setenv("GOTO_NUM_THREADS", "99")
     findings = examine(text)
     assert not findings
-    assert str(findings) == "No problems found."
+    assert str(findings).startswith("No problems found.\nJudged") != ("free text" in text)
 
 
 def test_what_is_installed_decides_between_ignored_and_overriding(examine):
@@ -214,7 +215,9 @@ def test_on_macos_binding_is_ignored_and_accelerate_is_there(monkeypatch):
     monkeypatch.setattr(doctor_host, "loaded_libraries", tuple)
     monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", "1")
     monkeypatch.setenv("OMP_PLACES", "{999}")
-    assert str(ct.doctor()) == "OMP_PLACES is ignored, as macOS cannot pin threads; remove it."
+    assert list(map(str, ct.doctor())) == [
+        "OMP_PLACES is ignored, as macOS cannot pin threads; remove it."
+    ]
 
 
 def exported(variables):

@@ -7,11 +7,12 @@ from pathlib import Path
 from cputune.doctor.program import Program
 from cputune.doctor.readers import dockerfile, env, gunicorn, manifests, script, systemd
 from cputune.errors import InputError
+from cputune.hardware.machine import Machine
 
 # The parsers written in Python take some seconds for this much.
 MAX_CHARACTERS = 2**20
 
-Reader = Callable[[str, Path], list[Program]]
+Reader = Callable[[str, Path, Machine], list[Program]]
 # Each with a pattern for its files' names, and one for a line that gives it away.
 _READERS: tuple[tuple[Reader, str, str], ...] = (
     (systemd.read, r"\.service$", r"\[Service\]|Environment="),
@@ -29,7 +30,8 @@ def _reader(name: str, text: str) -> Reader | None:
     return next((r for r, _, line in _READERS if re.search(f"^(?:{line})", text, re.M)), None)
 
 
-def programs(text: str, path: Path) -> list[Program]:
+def programs(text: str, path: Path, machine: Machine) -> list[Program]:
+    """`machine` is where the file will run, for values that count its CPUs."""
     plain = re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()
     if not (reader := _reader(path.name, plain)):
         return env.read(text)
@@ -38,6 +40,6 @@ def programs(text: str, path: Path) -> list[Program]:
             f"{path} is over 1 MiB; give the doctor only the part that runs your code."
         )
     try:
-        return reader(plain, path)
+        return reader(plain, path, machine)
     except RecursionError:
         raise InputError(f"{path} is nested too deeply to be read; flatten it.") from None

@@ -7,13 +7,25 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import PurePath
 
-from cputune.doctor.program import SERVER_ARGUMENTS, Known, Program, Workers, expand, number
+from cputune.doctor.findings import Finding
+from cputune.doctor.program import (
+    EXAMINED,
+    SERVER_ARGUMENTS,
+    Known,
+    Program,
+    Workers,
+    expand,
+    number,
+)
 from cputune.errors import InputError
 from cputune.hardware.cpulist import parse_cpus
-from cputune.settings.variables import is_name
+from cputune.settings.variables import acts_only_at_launch, is_name
 
 _SERVERS = {"gunicorn", "uvicorn", "hypercorn", "granian", "fastapi"}
 _SHELLS = {"sh", "bash"}
+_WRAPPERS = ("env", "exec", "export", "&&")
+# The programs that set a mask, each with its options for a CPU list.
+_PINNERS = {"taskset": ("--cpu-list", "-c"), "numactl": ("--physcpubind", "-C")}
 
 
 def split(text: str) -> list[str]:
@@ -42,6 +54,46 @@ def cpu_list(text: str | None) -> tuple[int, ...]:
     return ()
 
 
+def _workers(arguments: Sequence[str], known: Known, source: str) -> Workers | None:
+    if not (given := option(arguments, "--workers", "-w")):
+        return None
+    count = number(value := expand(given, known))
+    return Workers(int(count or 0), source, value != given)
+
+
+def workers_in_variable(program: Program) -> Workers | None:
+    """The count among gunicorn's extra arguments, unless another server runs."""
+    extra = program.values.get(SERVER_ARGUMENTS) if program.server in ("gunicorn", "") else None
+    return _workers(split(extra or ""), program.values, SERVER_ARGUMENTS)
+
+
+def set_by_server(
+    program: Program, name: str, value: str | None, written: str | None, line: int = 0
+) -> None:
+    """Set a variable from inside the running server, whose workers are forks of it."""
+    if name in EXAMINED and acts_only_at_launch(name):
+        problem = "is set after the server has started, and acts only at launch"
+        remedy = "set it in the environment that starts the server"
+        program.findings.append(Finding("ignored", name, problem, remedy))
+    else:
+        program.replace(name, value, written, line)
+
+
+def _serve(program: Program, server: str, words: Sequence[str], known: Known) -> None:
+    program.server = program.command = server
+    extra = program.values.get(SERVER_ARGUMENTS) if server == "gunicorn" else None
+    arguments = [*split(extra or ""), *words]
+    if option(arguments, "--config", "-c") or option(arguments, "--env-file"):
+        program.lacks(f"the file of settings that {server} is given")
+    program.workers = _workers(words, known, "--workers")
+    if program.workers and not program.workers.count:
+        program.unread.append("the value of --workers, which shows only at run time")
+    for flag, pair in pairwise(arguments):
+        if flag in ("-e", "--env") or pair.startswith("--env="):
+            name, _, written = pair.removeprefix("--env=").partition("=")
+            set_by_server(program, name, expand(written, known), written)
+
+
 def apply(program: Program, words: Sequence[str], known: Known | None = None) -> None:
     known = program.values if known is None else known
     names = [PurePath(word).name for word in words]
@@ -54,20 +106,15 @@ def apply(program: Program, words: Sequence[str], known: Known | None = None) ->
         if equals and is_name(name) and in_front:
             program.replace(name, expand(written, known), written)
             continue
-        in_front = names[at] in ("env", "exec", "export", "&&") or word.endswith(";")
-        if names[at] == "taskset":
-            program.mask = cpu_list(option(words[at : at + 3], "--cpu-list", "-c")) or program.mask
+        is_wrapper = names[at] in _WRAPPERS
+        if in_front and not is_wrapper and re.fullmatch(r"[A-Za-z][\w.+-]*", names[at]):
+            program.command = names[at]
+        if word.endswith(".sh") and (in_front or names[at - 1] in _SHELLS):
+            program.unread.append("the script that it starts")
+        in_front = is_wrapper or word.endswith(";")
+        if names[at] in _PINNERS:
+            listed = expand(option(words[at : at + 3], *_PINNERS[names[at]]) or "", known)
+            program.mask = cpu_list(listed) or program.mask
         if names[at] in _SERVERS:
-            extra = program.values.get(SERVER_ARGUMENTS) if names[at] == "gunicorn" else None
-            arguments = [*split(extra or ""), *words[at:]]
-            # A configuration file may set variables too.
-            program.partial |= option(arguments, "--config", "-c") is not None
-            if given := option(arguments, "--workers", "-w"):
-                count = number(value := expand(given, known))
-                program.workers = Workers(int(count or 1), "--workers", value != given)
-            for flag, pair in pairwise(arguments):
-                if flag in ("-e", "--env") and "=" in pair:
-                    name, _, written = pair.partition("=")
-                    program.replace(name, expand(written, known), written)
-            return None
+            return _serve(program, names[at], words[at:], known)
     return None

@@ -1,10 +1,11 @@
 """The services of a Compose file."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from cputune.doctor.program import Known, Program, expand, number
-from cputune.doctor.readers import command, env
+from cputune.doctor.readers import command, env, images
 from cputune.doctor.readers.tree import Scalar, dig, items, mapping, text_at, texts
 
 
@@ -21,16 +22,22 @@ def _variables(program: Program, listed: object, known: Known) -> None:
 
 def services(document: object, path: Path) -> Iterator[Program]:
     known = env.beside(path, ".env").values
+    env_file = cache(partial(env.beside, path))
+    if dig(document, "include"):
+        yield Program("the Compose file", unread=["the files that it includes"])
     for name, service in mapping(dig(document, "services")).items():
         program = Program(f"service {str(name)[:60]!a}", image=True)
+        program.may_compute = images.may_compute(text_at(service, "image"))
+        if dig(service, "extends"):
+            program.lacks("the service that it extends")
         files = dig(service, "env_file")
         for entry in items(files) or filter(None, [files]):
-            env.include(program, env.beside(path, text_at(entry) or text_at(entry, "path")))
+            env.include(program, env_file(text_at(entry) or text_at(entry, "path")))
         _variables(program, dig(service, "environment"), known)
         for keys in (["cpus"], ["deploy", "resources", "limits", "cpus"]):
-            program.limit(number(expand(text_at(service, *keys), known)))
+            program.limit_to(expand(text_at(service, *keys), known))
         if quota := number(dig(service, "cpu_quota")):
-            program.limit(quota / (number(dig(service, "cpu_period")) or 100_000))
+            program.limit(quota / (number(dig(service, "cpu_period")) or 100_000), quota=True)
         program.mask = command.cpu_list(expand(text_at(service, "cpuset"), known))
         words: list[str] = []
         for key in ("entrypoint", "command"):

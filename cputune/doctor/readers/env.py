@@ -11,13 +11,19 @@ from cputune.envfile import parse as envfile
 from cputune.envfile.merge import own_statements
 from cputune.settings.syntax import expected
 from cputune.settings.variables import is_name, is_portable
+from cputune.units import counted
 
 
 def read(text: str) -> list[Program]:
     found, faults = envfile.read(text, EXAMINED)
     statements = list(envfile.statements(text))
     program = Program(values={str(s.key): s.value for s in statements if is_name(s.key)})
-    program.assignments = found
+    program.label, program.assignments = "the env file", found
+    if odd := [s for s in statements if s.error or (s.key and not is_name(s.key))]:
+        count = counted(len(odd), "line")
+        program.unread.append(
+            f"{count} not of the form NAME=value, from line {envfile.line_of(odd[0])}"
+        )
     for name, cause in faults:
         remedy = f"write {name}=value on a line of its own"
         program.findings.append(Finding("malformed", name, f"cannot be read: {cause}", remedy))
@@ -37,18 +43,27 @@ def read(text: str) -> list[Program]:
     return [program]
 
 
-def beside(path: Path, name: str) -> Program:
-    """What the env file `name` sets. It may exist only where the program is deployed."""
+def text_beside(path: Path, name: str) -> str | None:
+    """None for a file that exists only where the program is deployed."""
     target = path.expanduser().parent / name
-    if not (os.path.isfile(target) and os.access(target, os.R_OK)):
-        return Program(partial=True)
-    (program,) = read(envfile.read_text(target))
+    is_readable = os.path.isfile(target) and os.access(target, os.R_OK)
+    return envfile.read_text(target) if is_readable else None
+
+
+def beside(path: Path, name: str) -> Program:
+    """What the env file `name` sets."""
+    source = f"the env file {Path(name).name[:60]!a}"
+    if (text := text_beside(path, name)) is None:
+        return Program(partial=True, unread=[f"{source}, which is not here"])
+    (program,) = read(text)
+    program.unread = [f"{part} of {source}" for part in program.unread]
     return program
 
 
 def include(program: Program, other: Program) -> None:
     """Lines are left out, as they are not those of the file that is being examined."""
     program.partial |= other.partial
+    program.unread += other.unread
     program.values |= other.values
     program.measured = {*program.measured, *other.measured}
     for setting in other.assignments:

@@ -7,15 +7,20 @@ from pathlib import Path
 
 from cputune.doctor.findings import Finding
 from cputune.doctor.program import EXAMINED, Program, Workers, number
+from cputune.doctor.readers.command import set_by_server
 from cputune.errors import InputError
-from cputune.hardware.detect import machine
+from cputune.hardware.machine import Machine
 
 _ENVIRON = ("os.environ", "environ")
 
 
 class _Reading:
-    def __init__(self) -> None:
-        self.program = Program(partial=True)  # variables more often come from the unit or image
+    def __init__(self, machine: Machine, restarts: bool) -> None:
+        """`restarts` says that the file executes the server again, with its variables set."""
+        # It is partial because variables more often come from the unit or the image.
+        self.program = Program("the gunicorn configuration", server="gunicorn", partial=True)
+        self.machine = machine
+        self.put = Program.replace if restarts else set_by_server
         self.names: dict[str, object] = {}
 
     def value(self, node: ast.expr) -> object:
@@ -38,7 +43,7 @@ class _Reading:
             case ast.Call(func=function, args=arguments):
                 name = ast.unparse(function)
                 if name.endswith("cpu_count"):
-                    return machine().online
+                    return self.machine.online
                 last = self.value(arguments[-1]) if arguments else None
                 if name.endswith(("getenv", "environ.get")) and arguments[1:]:
                     return last
@@ -53,7 +58,7 @@ class _Reading:
             value = self.value(node)
             text = None if value is None else str(value)
             written = text if isinstance(node, ast.Constant) else "(a computed value)"
-            self.program.replace(name, text, written, node.lineno)
+            self.put(self.program, name, text, written, node.lineno)
 
     def raw_env(self, entries: list[ast.expr]) -> None:
         for entry in entries:
@@ -61,7 +66,7 @@ class _Reading:
             if isinstance(pair := self.value(entry), str):
                 name, _, text = pair.partition("=")
                 written = text if plain else "(a computed value)"
-                self.program.replace(name, text, written, entry.lineno)
+                self.put(self.program, name, text, written, entry.lineno)
 
     def assign(self, target: ast.expr, node: ast.expr) -> None:
         match target, node:
@@ -72,12 +77,18 @@ class _Reading:
                 if name == "workers":
                     plain = isinstance(node, ast.Constant)
                     self.program.workers = Workers(int(number(str(count)) or 1), name, not plain)
+                    if count is None:
+                        self.program.unread.append("workers, whose value shows only at run time")
             case ast.Subscript(value=owner, slice=key), _ if ast.unparse(owner) in _ENVIRON:
                 self.set(self.value(key), node)
 
     def call(self, call: ast.Call) -> None:
         owner, _, method = ast.unparse(call.func).rpartition(".")
-        if owner in _ENVIRON and method == "setdefault" and call.args[1:]:
+        if owner == "raw_env" and method == "append":
+            self.raw_env(call.args)
+        elif owner == "raw_env" and method == "extend" and call.args:
+            self.assign(ast.Name(owner), call.args[0])
+        elif owner in _ENVIRON and method == "setdefault" and call.args[1:]:
             self.set(self.value(call.args[0]), call.args[1])
         elif owner in _ENVIRON and method == "update":
             for keyword in call.keywords:
@@ -93,14 +104,15 @@ def _in_order(node: ast.AST) -> Iterator[ast.AST]:
         yield from _in_order(child)
 
 
-def read(text: str, path: Path) -> list[Program]:
+def read(text: str, path: Path, machine: Machine) -> list[Program]:
     try:
         with warnings.catch_warnings(action="ignore"):  # they would quote the file
             tree = ast.parse(text)
     except (SyntaxError, MemoryError) as error:
         line = getattr(error, "lineno", 1)
         raise InputError(f"{path} is not valid Python at line {line}; mend it.") from None
-    reading = _Reading()
+    calls = (ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call))
+    reading = _Reading(machine, any(name.startswith("os.exec") for name in calls))
     for node in _in_order(tree):
         match node:
             case ast.Assign(targets=targets, value=value):

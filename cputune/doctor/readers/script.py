@@ -8,10 +8,16 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from cputune.doctor.findings import Finding
-from cputune.doctor.program import EXAMINED, Known, Program, expand, number
+from cputune.doctor.program import EXAMINED, NPROC, Known, Program, expand, number
 from cputune.doctor.readers import command, env
+from cputune.hardware.machine import Machine
 
 _LAUNCHERS = {"srun", "mpirun", "mpiexec"}
+# The commands that ask Slurm for CPUs, and those of their options that take no value.
+_SLURM = {"srun", "salloc", "sbatch"}
+_SWITCH = re.compile(r"-[lOQuvK]+|--(exclusive|exact|overlap|overcommit|pty|label|unbuffered|wait)")
+# These commands are judged even if they add nothing to the script's own variables.
+_WORK = re.compile(r"i?python[\d.]*|.*\.py|torchrun|jupyter|celery|ray|dask|uv|poetry|pixi|conda")
 
 
 def _text(node: Node | None) -> str:
@@ -35,13 +41,28 @@ def _directives(text: str) -> list[str]:
     return words
 
 
+def _slurm_options(words: list[str]) -> list[str]:
+    """The options of srun or the like. They end at the program, which may have a -c of its own."""
+    options: list[str] = []
+    start = next((at for at, word in enumerate(words) if Path(word).name in _SLURM), len(words))
+    for word in words[start + 1 :]:
+        previous = options[-1] if options else ""
+        is_value = re.fullmatch(r"-\w|--[\w-]+", previous) and not _SWITCH.fullmatch(previous)
+        if not (word.startswith("-") or is_value or Path(word).name in _SLURM):
+            break
+        options.append(word)
+    return options
+
+
 class _Reading:
     def __init__(self, path: Path, known: Known) -> None:
         self.path, self.known = path, known
-        self.shell, self.exported = Program(), set[str]()
+        self.shell, self.exported = Program("the script"), set[str]()
         self.exports_all = self.launches = False
         self.unexported: dict[str, int] = {}
         self.programs: list[Program] = []
+        self.is_judged = False
+        """Whether a command was judged with the variables as they are now."""
 
     def environment(self) -> Program:
         """What a command would be given now."""
@@ -58,20 +79,25 @@ class _Reading:
         return name, value, written, node.start_point[0] + 1
 
     def note(self, name: str, line: int) -> None:
-        if name in EXAMINED and name in self.shell.values and name in self.exported:
+        is_replaced = name in EXAMINED and name in self.shell.values and name in self.exported
+        if is_replaced and not self.is_judged:
             self.programs.append(self.environment())  # the value so far served earlier commands
             self.programs[-1].partial = True
+        self.is_judged &= name not in EXAMINED
         if self.exports_all:
             self.export(name)
         elif name in EXAMINED and name not in self.exported:
             self.unexported.setdefault(name, line)
 
     def export(self, name: str) -> None:
+        self.is_judged &= name not in EXAMINED
         self.exported.add(name)
         self.unexported.pop(name, None)
 
     def source(self, name: str, line: int) -> None:
         if not name.endswith(".env"):
+            if not name.endswith("activate"):  # A virtual environment's script sets no count.
+                self.shell.unread.append(f"the file that line {line} sources")
             return
         other = env.beside(self.path, name)
         for variable in other.values:
@@ -79,6 +105,17 @@ class _Reading:
         for variable in other.exported:
             self.export(variable)
         env.include(self.shell, other)
+
+    def take_defaults(self, node: Node) -> None:
+        """${NAME:=value} assigns, wherever it stands, and does not export."""
+        for child in node.named_children:
+            self.take_defaults(child)
+        if node.type == "expansion" and (default := re.match(r"\$\{(\w+):?=(.*)\}$", _text(node))):
+            name, line = default[1], node.start_point[0] + 1
+            if not (known := self.known | self.shell.values).get(name):
+                self.note(name, line)
+                written = default[2].strip("\"'")
+                self.shell.replace(name, expand(written, known), written, line)
 
     def run(self, node: Node) -> None:
         parts = [node.child_by_field_name("name"), *node.children_by_field_name("argument")]
@@ -96,14 +133,23 @@ class _Reading:
             if child.type == "variable_assignment":
                 program.replace(*self.value(child))
         command.apply(program, words, self.known | self.shell.values)
-        if program != before:
+        program.command, called = "", program.command
+        is_own = program != before
+        if is_own:
             for passed in program.values:
                 self.unexported.pop(passed, None)
-            if "srun" in words:
-                program.limit(number(command.option(words, "--cpus-per-task")))
+        each = command.option(_slurm_options(words), "--cpus-per-task", "-c")
+        if each := each or ("srun" in words and program.values.get("SRUN_CPUS_PER_TASK")):
+            program.limit_to(expand(each, self.known | self.shell.values), quota=False)
+        if is_own or each or called in _LAUNCHERS or _WORK.fullmatch(called):
+            program.label, program.command = f"line {node.start_point[0] + 1}", called
             self.programs.append(program)
+            # Variables in front of a command hide the script's own from it.
+            self.is_judged |= all(setting in program.assignments for setting in before.assignments)
 
     def visit(self, node: Node) -> None:
+        if node.type in ("command", "variable_assignment"):
+            self.take_defaults(node)
         if node.type == "command":
             self.run(node)
         elif node.type == "variable_assignment":
@@ -143,16 +189,27 @@ def _job_cpus(words: list[str], launches: bool) -> float | None:
     return (each or 1) if launches else (each or 1) * (tasks or 1)
 
 
-def read(text: str, path: Path) -> list[Program]:
+def read(text: str, path: Path, machine: Machine) -> list[Program]:
     words = _directives(text)
     each = command.option(words, "--cpus-per-task", "-c")
-    reading = _Reading(path, {"SLURM_CPUS_PER_TASK": each} if each else {})
+    visible = _job_cpus(words, launches=False) or len(machine.cpus)
+    # Each task that srun starts has fewer CPUs than the script does.
+    is_known = visible < math.inf and "srun" not in text
+    known: Known = {NPROC: f"{visible:.0f}" if is_known else None}
+    reading = _Reading(path, known | ({"SLURM_CPUS_PER_TASK": each} if each else {}))
     for name, value in re.findall(r"(\w+)=([^,]*)", command.option(words, "--export") or ""):
         reading.shell.set(name, value)
         reading.export(name)
-    reading.visit(Parser(Language(tree_sitter_bash.language())).parse(text.encode()).root_node)
-    last = reading.environment()
-    last.partial |= bool(reading.programs)  # the commands that matter were judged by themselves
+    reading.visit(
+        root := Parser(Language(tree_sitter_bash.language())).parse(text.encode()).root_node
+    )
+    programs = reading.programs
+    if not reading.is_judged:
+        programs.append(reading.environment())
+        programs[-1].partial |= any(program.server for program in programs)
+    last = programs[-1]
+    if root.has_error:
+        last.unread.append("the parts that are not valid shell syntax")
     for name, line in reading.unexported.items():
         problem = f"on line {line} is never exported, so no program sees it"
         remedy = "write export before it, or set -a"
@@ -162,7 +219,8 @@ def read(text: str, path: Path) -> list[Program]:
         if spaced and spaced[1] in EXAMINED:
             problem = f"on line {line} has a space beside its =, so the shell does not set it"
             last.findings.append(Finding("malformed", spaced[1], problem, "remove the space"))
-    programs = [*reading.programs, last]
+    # With no directive, the allocation is at least as large as any of its steps.
+    job = _job_cpus(words, reading.launches) or max(program.cpus or 0 for program in programs)
     for program in programs:
-        program.limit(_job_cpus(words, reading.launches))
+        program.limit(program.cpus or job)
     return programs

@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cputune.doctor.findings import Finding
-from cputune.doctor.program import EXAMINED, Program, number
+from cputune.doctor.program import EXAMINED, Program
 from cputune.doctor.readers import command, env
+from cputune.envfile import grammar
+from cputune.envfile.parse import line_of, statements
+from cputune.hardware.machine import Machine
 
 
 def _settings(text: str) -> Iterator[tuple[int, str, str, str]]:
@@ -43,8 +46,29 @@ def _environment(program: Program, value: str, line: int) -> None:
         program.findings.append(Finding("malformed", name, problem, "mend its spaces or quotes"))
 
 
-def read(text: str, path: Path) -> list[Program]:
-    program = Program()
+def _environment_file(program: Program, path: Path, file: str) -> None:
+    """systemd reads no shell syntax there: no export, no comment after a value, no $NAME."""
+    program.unread += (other := env.beside(path, file)).unread
+    program.partial |= other.partial
+    program.measured = {*program.measured, *other.measured}
+    for statement in statements(env.text_beside(path, file) or ""):
+        if not (name := statement.key):
+            continue
+        where = f"on line {line_of(statement)} of {Path(file).name[:60]!a}"
+        written = statement.original.string.strip().partition("=")[2]
+        has_comment = written.count("#") > (statement.value or "").count("#")
+        if not grammar.is_exported(statement):
+            program.replace(name, None if has_comment else statement.value)
+        if name in EXAMINED and grammar.is_exported(statement):
+            problem = f"{where} has export in front, so systemd passes over it"
+            program.findings.append(Finding("ignored", name, problem, "remove that word"))
+        elif name in EXAMINED and has_comment:
+            problem = f"{where} has a comment after it, which systemd takes as part of the value"
+            program.findings.append(Finding("malformed", name, problem, "give the comment a line"))
+
+
+def read(text: str, path: Path, machine: Machine) -> list[Program]:
+    program = Program("the unit")
     lists: dict[str, list[str]] = {"EnvironmentFile": [], "CPUAffinity": [], "ExecStart": []}
     single: dict[str, str] = {}
     for line, section, key, value in _settings(text):
@@ -60,9 +84,10 @@ def read(text: str, path: Path) -> list[Program]:
         elif section == "[Service]":
             single[key] = value
     for name in lists["EnvironmentFile"]:
-        env.include(program, env.beside(path, name.removeprefix("-")))
-    if percent := number(single.get("CPUQuota", "").removesuffix("%")):
-        program.limit(percent / 100)
+        _environment_file(program, path, name.removeprefix("-"))
+    for name in command.split(single.get("UnsetEnvironment", "")):
+        program.unset(name)
+    program.limit_to(single.get("CPUQuota", "").removesuffix("%"), per_cpu=100)
     affinity = command.cpu_list(" ".join(lists["CPUAffinity"]))
     allowed = command.cpu_list(single.get("AllowedCPUs"))
     program.mask = tuple(cpu for cpu in affinity if cpu in allowed) or allowed or affinity

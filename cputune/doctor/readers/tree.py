@@ -1,5 +1,6 @@
 """YAML as dicts, lists and text that knows its line."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ _CURES = {
     "```": "remove the Markdown fence",
 }
 _TAG = "tag:yaml.org,2002:"
+# Each alias is read as a copy of its anchor. This much takes a few seconds.
+MAX_EXPANDED_CHARACTERS = 2 * 2**20
 
 
 class Scalar(str):
@@ -42,9 +45,27 @@ def _construct(loader: _Loader, node: yaml.Node) -> object:
 _Loader.yaml_constructors = {None: _construct}
 
 
+def _expanded_size(node: yaml.Node, sizes: dict[yaml.Node, int]) -> int:
+    """About how many characters it has with every alias written out."""
+    if isinstance(node, yaml.ScalarNode):
+        return len(node.value) + 1
+    if node not in sizes:
+        parts = (
+            chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        )
+        sizes[node] = 1 + sum(_expanded_size(part, sizes) for part in parts)
+    return sizes[node]
+
+
 def documents(text: str, path: Path) -> list[object]:
     try:
-        return list(yaml.load_all(text, _Loader))
+        nodes = list(yaml.compose_all(text, _Loader))
+        if sum(_expanded_size(node, {}) for node in nodes) > MAX_EXPANDED_CHARACTERS:
+            raise InputError(
+                f"{path} is over 2 MiB with its aliases written out; give the doctor only the "
+                "part that runs your code."
+            )
+        return [_Loader("").construct_document(node) for node in nodes]
     except yaml.YAMLError as error:  # its message quotes the file
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
