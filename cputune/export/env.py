@@ -13,7 +13,7 @@ from cputune.export.deploy.deployment import WORKERS_VARIABLE, workers_note
 from cputune.hardware.cpulist import format_cpus
 from cputune.records.load import SERVICE
 from cputune.settings.performance import is_performance
-from cputune.settings.variables import is_portable
+from cputune.settings.variables import is_portable, version_notes
 
 
 def env_variables(choice: Choice, instance: int | None = None) -> dict[str, str]:
@@ -61,6 +61,7 @@ def env_text(choice: Choice, instance: int | None = None) -> str:
     if left_out := claim.left_out():
         comments += [f"Variables cannot carry {'; '.join(left_out)}.", *claim.advice()]
     comments += choice.layout() + _instances(choice, instance, variables)
+    comments += version_notes(variables)
     if choice.server_workers:
         comments.append(workers_note(choice.server_workers))
     if early := sorted(choice.at_launch().keys() & variables.keys()):

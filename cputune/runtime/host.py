@@ -37,6 +37,15 @@ def has_vnni() -> bool:
     return cap.upper() not in _CAPS_WITHOUT_VNNI and any("vnni" in flag for flag in cpu_flags())
 
 
+def core_count() -> int:
+    """The physical cores that this process may use. Only Linux tells them from other CPUs."""
+    try:
+        files = (f"cpu{cpu}/topology/thread_siblings_list" for cpu in os.sched_getaffinity(0))
+        return len({Path("/sys/devices/system/cpu", file).read_text() for file in files})
+    except (AttributeError, OSError):
+        return os.cpu_count() or 1
+
+
 def thread_ids() -> set[str]:
     """The threads of this process. Only Linux lists them."""
     return set(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else set()

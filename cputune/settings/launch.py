@@ -15,7 +15,7 @@ from cputune.settings.allocators import preload
 from cputune.settings.axes import AXES, LAUNCH_AXES, thread_variable
 from cputune.settings.axis import Axis, Configuration, Watched
 from cputune.settings.rules import RULES
-from cputune.settings.runtimes import Runtime, Variables
+from cputune.settings.runtimes import MKL, Runtime, Variables
 from cputune.settings.variables import BINDING_VARIABLES, with_agreeing
 
 Options = Mapping[str, Any]
@@ -44,7 +44,8 @@ def _hold_blas(
     for runtime in runtimes:
         if runtime.family == "blas":
             counts = (inherited[name] for name in runtime.thread_variables if name in inherited)
-            held |= thread_variable(runtime, next(counts, len(machine.cpus)))
+            usual = machine.cores if runtime.name == MKL.name else len(machine.cpus)
+            held |= thread_variable(runtime, next(counts, usual))
     return held
 
 

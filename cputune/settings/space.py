@@ -103,11 +103,22 @@ def affinity_modes(machine: Machine) -> list[str]:
     return list(modes.values())
 
 
+def layouts(machine: Machine) -> list[tuple[int, int]]:
+    """The ways to fill the machine, as processes and the threads of each, the likeliest first.
+
+    Numerical code gains little from a core's second CPU, so the cores are filled first.
+    """
+    counts = thread_counts(machine)
+    cores, most = min(machine.cores, counts[-1]), counts[-1]
+    by_core = [(cores // threads, threads) for threads in counts if threads <= cores]
+    by_cpu = [(most // threads, threads) for threads in counts]
+    return list(dict.fromkeys([by_core[0], by_cpu[0], *by_core, *by_cpu]))
+
+
 def instance_grids(machine: Machine) -> list[Grid]:
     """Ways to divide the machine among several processes, for throughput."""
-    counts = thread_counts(machine)
     return [
-        {"instances": [counts[-1] // threads], "threads": [threads]}
-        for threads in counts
-        if counts[-1] // threads > 1
+        {"instances": [count], "threads": [threads]}
+        for count, threads in layouts(machine)
+        if count > 1
     ]

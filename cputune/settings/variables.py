@@ -117,6 +117,13 @@ def acts_only_at_launch(name: str) -> bool:
     return name.startswith(("LD_", "DYLD_", "MALLOC_", "TCMALLOC_", "GLIBC_TUNABLES", "PYTHON"))
 
 
+def version_notes(variables: Variables) -> list[str]:
+    """Sentences on the variables that only a recent library reads."""
+    if (name := "ORT_INTRA_OP_NUM_THREADS") in variables:
+        return [f"{name} needs ONNX Runtime 1.29 or later; earlier versions ignore it."]
+    return []
+
+
 def split_values(name: str, text: str) -> list[str]:
     """The values typed as NAME=a,b. Commas stay after a backslash, and in lists of CPUs."""
     if name in (*BINDING_VARIABLES - {"OMP_PROC_BIND"}, *_TAKE_LISTS):

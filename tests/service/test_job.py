@@ -14,7 +14,7 @@ import pytest
 from cputune.errors import CputuneError
 from cputune.worker.watchdog import end_all
 from cputune.workloads.service import server, traffic
-from cputune.workloads.service.workload import service
+from cputune.workloads.service.workload import Service, service
 
 pytestmark = pytest.mark.slow
 TINY = [sys.executable, "-S", str(Path(__file__).with_name("tiny_server.py")), "{port}"]
@@ -62,6 +62,26 @@ def test_latency_counts_from_when_a_request_was_due(start, monkeypatch):
     tried = job.trial(1000, 15, "seed")
     assert len(tried.latencies_s) == 15
     assert max(tried.latencies_s) >= 15 * 0.02 - (tried.due_s[-1] - tried.due_s[0])
+
+
+def test_a_generator_of_several_processes_sends_each_request_once(start, monkeypatch):
+    monkeypatch.setattr(Service, "spare_cores", 3)
+    job, _ = start(path="/flaky", p99=5)
+    tried = job.trial(400, 2 * 50, "seed")
+    assert tried.due_s == pytest.approx(traffic.poisson_arrivals(400, 100, "seed"))
+    assert sum(seconds > 5 for seconds in tried.latencies_s) == 2
+
+
+def test_the_generator_raises_its_limit_on_open_files(python):
+    source = """
+import resource
+from cputune.workloads.service.traffic import Generator
+hard = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1] % 2**63, 1000)
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, hard))
+users = Generator(None, 0, None).most_users
+assert 100 < users < resource.getrlimit(resource.RLIMIT_NOFILE)[0] == hard
+"""
+    python(source)
 
 
 def test_errors_count_as_misses_however_fast_they_come(start):

@@ -139,7 +139,9 @@ class _Reading:
             for passed in program.values:
                 self.unexported.pop(passed, None)
         each = command.option(_slurm_options(words), "--cpus-per-task", "-c")
-        if each := each or ("srun" in words and program.values.get("SRUN_CPUS_PER_TASK")):
+        if not each and "srun" in words:
+            each = program.values.get("SRUN_CPUS_PER_TASK")
+        if each:
             program.limit_to(expand(each, self.known | self.shell.values), quota=False)
         if is_own or each or called in _LAUNCHERS or _WORK.fullmatch(called):
             program.label, program.command = f"line {node.start_point[0] + 1}", called

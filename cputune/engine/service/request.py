@@ -19,6 +19,9 @@ from cputune.workloads.service.workload import WORKER_COUNT, WORKERS_VARIABLE, S
 
 # With fewer cores, giving one to the load generator would change which layout is best.
 ENOUGH_CORES = 4
+# One process of the generator sends a few thousand requests a second, so it gets a further core
+# for this many of the machine's.
+CORES_PER_GENERATOR = 16
 
 
 def service_of(request: Request) -> Service:
@@ -27,12 +30,13 @@ def service_of(request: Request) -> Service:
 
 
 def _spare_cpus(request: Request) -> tuple[int, ...]:
-    """The last core, unless the user's own CPU lists need it or a quota is shared anyway."""
+    """The last cores, unless the user's own CPU lists need them or a quota is shared anyway."""
     machine = request.machine
     if not machine.can_pin or machine.cores < ENOUGH_CORES or machine.capacity < len(machine.cpus):
         return ()
-    last = max(cpu.core for cpu in machine.topology)
-    spare = tuple(cpu.id for cpu in machine.topology if cpu.core == last)
+    cores = sorted({cpu.core for cpu in machine.topology}, reverse=True)
+    last = cores[: 1 + len(cores) // CORES_PER_GENERATOR]
+    spare = tuple(cpu.id for cpu in machine.topology if cpu.core in last)
     lists = [str(v) for v in request.grid.get(AFFINITY.name, ()) if str(v).strip()[:1].isdigit()]
     return () if any(set(parse_cpus(text)) & set(spare) for text in lists) else spare
 
@@ -62,6 +66,9 @@ def for_service(request: Request) -> Request:
         raise InputError(f'cputune sets {WORKERS_VARIABLE}; write params={{"workers": [1, 2]}}.')
     service, machine = copy.copy(service_of(request)), request.machine
     service.spare_cpus = _spare_cpus(request)
+    service.spare_cores = len(
+        {cpu.core for cpu in machine.topology if cpu.id in service.spare_cpus}
+    )
     own = tuple(cpu for cpu in machine.topology if cpu.id not in service.spare_cpus)
     request = replace(request, workload=service, machine=replace(machine, topology=own))
     workers, *others = service.params

@@ -6,9 +6,9 @@ from typing import Literal
 
 from cputune.export.choice import Choice, one_line, shared
 from cputune.export.claim import Claim
+from cputune.export.deploy import demand
 from cputune.settings import allocators
-from cputune.settings.runtimes import STANDARD_OPENMP
-from cputune.settings.variables import BINDING_VARIABLES
+from cputune.settings.variables import BINDING_VARIABLES, version_notes
 
 MEASURED_CPUS = "CPUs measured: "
 WORKERS_VARIABLE = "WEB_CONCURRENCY"
@@ -19,8 +19,9 @@ _SONAMES = {"tcmalloc": "libtcmalloc_minimal.so.4", "jemalloc": "libjemalloc.so.
 
 def workers_note(count: int) -> str:
     return (
-        f"gunicorn and uvicorn take their worker count from {WORKERS_VARIABLE}, unless "
-        f"they are given one. Start {count} of any other program yourself."
+        f"gunicorn and uvicorn take their worker count from {WORKERS_VARIABLE}, unless they have "
+        "one on their command line, in GUNICORN_CMD_ARGS, in UVICORN_WORKERS or as workers in "
+        f"gunicorn.conf.py. Start {count} of any other program yourself."
     )
 
 
@@ -50,11 +51,9 @@ class Deployment:
         """The CPUs of all processes together; empty if they had no mask."""
         return sorted({int(cpu) for launch in self.choice.launches for cpu in launch.cpus})
 
-    @property
+    @cached_property
     def cpus(self) -> float:
-        """How many CPUs' worth of time the row had."""
-        capacity = self.choice.summary.header.machine.capacity
-        return round(min(len(self.mask) or capacity, capacity), 3)
+        return demand.cpus_used(self.choice)
 
     @property
     def keeps_pinning(self) -> bool:
@@ -80,23 +79,13 @@ class Deployment:
         return {name: why for name, value in pairs if (why := self._why_dropped(name, value))}
 
     @cached_property
-    def _pool_sizes(self) -> dict[str, str]:
-        """Thread counts to add, since a pool without one takes a thread for each visible CPU."""
-        row, header, launch = self.choice.row, self.choice.summary.header, self.choice.launches[0]
-        whole_host = not self.image and len(header.machine.cpus) == header.machine.online
+    def _pools(self) -> tuple[dict[str, str], list[str]]:
+        """Thread counts to add, since a pool without one sizes itself by the CPUs that show."""
+        machine = self.choice.summary.header.machine
+        whole_host = not self.image and len(machine.cpus) == machine.online
         if self.keeps_pinning and (self.mask or whole_host):
-            return {}
-        seen = row.readback.threads if row.readback else {}
-        usual = launch.options.get("threads") or len(set(launch.cpus) or header.machine.cpus)
-        sizes: dict[str, str] = {}
-        for runtime in self.choice.runtimes:
-            # STANDARD_OPENMP means that no pool was seen. Only a command may have one even so.
-            if runtime.name == STANDARD_OPENMP.name and header.workload.kind != "command":
-                continue
-            variables = runtime.thread_variables
-            if variables and self._measured[0].keys().isdisjoint(variables):
-                sizes.setdefault(variables[0], str(int(seen.get(runtime.name) or usual)))
-        return sizes
+            return {}, []
+        return demand.pool_sizes(self.choice)
 
     @property
     def _preloads(self) -> list[str]:
@@ -115,7 +104,7 @@ class Deployment:
                 _SONAMES.get(allocators.allocator_in(library) or "", library)
                 for library in self._preloads
             )
-        return dict(sorted((kept | self._pool_sizes).items()))
+        return dict(sorted((kept | self._pools[0]).items()))
 
     @property
     def variables(self) -> dict[str, str]:
@@ -124,10 +113,15 @@ class Deployment:
         return self.variables_of(0) | count
 
     def _remarks(self) -> list[str]:
-        remarks = []
-        if self._pool_sizes:
-            names = ", ".join(self._pool_sizes)
+        (added, unsized), remarks = self._pools, version_notes(self.variables)
+        if added:
+            names = ", ".join(added)
             remarks.append(f"Added {names}, to keep the measured pool size where more CPUs show.")
+        if unsized:
+            remarks.append(
+                f"The pool size of {' and '.join(unsized)} was not measured, so it grows with the "
+                "CPUs that show. To fix it, sweep threads and export that row."
+            )
         if len(self.choice.launches) > 1:
             remarks.append("The processes were measured on bare calls, with no server in front.")
         if self.packages:
@@ -162,6 +156,6 @@ class Deployment:
         """A warning for a format that limits CPU time, unless the sweep ran under that limit."""
         if self.choice.summary.header.machine.quota == self.cpus:
             return []
-        if self.mask and self.masks != "none":
+        if 0 < len(self.mask) <= self.cpus and self.masks != "none":
             return []
         return ["The CPU limit is a quota of time, which the sweep did not run under."]

@@ -43,7 +43,8 @@ def _text(choice: Choice) -> str:
     each = [deployed.variables_of(process) for process in range(len(choice.launches))]
     common = shared(each)
     header = deployed.header(
-        "Start with: gunicorn -c THIS_FILE YOUR_APP. A -w on the command line overrides it.",
+        "Start with: gunicorn -c THIS_FILE YOUR_APP. A -w on the command line or in "
+        "GUNICORN_CMD_ARGS overrides it.",
         left_out=() if deployed.mask else ("a CPU limit, which gunicorn cannot set",),
     )
     early = sorted(filter(acts_only_at_launch, common))

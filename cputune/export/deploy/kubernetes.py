@@ -24,6 +24,7 @@ def _text(choice: Choice, deployment: str = "app", container: str | None = None)
         fields.append("env:")
     for variable, value in deployed.variables.items():
         fields += [f"  - name: {scalar(variable)}", f"    value: {scalar(value)}"]
+        fields.append("    valueFrom: null")  # Kubernetes refuses a variable that keeps both.
     lines = [
         *("apiVersion: apps/v1", "kind: Deployment", "metadata:", f"  name: {name}"),
         *("spec:", "  template:", "    spec:", "      containers:", f"        - name: {target}"),

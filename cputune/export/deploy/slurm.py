@@ -4,6 +4,7 @@ import math
 from shlex import quote
 
 from cputune.export.choice import Choice
+from cputune.export.deploy.demand import had_whole_cores
 from cputune.export.deploy.deployment import Deployment
 from cputune.export.format import Format
 
@@ -18,14 +19,18 @@ def _text(choice: Choice) -> str:
         *(deployed.workers_note() if choice.server_workers else []),
     )
     variables = deployed.variables if choice.server_workers else deployed.variables_of(0)
+    # Slurm counts each hardware thread as a CPU. srun takes either of these options, but not both.
+    hint = ["--hint=nomultithread"] if had_whole_cores(choice) else []
+    binding = hint[0] if hint else "--cpu-bind=threads"
     lines = [
         "#SBATCH --nodes=1",
         f"#SBATCH --ntasks={tasks}",
         f"#SBATCH --cpus-per-task={cpus}",
+        *(f"#SBATCH {option}" for option in hint),
         *(f"export {name}={quote(value)}" for name, value in variables.items()),
         'if [ "$#" -gt 0 ]; then',
         # Some releases of srun do not inherit the count from sbatch.
-        f'  exec srun --cpus-per-task={cpus} --cpu-bind=threads "$@"',
+        f'  exec srun --cpus-per-task={cpus} {binding} "$@"',
         "fi",
     ]
     return "#!/bin/bash\n" + header + "".join(f"{line}\n" for line in lines)

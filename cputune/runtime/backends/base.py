@@ -35,6 +35,8 @@ class ModelBackend(ABC):
     """What `convert` is given: "onnx", or "pt2" for a program saved by torch.export."""
     takes_shapes: ClassVar[bool] = False
     """Whether it is quicker when it is loaded for one set of shapes."""
+    places_threads: ClassVar[bool] = False
+    """Whether it picks better than a thread for each core, when it is given no count."""
     converting_s: ClassVar[float] = 15.0
     """Roughly how long a model of tens of millions of weights takes to convert."""
 

@@ -60,6 +60,7 @@ class OpenVino(ModelBackend):
     converters: ClassVar = {"float32": (), "bfloat16": (), "int8": ("nncf",)}
     axes = ("threads",)
     takes_shapes = True
+    places_threads = True  # It keeps to one socket, and to the fast cores of a hybrid chip.
 
     @classmethod
     def lacking(cls) -> str:

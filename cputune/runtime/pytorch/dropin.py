@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 
+from ..backends import backend_named
 from ..cache import CacheError
 from ..converting import guarded_model
 from ..fallback import Fallback
 from ..guarded import Usage, small_sizes
+from ..host import core_count
 from . import private
 from .calls import Builder, namer, outline_of, own_forward, take_apart, to_arrays, unsized
 from .source import ModuleSource
@@ -32,13 +34,21 @@ def evaluating(module: Any) -> Iterator[None]:
             layer.training = True
 
 
+def _with_threads(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A backend follows PyTorch's count, unless that is the default and it has a better one."""
+    threads = torch.get_num_threads()
+    if backend_named(options["backend"]).places_threads and threads == core_count() > 1:
+        return options
+    return {"threads": threads, **options}
+
+
 class _Route:
     """One way of calling the module, with its converted model and the state behind that."""
 
     def __init__(
         self, source: ModuleSource, options: Mapping[str, Any], shipped: Sequence[Path]
     ) -> None:
-        self.model = guarded_model(source, {"threads": torch.get_num_threads(), **options}, shipped)
+        self.model = guarded_model(source, _with_threads(options), shipped)
         self.state, self.frameworks = source.state, source.frameworks
         self.accept_state()
         self.builders: dict[Any, Builder] = {}

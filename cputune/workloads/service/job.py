@@ -20,7 +20,6 @@ from cputune.workloads.service.endpoint import Endpoint
 from cputune.workloads.service.replies import Probed, Tried
 from cputune.workloads.service.server import POLL_S, SHOWN_BYTES, Server, is_alive
 from cputune.workloads.service.traffic import (
-    MAX_CONNECTIONS,
     Answer,
     Generator,
     Traffic,
@@ -53,13 +52,18 @@ def _parsed(body: bytes) -> object:
 
 class ServiceJob(Job):
     def __init__(
-        self, server: Server, endpoint: Endpoint, limit_s: float, spare_cpus: Sequence[int]
+        self,
+        server: Server,
+        endpoint: Endpoint,
+        limit_s: float,
+        spare_cpus: Sequence[int],
+        spare_cores: int,
     ) -> None:
         super().__init__(lambda: self._ask(0))
         self._endpoint, self._limit_s, self._spare_cpus = endpoint, limit_s, spare_cpus
         self._timeout_s = max(TIMEOUT_S, TIMEOUT_LIMITS * limit_s)
         self._began, self._server = time.monotonic(), server
-        self._generator = Generator(endpoint, self._server.port, self._server.check)
+        self._generator = Generator(endpoint, server.port, server.check, max(spare_cores, 1))
         self._workers: set[psutil.Process] = set()
         self._service_s = 0.0
         self._users = 0
@@ -147,7 +151,10 @@ class ServiceJob(Job):
             if time.monotonic() > deadline:
                 break
             time.sleep(POLL_S)
-        self._users, before = min(2 * max(workers, len(self._workers)), MAX_CONNECTIONS), 0.0
+        self._users, before = (
+            min(2 * max(workers, len(self._workers)), self._generator.most_users),
+            0.0,
+        )
         for _ in range(MOST_BURSTS):  # a worker may load its model on its first request
             rate = self._burst(self._users, BURST_S, max(patience_s, self._timeout_s)).rate
             if rate < STILL_RISING * before:
@@ -179,7 +186,7 @@ class ServiceJob(Job):
     def _saturated(self, seconds: float) -> Traffic:
         """A server that batches, or mostly waits, needs more users to keep it busy."""
         traffic = self._burst(self._users, seconds / 2)
-        while 2 * self._users <= MAX_CONNECTIONS:
+        while 2 * self._users <= self._generator.most_users:
             more = self._burst(2 * self._users, seconds / 2)
             if more.rate < STILL_RISING * traffic.rate:
                 return max(traffic, more, key=lambda each: each.rate)

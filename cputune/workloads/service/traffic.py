@@ -2,24 +2,32 @@
 
 import asyncio
 import math
+import multiprocessing
 import operator
 import random
+import resource
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import accumulate, count
+from multiprocessing.connection import Connection
 from statistics import fmean
 from typing import NamedTuple
 
 import aiohttp
 
+from cputune.errors import CputuneError
 from cputune.records.problems import DROPPED, NOT_HTTP, UNANSWERED, Problem
 from cputune.workloads.service.endpoint import Endpoint
 from cputune.workloads.service.server import HOST
 
-# Well inside the usual limit on open files. A wait for a connection counts as latency.
-MAX_CONNECTIONS = 512
+# Each process opens no more than this, within its limit on open files less some for other uses.
+# A wait for a connection counts as latency.
+MAX_CONNECTIONS, OTHER_FILES = 4096, 64
+# Forking a helper takes about this long, and all start together after that.
+FORK_S = 0.02
 # Servers drop idle connections after 2 s or more, and a request could meet one being closed.
 KEEP_ALIVE_S = 1.0
 # Connecting costs the generator more than a request does, so a closed loop does it this often at
@@ -52,6 +60,16 @@ class Traffic:
     elapsed_s: float = 0.0
     generator_cpu_s: float = 0.0
     error_body: bytes = b""
+
+    def include(self, other: "Traffic") -> None:
+        """Add what another process sent meanwhile. The busier one stands for the generator."""
+        self.due_s += other.due_s
+        self.latencies_s += other.latencies_s
+        self.problems += other.problems
+        self.lags_s += other.lags_s
+        self.elapsed_s = max(self.elapsed_s, other.elapsed_s)
+        self.generator_cpu_s = max(self.generator_cpu_s, other.generator_cpu_s)
+        self.error_body = self.error_body or other.error_body
 
     @property
     def errors(self) -> list[Problem]:
@@ -99,15 +117,57 @@ async def _send_once(
         raise aiohttp.ClientConnectionError from error
 
 
+def _connections() -> int:
+    """Raise this process's limit on open files as far as is needed and allowed."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_CONNECTIONS + OTHER_FILES
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (hard if 0 <= hard < wanted else wanted, hard)
+            )
+        wanted = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(wanted - OTHER_FILES, 1)
+
+
+def _in_processes(share: Callable[[int], Traffic], processes: int) -> Traffic:
+    """Send share 0 from this process, and each of the others from a fork of it."""
+
+    def send(number: int, pipe: Connection) -> None:
+        try:
+            pipe.send(share(number))
+        except CputuneError as error:
+            pipe.send(error)
+
+    context, pipes = multiprocessing.get_context("fork"), []
+    with ExitStack() as helpers:
+        for number in range(1, processes):
+            reading, writing = context.Pipe(duplex=False)
+            with writing:
+                (helper := context.Process(target=send, args=(number, writing))).start()
+            helpers.callback(helper.join)
+            helpers.callback(helper.kill)
+            pipes.append(helpers.enter_context(reading))
+        traffic = share(0)
+        for pipe in pipes:
+            if isinstance(other := pipe.recv(), CputuneError):
+                raise other
+            traffic.include(other)
+    return traffic
+
+
 class Generator:
-    def __init__(self, endpoint: Endpoint, port: int, check: Callable[[], None]) -> None:
+    def __init__(
+        self, endpoint: Endpoint, port: int, check: Callable[[], None], processes: int = 1
+    ) -> None:
         """`check` raises once the port is no longer the server's."""
         self._endpoint, self._origin, self._check = endpoint, f"http://{HOST}:{port}", check
-        self._checked_at = 0.0
+        self._checked_at, self._processes, self._connections = 0.0, processes, _connections()
+        self.most_users = processes * self._connections
 
     def _client(self, timeout_s: float) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS, keepalive_timeout=KEEP_ALIVE_S),
+            connector=aiohttp.TCPConnector(limit=self._connections, keepalive_timeout=KEEP_ALIVE_S),
             headers=self._endpoint.headers,
             timeout=aiohttp.ClientTimeout(total=timeout_s),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -157,63 +217,75 @@ class Generator:
         if answer.problem:
             traffic.error_body = answer.body
 
-    def _run(self, load: Callable[[Traffic], Coroutine[None, None, None]]) -> Traffic:
-        traffic, began, cpu_began = Traffic(), time.perf_counter(), time.process_time()
-        try:
-            asyncio.run(load(traffic))
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
-        traffic.elapsed_s = time.perf_counter() - began
-        traffic.generator_cpu_s = time.process_time() - cpu_began
-        traffic.due_s = [due - began for due in traffic.due_s]
-        return traffic
+    def _run(
+        self, load: Callable[[Traffic, int, float], Coroutine[None, None, None]], processes: int
+    ) -> Traffic:
+        """`load` is given the number of its process, and the time at which all of them begin."""
+        began = time.perf_counter() + FORK_S * (processes - 1)
+
+        def share(process: int) -> Traffic:
+            time.sleep(max(began - time.perf_counter(), 0))
+            traffic, cpu_began = Traffic(), time.process_time()
+            try:
+                asyncio.run(load(traffic, process, began))
+            except ExceptionGroup as group:
+                raise group.exceptions[0] from None
+            traffic.elapsed_s = time.perf_counter() - began
+            traffic.generator_cpu_s = time.process_time() - cpu_began
+            traffic.due_s = [due - began for due in traffic.due_s]
+            return traffic
+
+        return _in_processes(share, processes)
 
     def closed_loop(self, users: int, seconds: float, fewest: int, timeout_s: float) -> Traffic:
         """Each user sends a request as soon as the last is answered.
 
         One worker could keep all the connections of several users, so they reconnect now and then.
         """
-        numbers, deadline = count(), time.perf_counter() + seconds
-        lifetime_s = users / RECONNECTIONS_PER_S if users > 1 else math.inf
+        processes = min(self._processes, users)
+        lifetime_s = users / processes / RECONNECTIONS_PER_S if users > 1 else math.inf
 
-        async def use_one_connection(traffic: Traffic) -> bool:
-            """Returns whether the user has more to send."""
-            async with self._client(timeout_s) as client:
-                expires = time.perf_counter() + lifetime_s
-                while (number := next(numbers)) < fewest or time.perf_counter() < deadline:
-                    await self._timed(client, number, time.perf_counter(), traffic)
-                    if traffic.problems[-1] == UNANSWERED:
-                        break
-                    if time.perf_counter() > expires:
-                        return True
-            return False
+        async def load(traffic: Traffic, process: int, began: float) -> None:
+            numbers, deadline = count(process, processes), began + seconds
 
-        async def user(traffic: Traffic) -> None:
-            while await use_one_connection(traffic):
-                pass
+            async def use_one_connection() -> bool:
+                """Returns whether the user has more to send."""
+                async with self._client(timeout_s) as client:
+                    expires = time.perf_counter() + lifetime_s
+                    while (number := next(numbers)) < fewest or time.perf_counter() < deadline:
+                        await self._timed(client, number, time.perf_counter(), traffic)
+                        if traffic.problems[-1] == UNANSWERED:
+                            break
+                        if time.perf_counter() > expires:
+                            return True
+                return False
 
-        async def load(traffic: Traffic) -> None:
+            async def user() -> None:
+                while await use_one_connection():
+                    pass
+
             async with asyncio.TaskGroup() as group:
-                for _ in range(users):
-                    group.create_task(user(traffic))
+                for _ in range(process, users, processes):
+                    group.create_task(user())
 
-        return self._run(load)
+        return self._run(load, processes)
 
     def open_loop(self, arrivals_s: list[float], limit_s: float, timeout_s: float) -> Traffic:
         """Each request goes out when it is due, whether or not the earlier ones were answered."""
-        hopeless = max(HOPELESS_SHARE * len(arrivals_s), HOPELESS_MISSES)
+        processes = self._processes
+        hopeless = max(HOPELESS_SHARE * len(arrivals_s), HOPELESS_MISSES) / processes
 
-        async def load(traffic: Traffic) -> None:
+        async def load(traffic: Traffic, process: int, began: float) -> None:
             misses = seen = 0
             async with self._client(timeout_s) as client, asyncio.TaskGroup() as group:
-                began = time.perf_counter()
-                for number, offset_s in enumerate(arrivals_s):
-                    await asyncio.sleep(began + offset_s - time.perf_counter())
-                    group.create_task(self._timed(client, number, began + offset_s, traffic))
+                for sent, number in enumerate(range(process, len(arrivals_s), processes)):
+                    due = began + arrivals_s[number]
+                    await asyncio.sleep(due - time.perf_counter())
+                    group.create_task(self._timed(client, number, due, traffic))
                     new = zip(traffic.latencies_s[seen:], traffic.problems[seen:], strict=True)
                     misses += sum(bool(problem) or took_s > limit_s for took_s, problem in new)
                     seen = len(traffic.problems)
-                    if misses > hopeless or number - seen > 2 * MAX_CONNECTIONS:
+                    if misses > hopeless or sent - seen > 2 * self._connections:
                         break
 
-        return self._run(load)
+        return self._run(load, processes)

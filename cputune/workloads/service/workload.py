@@ -15,7 +15,7 @@ from cputune.settings.launch import Options
 from cputune.settings.limits import amount
 from cputune.settings.params import NO_DEFAULT
 from cputune.settings.runtimes import RUNTIMES
-from cputune.settings.space import Grid, thread_counts
+from cputune.settings.space import Grid, layouts
 from cputune.workloads.base import Workload
 from cputune.workloads.command.programs import (
     check_on_path,
@@ -41,7 +41,7 @@ ONLY_SWEPT = (
 def _layouts(machine: Machine) -> list[tuple[int, int | None]]:
     """Workers and threads: each way to fill the CPUs, and then what people usually run."""
     most = math.ceil(machine.capacity)
-    full = [(most // threads, threads) for threads in thread_counts(machine)]
+    full = layouts(machine)
     if most == machine.online == machine.cores > 1:  # the libraries' default, so the baseline
         full.remove((1, most))
     return [*full, (2 * most + 1, None), (most, None), (1, 1)]
@@ -56,6 +56,8 @@ class Service(Workload):
     default_objective = "throughput"
     spare_cpus: tuple[int, ...] = ()
     """The load generator's own, if there are enough. A sweep sets this on its own copy."""
+    spare_cores = 0
+    """The cores that those belong to. The generator runs a process on each."""
 
     def __init__(
         self, argv: list[str], endpoint: Endpoint, limit_s: float, workers: int | None
@@ -115,7 +117,7 @@ class Service(Workload):
 
         port = free_port()
         server = Server(filled(self.argv, self.params_in(options) | {PORT: port}), port)
-        return ServiceJob(server, self.endpoint, self.limit_s, self.spare_cpus)
+        return ServiceJob(server, self.endpoint, self.limit_s, self.spare_cpus, self.spare_cores)
 
     def parameters(self) -> dict[str, Any]:
         return {LIMIT: self.limit_s}

@@ -28,7 +28,10 @@ spec:
       containers:
         - name: api
           image: mine
-          env: [{name: OWN, value: kept}, {name: OMP_NUM_THREADS, value: "8"}]
+          env:
+            - {name: OWN, value: kept}
+            - {name: WEB_CONCURRENCY, value: "8"}
+            - {name: OMP_NUM_THREADS, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}
           resources: {limits: {memory: 1Gi}}
 """
 APP = """
@@ -80,6 +83,9 @@ def test_kubectl_applies_the_patch_and_the_schema_accepts_the_outcome(tmp_path):
         "OWN": "kept",
         "WEB_CONCURRENCY": "2",
     }
+    assert not any(each.get("valueFrom") for each in api["env"])
+    patch = [program("kubectl"), "patch", "--local", "-f", "own.yaml", "--patch-file=p.yaml"]
+    assert "resourceFieldRef" not in run(*patch, "-o", "yaml", cwd=tmp_path).stdout
     assert api["resources"] == {"limits": {"cpu": "2", "memory": "1Gi"}, "requests": {"cpu": "2"}}
 
 

@@ -39,7 +39,7 @@ def test_a_quota_is_the_limit_and_a_pool_keeps_its_measured_size():
     launch = Launch({"OMP_WAIT_POLICY": "PASSIVE"})
     found = container(won({"wait": "sleep"}, launch, machine=fake_machine(4, quota=1.5)))
     assert found["resources"]["limits"] == {"cpu": "1.5"}
-    assert {"name": "OMP_NUM_THREADS", "value": "4"} in found["env"]
+    assert {"name": "OMP_NUM_THREADS", "value": "4", "valueFrom": None} in found["env"]
     assert "WEB_CONCURRENCY" not in str(found)
 
 
