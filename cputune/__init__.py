@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from cputune.api.compare import compare as compare
     from cputune.api.pictures import machine_chart as machine_chart
     from cputune.api.pictures import show as show
+    from cputune.api.profile import Profile as Profile
+    from cputune.api.profile import profile as profile
     from cputune.api.result import Result as Result
     from cputune.api.result import load as load
     from cputune.api.sweep import sweep as sweep

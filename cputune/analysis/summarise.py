@@ -12,6 +12,7 @@ from cputune.analysis.limits import ZERO_RATE, broken_limits, pooled_p99, zero_r
 from cputune.analysis.standings import Standings, groups_in, standings_of
 from cputune.records.entries import Slice
 from cputune.records.header import BASELINE, Header
+from cputune.records.profile import TimeProfile
 from cputune.records.remarks import Note
 from cputune.records.run import SCORED, Run
 from cputune.records.summary import Row, Summary
@@ -151,10 +152,12 @@ def summarise(run: Run) -> Summary:
     for note in run.all(Note):
         remarks.setdefault(note.candidate, []).append(str(note.remark))
 
+    profiles = {profile.candidate: profile for profile in run.all(TimeProfile)}
     rows: list[Row] = []
     for index, candidate in enumerate(run.candidates):
         row = Row(index, candidate.configuration, candidate.launches, "ok")
         row = replace(row, readback=readbacks.get(index), items=candidate.items)
+        row = replace(row, profile=profiles.get(index))
         if candidate.unsupported:
             row = replace(row, status="unsupported", reason=candidate.unsupported)
         elif failure := failures.get(index):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from cputune import disk
 from cputune.analysis.summarise import summarise
 from cputune.analysis.why import explain
+from cputune.api.profile import Profile
 from cputune.disk import AnyPath
 from cputune.errors import InputError, OverwriteError
 from cputune.export import formats
@@ -16,7 +17,7 @@ from cputune.hardware.machine import Machine
 from cputune.present import table
 from cputune.records import file
 from cputune.records.run import Run
-from cputune.records.summary import Effect, Summary
+from cputune.records.summary import Effect, Row, Summary
 from cputune.records.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -69,6 +70,20 @@ class Result:
         return self.summary.effects
 
     @property
+    def profile(self) -> Profile | None:
+        """Where the baseline's time goes; None if the sweep took no profile."""
+        return self._profile_of(self.summary.rows[0])
+
+    @property
+    def tuned_profile(self) -> Profile | None:
+        """Where the winner's time goes; None without a winner, or if its calls are long."""
+        return self._profile_of(self.summary.winner)
+
+    def _profile_of(self, row: Row | None) -> Profile | None:
+        record = row.profile if row else None
+        return Profile(self.run.header.workload.name, record, self.machine) if record else None
+
+    @property
     def machine(self) -> Machine:
         return self.run.header.machine
 
@@ -88,8 +103,8 @@ class Result:
         """An Altair chart, which a notebook draws with no internet.
 
         The views are "ranking", "effects", "scaling", "heatmap", "packing", "fusion",
-        "distribution", "pareto", "quality", "load" and "machine". One that lacks its data says
-        what to sweep.
+        "distribution", "pareto", "quality", "load", "time", "cores" and "machine". One that lacks
+        its data says what to sweep.
         """
         from cputune.charts.render import offline  # Altair takes seconds to import
         from cputune.charts.views import VIEWS

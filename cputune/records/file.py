@@ -17,6 +17,7 @@ from cputune.records.entries import Added, Failure, HeatEnded, Readback, Resumed
 from cputune.records.header import BASELINE, Candidate, Header
 from cputune.records.load import LIMIT, SERVICE, Probe, Trial
 from cputune.records.migration import migrated
+from cputune.records.profile import TimeProfile
 from cputune.records.remarks import Note
 from cputune.records.run import Entry, Run
 from cputune.records.verdict import Verdict
@@ -33,6 +34,7 @@ _ENTRY_TYPES: dict[str, type[Entry]] = {
     "probe": Probe,
     "trial": Trial,
     "readback": Readback,
+    "profile": TimeProfile,
     "failure": Failure,
     "note": Note,
     "heat-ended": HeatEnded,

@@ -16,11 +16,23 @@ from cputune.records.entries import (
 )
 from cputune.records.header import BASELINE, Candidate, Header
 from cputune.records.load import SERVICE, Probe, Trial
+from cputune.records.profile import TimeProfile
 from cputune.records.remarks import Note, Remark
 from cputune.records.verdict import Verdict
 
 Entry = (
-    Slice | Readback | Failure | Note | HeatEnded | Resumed | Verdict | Added | Same | Probe | Trial
+    Slice
+    | Readback
+    | Failure
+    | Note
+    | HeatEnded
+    | Resumed
+    | Verdict
+    | Added
+    | Same
+    | Probe
+    | Trial
+    | TimeProfile
 )
 SCORED: tuple[Stage, ...] = ("race", "playoff", "confirm")
 E = TypeVar("E", bound=Entry)

@@ -6,6 +6,7 @@ from typing import Any
 from cputune.records.entries import Readback, Status
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import Trial
+from cputune.records.profile import TimeProfile
 from cputune.records.verdict import Verdict
 from cputune.settings.axes import AXES, label
 from cputune.settings.axis import Axis, Value
@@ -59,6 +60,8 @@ class Row:
     """Items in one call."""
     trials: tuple[Trial, ...] = ()
     """For a service: its p99 at each rate that was tried."""
+    profile: TimeProfile | None = None
+    """Where its time goes. A sweep looks at the baseline, and at the rows that it confirms."""
 
     @property
     def quality(self) -> float | None:

@@ -23,6 +23,7 @@ from cputune.shell.options import (
     Overwrite,
     with_groups,
 )
+from cputune.shell.profile import profile
 from cputune.shell.tune import declared_axes, with_axes
 
 app = typer.Typer(
@@ -34,8 +35,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+app.command("profile")(with_groups(profile, extras=OF_WORKLOADS))
 app.command("versus")(with_groups(versus, measuring=MEASURING, extras=OF_PROGRAMS))
 app.command("check")(with_groups(check, measuring=MEASURING, extras=OF_WORKLOADS))
+
+OTHER_PYTHON = (
+    "cputune: it ran in {}. If your packages are in another Python, install cputune there and "
+    "run it as python -m cputune."
+)
 
 Saved = Annotated[Path, typer.Argument(help="A saved result.")]
 
@@ -143,11 +150,19 @@ def main() -> None:
         # Listing the axes imports every kind of workload, which only `tune` needs.
         axes = declared_axes(sys.argv[2:]) if sys.argv[1:2] == ["tune"] else []
         app.command("tune")(with_axes(axes))
-        app()
+        app(prog_name="cputune")
     except ct.CputuneError as error:
         message, newline, rest = error_text(error).partition("\n")  # the rest is not cputune's
         print(f"cputune: {terms.translated(message, _options())}{newline}{rest}", file=sys.stderr)
+        if _is_about_an_import(error):
+            print(OTHER_PYTHON.format(sys.executable), file=sys.stderr)
         sys.exit(2)
+
+
+def _is_about_an_import(error: ct.CputuneError) -> bool:
+    """A worker's exception arrives only as its traceback, which names its class."""
+    names = (ImportError.__name__, ModuleNotFoundError.__name__)
+    return isinstance(error.__cause__, ImportError) or any(name in str(error) for name in names)
 
 
 def _options() -> set[str]:

@@ -26,7 +26,7 @@ from cputune.records.replies import (
 )
 from cputune.runtime.pinning import MaskKeeper
 from cputune.settings.axis import Watched
-from cputune.worker import readback
+from cputune.worker import profiled, readback
 from cputune.worker.faults import fault_of
 from cputune.worker.timing import SliceSpec, take_slice
 from cputune.worker.usage import Usage, descendants, peak_bytes, reset_peak
@@ -150,6 +150,14 @@ class Requests:
 
     def ask_job(self, method: str, *arguments: object) -> object:
         return getattr(self._job, method)(*arguments)
+
+    def admit_profiler(self, parent: int) -> str:
+        return profiled.get_ready(self._job, parent)
+
+    def profiled_calls(self, seconds: float, is_first: bool) -> profiled.Profiled:
+        made = profiled.make_calls(self._job, seconds, is_first)
+        self._calls += made.calls
+        return made
 
     def take(self, spec: SliceSpec) -> Timing:
         timing = take_slice(self._job, spec, self._usage)

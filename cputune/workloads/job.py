@@ -42,6 +42,8 @@ class Job:
     """Runs untimed before each call."""
     ask_library: Callable[[], Inspection] | None = None
     """Reports what a stand-in for the user's model ran on. `inspect` starts from that."""
+    in_child: Callable[[], None] | None = None
+    """A job that starts a program runs this in that process first. A profile sets it."""
     self_timed = False
     """Whether `call` returns the seconds to count, in place of the clock's."""
 
@@ -87,6 +89,10 @@ class Job:
         loading a framework, so tensors become NumPy arrays.
         """
         return [output]
+
+    def operators(self) -> dict[str, float]:
+        """Each operator's share of a model's time, where only the library can tell."""
+        return {}
 
     def inspect(self) -> Inspection:
         """Runs once after `first`, with every other worker suspended.

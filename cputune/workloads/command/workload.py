@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cputune.errors import CputuneError, InputError
@@ -37,10 +37,14 @@ POLL_S = 0.01
 SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".mjs", ".jar", ".pl", ".rb", ".lua", ".m")
 
 
-def _run_to_exit(argv: list[str], env: Mapping[str, str] | None) -> tuple[int, Printed, str]:
+def _run_to_exit(
+    argv: list[str], env: Mapping[str, str] | None, in_child: Callable[[], None] | None
+) -> tuple[int, Printed, str]:
     """The exit status, the end of each stream, and the end of both in the order of arrival."""
     both = bytearray()
-    with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=in_child
+    ) as process:
         tails = {pipe.fileno(): bytearray() for pipe in (process.stdout, process.stderr) if pipe}
         still_open = list(tails)
         while still_open:
@@ -77,7 +81,7 @@ class _CommandJob(Job):
 
     def _run(self, environment: Mapping[str, str] | None = None) -> float | None:
         started = time.perf_counter()
-        returncode, printed, text = _run_to_exit(self._argv, environment)
+        returncode, printed, text = _run_to_exit(self._argv, environment, self.in_child)
         if self._command.shows_output:
             self._runs.append((time.perf_counter() - started, printed))
         if returncode:

@@ -12,6 +12,7 @@ from cputune.errors import InputError, UnsupportedError
 from cputune.hardware.machine import Machine
 from cputune.models.backends import BACKEND, BATCH, PRECISION
 from cputune.models.onnx.adapter import OnnxAdapter, OnnxFile, measured_in
+from cputune.models.onnx.operators import operator_shares
 from cputune.records.remarks import Remark
 from cputune.runtime.sessions import open_session
 from cputune.settings.axes import FUSED, PACKED, PROCESS_AXES, RULE, WAIT
@@ -48,6 +49,9 @@ class _SessionJob(Job):
 
     def graded(self, output: Any) -> list[object]:
         return list(output) if self._model.samples else [output]
+
+    def operators(self) -> dict[str, float]:
+        return operator_shares(Path(self._model.path), self._model.feeds())
 
     def inspect(self) -> Inspection:
         found = super().inspect()

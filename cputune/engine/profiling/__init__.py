@@ -1,0 +1,1 @@
+"""Looking at where a running worker spends its time."""

@@ -1,0 +1,98 @@
+"""One look at a running worker: it makes calls, while its stacks and threads are sampled."""
+
+import os
+import random
+import time
+from dataclasses import replace
+from operator import sub
+from typing import NamedTuple
+
+from cputune.engine.profiling.sampler import Sampler
+from cputune.engine.profiling.tally import Seen, tally
+from cputune.engine.profiling.ticks import Used, Watch, used_by
+from cputune.engine.workers.contract import Budget
+from cputune.engine.workers.instances import ProcessWorker
+from cputune.engine.workers.process import wait
+from cputune.hardware.libraries import loaded_libraries
+from cputune.hardware.machine import Machine
+from cputune.records.profile import TimeProfile
+from cputune.runtime.host import cpu_flags
+from cputune.settings.runtimes import PYTORCH, runtimes_in
+from cputune.worker.profiled import Profiled
+
+# py-spy holds a process while it reads a stack, and PyTorch's stacks are by far the deepest.
+USUAL_RATE, DEEP_STACK_RATE, LEAST_RATE = 100, 40, 10
+# This many samples put a share within 5 points, 19 times in 20.
+ENOUGH_SAMPLES = 400
+TICKS_PER_SAMPLE = 3
+_INSTRUCTIONS = {
+    "bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "float16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+}
+
+
+class LookSpec(NamedTuple):
+    seconds: float
+    """Calls are made for this long, and at least one is."""
+    limit_s: float
+    """The look ends then. If a call is still running, the worker is left busy."""
+    call_s: float = 0.0
+    """How long a call is expected to take."""
+    is_first: bool = False
+    """Whether to watch the job's first call, and no other."""
+
+
+def _rate(pid: int, spec: LookSpec) -> int:
+    is_deep = PYTORCH.name in runtimes_in(loaded_libraries(pid))
+    enough = round(ENOUGH_SAMPLES / max(spec.seconds, spec.call_s))
+    return max(min(DEEP_STACK_RATE if is_deep else USUAL_RATE, enough), LEAST_RATE)
+
+
+def _lacking(precision: str) -> str:
+    """The format, if the CPU is known to have no instructions for it."""
+    flags = cpu_flags()
+    return precision if flags and flags.isdisjoint(_INSTRUCTIONS.get(precision, flags)) else ""
+
+
+def look(
+    worker: ProcessWorker,
+    candidate: int,
+    spec: LookSpec,
+    budget: Budget,
+    machine: Machine,
+    *,
+    is_command: bool,
+) -> TimeProfile:
+    """Profiles the worker's first instance, and leaves it running. Raises WorkerFailure."""
+    process = worker.processes[0]
+    process.ask("admit_profiler", os.getpid())
+    wait([process], budget, budget.seconds, "set-up")
+    worker.check()
+    precision, rate = process.answer(str), _rate(process.pid, spec)
+    watch, chance = Watch(process.pid), random.Random(0)
+    with Sampler(process.pid, rate) as sampler:
+        before, began = used_by(process.pid), time.monotonic()
+        process.ask("profiled_calls", spec.seconds, spec.is_first)
+        while process.busy and time.monotonic() < began + spec.limit_s:
+            budget.check()
+            watch.tick()
+            # Even intervals could fall in step with the calls.
+            time.sleep(chance.uniform(0, 2 / (TICKS_PER_SAMPLE * max(rate, DEEP_STACK_RATE))))
+            process.collect()
+        seconds, after = time.monotonic() - began, used_by(process.pid)
+    worker.check()
+    made = Profiled(0, 0) if process.busy else process.answer(Profiled)
+    seen = Seen(
+        process.pid,
+        is_command,
+        seconds,
+        Used(*(max(each, 0.0) for each in map(sub, after, before))),
+        watch.ticks,
+        watch.programs,
+        sampler.threads,
+        sampler.gap,
+        made.started_threads,
+    )
+    found = tally(seen, candidate, made.calls, len(machine.cpus))
+    lacking = _lacking(precision or found.slow_precision)
+    return replace(found, slow_precision=lacking, includes_first_call=spec.is_first)
