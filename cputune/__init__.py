@@ -79,6 +79,12 @@ def require_posix() -> None:
         raise UnsupportedError("cputune does not run on Windows itself; run it inside WSL.")
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext cputune` calls this, and gets `%%cputune`."""
+    require_posix()
+    import_module("cputune.shell.magic").register(shell)
+
+
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cputune' has no attribute {name!r}")

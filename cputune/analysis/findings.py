@@ -149,7 +149,8 @@ def _oversubscribed(profile: TimeProfile, machine: Machine) -> Finding | None:
 
 def _pool_overhead(profile: TimeProfile, machine: Machine) -> Finding | None:
     share = sum(profile.pool_overhead.values())
-    if share < MUCH_OVERHEAD:
+    # A pool that keeps less than one core busy gives nothing in return for its overhead.
+    if share < (NOTABLE if profile.busy_cores < 1 else MUCH_OVERHEAD):
         return None
     pool = max(profile.pool_overhead, key=profile.pool_overhead.__getitem__)
     if pool in RUNTIMES and crowded_out(profile, machine):
@@ -158,7 +159,7 @@ def _pool_overhead(profile: TimeProfile, machine: Machine) -> Finding | None:
     return Finding(
         "pool-overhead",
         share,
-        f"A pool costs more than its work: {share:.0%} of the time goes into starting, feeding "
+        f"A pool costs more than it gives: {share:.0%} of the time goes into starting, feeding "
         f"and waiting for the workers of {pool}.{_at(site)}",
         "Run it on one thread (n_jobs=1, or threads=1 in a sweep), or give the pool larger pieces "
         "of work and keep it between calls.",

@@ -15,6 +15,7 @@ from cputune.settings.axis import Axis
 from cputune.settings.typed import literal, variable_values
 from cputune.shell import options as o
 from cputune.shell import terms
+from cputune.shell.cell import Cell
 from cputune.shell.guard import INTERRUPTED
 
 _AXIS_PREFIX = "axis_"
@@ -65,10 +66,14 @@ def tune(
     variables: dict[str, list[str]] = {}
     for name, values in arguments.assignments("--env", env or []):
         variables.setdefault(name, []).extend(variable_values(name, values))
-    is_command = arguments.after_dashes(workload)
+    cell: Cell | None = context.obj
+    is_command = not cell and arguments.after_dashes(workload)
     served: dict[str, Any] = {"p99": p99, "path": path, "request": request, "data": data}
     served |= {"header": header, "method": method, "ready": ready}
-    if service and is_command:
+    params = arguments.params(param or [], is_command)
+    if cell:
+        subject = cell.workload(workload, {**extras, **served, "service": service}, params)
+    elif service and is_command:
         arguments.only("a service", {name: value for name, value in extras.items() if value})
         subject = served_workload(workload, workers=current_workers, **served)
     elif service:
@@ -89,7 +94,7 @@ def tune(
         result = ct.sweep(
             subject,
             objective=cast(Any, objective),  # the sweep checks it
-            params=arguments.params(param or [], is_command),
+            params=params,
             auto=auto,
             items=None if items is None else literal(items),
             limits=dict(arguments.assignments("--limit", limit or [])),
@@ -106,7 +111,10 @@ def tune(
     lines, failed = output.export_all(result, exports, overwrite)
     advised = {terms.flag(name) for name in context.params if name not in result.summary.axes}
     print_result = output.print_json if as_json else output.print_table
-    print_result(result, lambda text: terms.translated(text, advised))
+    if cell:
+        cell.outcome = result
+    if as_json or not cell:
+        print_result(result, lambda text: terms.translated(text, advised))
     for line in lines:
         print(terms.translated(line, advised), file=sys.stderr)
     if result.verdict.outcome == "unconfirmed":

@@ -189,7 +189,9 @@ def doing(stack: Stack) -> Doing:
     is_library = bool(extension) and "/lib-dynload/" not in extension[0].file
     state: State = "native" if extension else "python"
     if is_blocked and not (is_library and on_own_threads):
-        state = "waiting"
+        # Outside a library and its locks, a condition variable is the interpreter's lock.
+        on_interpreter = any("pthread_cond_" in frame.function for frame in system)
+        state = "python" if on_interpreter and not extension else "waiting"
     # A pool's task may itself be a native function, which runs with no Python frame of its own.
     in_task = extension and package_of(extension[-1].file) not in _POOL_PACKAGES | _PLUMBING
     pool = _python_pool(packages) if "importlib" in packages or not in_task else ""

@@ -51,7 +51,7 @@ def _samples(seen: Seen) -> dict[Task, list[Doing]]:
             continue
         is_caller = thread == seen.worker
         own = [inside_call(stack) for stack in stacks] if is_caller else stacks
-        found.setdefault((process, thread), []).extend(classified(s) for s in own if s is not None)
+        found.setdefault((process, thread), []).extend(classified(s) for s in own if s)
     return found
 
 
