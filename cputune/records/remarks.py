@@ -26,6 +26,10 @@ _WORDING: dict[str, Callable[..., str]] = {
     "changes-arguments": lambda: (
         "the function changes its arguments, so each call got a fresh copy, untimed"
     ),
+    "trains": lambda: (
+        "the function trains a model, so each call started from the same weights, optimiser "
+        "state and seed"
+    ),
     "arguments-not-watched": lambda: (
         "its arguments cannot be copied, so changes to them would go unnoticed"
     ),

@@ -50,7 +50,7 @@ def workload_class(kind: str) -> "type[Workload]":
 def saved_class(record: "WorkloadRecord") -> "type[Workload]":
     """The class that wrote a result. Functions with and without a model share one kind."""
     if record.kind == "function" and record.parameters.get("tunable"):
-        from cputune.workloads.models.function import ModelFunction
+        from cputune.workloads.function.knobs import KnobFunction
 
-        return ModelFunction
+        return KnobFunction
     return workload_class(record.kind)

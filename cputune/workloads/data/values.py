@@ -76,7 +76,9 @@ def _tensor(path: str, tensor: Any, limit: int | None) -> Iterator[Leaf]:
 
 
 def leaves(value: Any, path: str = "output", limit: int | None = MAX_ELEMENTS) -> Iterator[Leaf]:
-    if isinstance(value, Printed):
+    if isinstance(value, Leaf):  # A job has taken this part of its output apart already.
+        yield value
+    elif isinstance(value, Printed):
         yield from (Leaf(stream, "printed", (), text) for stream, text in value._asdict().items())
     elif is_a(value, "numpy", "ndarray", "generic") and value.dtype.names:
         records = sys.modules["numpy"].asanyarray(value)

@@ -9,6 +9,9 @@ from types import ModuleType
 from typing import Any, Self
 
 from cputune.errors import InputError
+from cputune.runtime.holders import found_in
+from cputune.runtime.knobs.estimators import is_estimator
+from cputune.runtime.knobs.loaders import loaders_in
 from cputune.runtime.pytorch.copying import modules_in
 from cputune.settings.launch import Options
 from cputune.settings.params import NO_DEFAULT, PARAMS
@@ -146,6 +149,10 @@ class Function(Workload):
         return digest_of((*parts, self.samples) if self.samples else parts)
 
 
+def _has_estimator_or_loader(holder: object) -> bool:
+    return bool(found_in(holder, is_estimator) or loaders_in(holder))
+
+
 def function(
     fn: Callable[..., object], *args: Any, setup: Callable[..., object] | None = None
 ) -> Function:
@@ -162,10 +169,10 @@ def function(
                 "pass the function itself, without parentheses."
             )
     workload = Function(fn, args, setup)
-    if setup or modules_in(workload.given):
+    if setup or modules_in(workload.given) or _has_estimator_or_loader(workload.given):
         # It is imported late, so that a plain function loads nothing of models.
-        from cputune.workloads.models.function import ModelFunction
+        from cputune.workloads.function.knobs import KnobFunction
 
-        workload = ModelFunction(fn, args, setup)
+        workload = KnobFunction(fn, args, setup)
     dump(workload)
     return workload
