@@ -8,12 +8,12 @@ from functools import partial
 from cputune.api.result import Result
 from cputune.engine.calls.bench import Bench
 from cputune.engine.calls.experiment import CallExperiment
+from cputune.engine.calls.long_race import race_for
 from cputune.engine.calls.pace import Pace
-from cputune.engine.calls.race import Race
 from cputune.engine.calls.variables_alone import with_variables_alone
 from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.selection.schedule import schedule
-from cputune.engine.workers.contract import Budget, Order, WorkerFailure
+from cputune.engine.workers.contract import Budget, Lost, Order, WorkerFailure
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
 from cputune.records.entries import Readback, Timing
@@ -71,7 +71,8 @@ class Stalling:
 
 class SimulatedWorker:
     printed_bytes = 0
-    ready_s = None
+    ready_s = first_timing = watched = None
+    is_fork = False
 
     def __init__(self, launcher, order, seconds, stalling=None):
         self.stalling, self.calls = stalling, stalling and launcher.rng.randrange(stalling.every)
@@ -92,14 +93,16 @@ class SimulatedWorker:
         self.calls += calls
         return calls, calls * call_s + (self.stalling.stall_s if stalled else 0)
 
-    def take(self, spec, timeout_s):
+    def take(self, spec, timeout_s, lost_after_s=math.inf):
         launcher = self.launcher
         seconds = self.seconds(spec) if callable(self.seconds) else self.seconds
         if spec.lead_in_s is not None:
             launcher.advance(self.run(seconds, spec.lead_in_s, 1)[1])
         calls, elapsed_s = self.run(seconds, spec.seconds, spec.min_calls)
         elapsed_s *= launcher.slowdown() * math.exp(launcher.rng.gauss(0, launcher.noise.jitter))
-        launcher.advance(elapsed_s)
+        launcher.advance(min(elapsed_s, lost_after_s))
+        if elapsed_s > lost_after_s:
+            raise Lost(lost_after_s)
         p99_s = 1.5 * elapsed_s / calls if spec.min_calls > 1 else None
         each = tuple(elapsed_s / calls * share for share in (0.9, 1.0, 1.1))
         together = calls * self.processes
@@ -110,6 +113,7 @@ class SimulatedLauncher:
     """`truth` maps a configuration to seconds per call, a function of the slice, or a failure."""
 
     width = 2
+    imports_are_costly = False
     crashes = staticmethod(lambda order: False)
 
     def __init__(self, candidates, truth, noise, seed, start_s, most_processes):
@@ -151,6 +155,9 @@ class SimulatedLauncher:
             self.live.add(results[-1])
         self.peak_processes = max(self.peak_processes, self.most_processes - self.room())
         return results
+
+    def expect(self, launches):
+        pass
 
     def convert(self, order):
         self.converted.append(order.candidate)
@@ -213,13 +220,22 @@ def simulate(
     (baseline,) = launcher.start([Order(0, (Launch(),), read_back=True)])
     launcher.budget, launcher.crashes = clock, crashes
     call_s = 1e-3 if callable(baseline.seconds) else baseline.seconds
-    pace = Pace(header.machine, budget, header.objective, start_s=start_s, call_s={0: call_s})
+    pace = Pace(
+        header.machine,
+        budget,
+        header.objective,
+        start_s=start_s,
+        setup_s=start_s,
+        call_s={0: call_s},
+    )
     if header.objective == "p99":
         pace.fit_p99()
     run.add(baseline.readbacks[0])
     bench = Bench(run, launcher, clock, pace, OutputCheck(None), seed)
     experiment = CallExperiment(bench, partial(simulated_candidate, header.machine), later=later)
-    run.add(with_variables_alone(experiment, schedule(experiment, Race(experiment, baseline).run)))
+    run.add(
+        with_variables_alone(experiment, schedule(experiment, race_for(experiment, baseline).run))
+    )
     result = Result(run)
     result.launcher = launcher
     return result

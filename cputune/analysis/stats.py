@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from statistics import fmean, stdev
+from statistics import fmean, stdev, variance
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -14,6 +14,9 @@ ALPHA = 0.05
 # Most answers are clear at the first look, so it gets this share of the chance of error.
 FIRST_LOOK_SHARE = 0.6
 SIMULATED_SEQUENCES = 20_000
+# The error rate of a look after two or three pairs, and the degrees of freedom that the known
+# spread between pairs then counts for.
+EARLY_ALPHA, KNOWN_FREEDOM = 0.01, 4
 # An interval that reaches further than this each way says nothing, and is left out.
 WIDEST_HALF = math.log(1000)
 
@@ -23,6 +26,19 @@ def t_estimate(gains: Sequence[float], alpha: float = ALPHA) -> Estimate:
     mean, count = fmean(gains), len(gains)
     if count < 2 or (half := half_width(stdev(gains), count, alpha)) > WIDEST_HALF:
         return Estimate(math.exp(mean), samples=count)
+    return Estimate(math.exp(mean), math.exp(mean - half), math.exp(mean + half), count)
+
+
+def moderated_estimate(gains: Sequence[float], deviation: float, alpha: float) -> Estimate:
+    """An interval from few gains, whose own variance is pooled with one that is known beforehand.
+
+    This is the moderated t statistic of Smyth (2004).
+    """
+    mean, count = fmean(gains), len(gains)
+    if count < 2:
+        return Estimate(math.exp(mean), samples=count)
+    pooled = fmean([variance(gains), deviation**2], [count - 1, KNOWN_FREEDOM])
+    half = float(stdtrit(count - 1 + KNOWN_FREEDOM, 1 - alpha / 2)) * math.sqrt(pooled / count)
     return Estimate(math.exp(mean), math.exp(mean - half), math.exp(mean + half), count)
 
 

@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from cputune.analysis import service
 from cputune.analysis.costs import plain_cost
+from cputune.analysis.disturbance import disturbance
 from cputune.analysis.effects import effects
 from cputune.analysis.limits import ZERO_RATE, broken_limits, pooled_p99, zero_rates
 from cputune.analysis.standings import Standings, groups_in, standings_of
@@ -16,10 +17,16 @@ from cputune.records.profile import TimeProfile
 from cputune.records.remarks import Note
 from cputune.records.run import SCORED, Run
 from cputune.records.summary import Row, Summary
-from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome, Verdict
+from cputune.records.verdict import MIN_PAIRS, SAME_WITHIN, Estimate, Outcome, Verdict
 from cputune.settings.axes import PACKED
 
 MAX_CALL_SAMPLE = 200
+
+
+def clearly_gains(run: Run, standings: Standings, index: int) -> bool:
+    """Whether a row is ahead of the baseline by more than luck, confirmed or not."""
+    is_measured = run.header.question == "sweep" and index != BASELINE and index in standings
+    return is_measured and (standings.estimate(index).low or 0) > SAME_WITHIN
 
 
 def counted_in(run: Run, verdict: Verdict, standings: Standings) -> Verdict:
@@ -34,7 +41,7 @@ def counted_in(run: Run, verdict: Verdict, standings: Standings) -> Verdict:
 
 def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
     """A verdict for a sweep that has no confirmation to go by."""
-    notes = tuple(run.remarks(None))
+    notes = tuple(filter(None, [*run.remarks(None), disturbance(run)]))
     standings, broken, header = shown_standings(run, {}), broken_limits(run), run.header
     verdict = Verdict(
         outcome,
@@ -54,7 +61,9 @@ def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
     best = max(usable, key=lambda index: standings[index].gain)
     configuration = run.candidates[best].configuration
     estimate = standings.estimate(best)
-    return replace(verdict, candidate=best, configuration=configuration, estimate=estimate)
+    leads = outcome in ("inconclusive", "unconfirmed") and clearly_gains(run, standings, best)
+    verdict = replace(verdict, candidate=best, configuration=configuration, estimate=estimate)
+    return replace(verdict, leader=best if leads else None)
 
 
 def _baseline_cost(run: Run) -> float:
@@ -145,7 +154,8 @@ def summarise(run: Run) -> Summary:
     )
     standings, failures = shown_standings(run, verdict.finalists), run.failures()
     verdict = counted_in(run, verdict, standings)
-    confirmed = {i for i, estimate in verdict.finalists.items() if estimate.samples >= MIN_PAIRS}
+    is_decided = verdict.outcome in ("improved", "keep")
+    confirmed = {i for i, e in verdict.finalists.items() if is_decided or e.samples >= MIN_PAIRS}
     slices, broken, zero = run.scored(), broken_limits(run), zero_rates(run)
     readbacks, baseline_cost = run.readbacks(), _baseline_cost(run)
     remarks: dict[int | None, list[str]] = {}

@@ -1,8 +1,10 @@
 """What a sweep returns."""
 
 import warnings
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Any, overload
 
 from cputune import disk
@@ -24,13 +26,44 @@ if TYPE_CHECKING:
     import altair as alt
     import pandas as pd
 
+    from cputune.api.update import Update
+
 
 class Result:
     """The measurements of one sweep, its verdict and its exports."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, resume: "Callable[..., Result] | None" = None) -> None:
         self.run = run
         """The raw records: the header, and every slice."""
+        self._resume = resume
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy has the records without the workload."""
+        return type(self), (self.run,)
+
+    @property
+    def can_resume(self) -> bool:
+        """False for a result that came from a file or from another machine."""
+        return self._resume is not None
+
+    def resume(
+        self,
+        budget: float | None = None,
+        *,
+        progress: "Callable[[Update], None] | None" = None,
+        stop: Event | None = None,
+    ) -> "Result":
+        """Go on for up to `budget` more seconds, by default as many as before.
+
+        No finished measurement is repeated. It returns a new result, and adds to the sweep's
+        `save=` file if it has one.
+        """
+        if not self._resume:
+            raise InputError(
+                "this result has no workload to go on with, since files hold no code or data; "
+                "run the same sweep again with save= naming its file."
+            )
+        return self._resume(budget, progress, stop)
 
     @cached_property
     def summary(self) -> Summary:

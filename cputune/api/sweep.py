@@ -11,7 +11,7 @@ from cputune.api.compare import Comparison, named
 from cputune.api.result import Result
 from cputune.api.update import Update
 from cputune.disk import AnyPath, replaceable
-from cputune.engine.request import Params, check_request
+from cputune.engine.request import Params, check_request, checked_number
 from cputune.engine.session import Session
 from cputune.envfile.baseline import BaselineArgument
 from cputune.errors import CputuneError, InputError
@@ -155,9 +155,15 @@ def run_session(session: Session, progress: Callable[[Update], None] | None) -> 
     def so_far() -> Result | None:
         return Result(session.run.snapshot()) if session.run else None
 
+    def resume(
+        budget: float | None, progress: Callable[[Update], None] | None, stop: Event | None
+    ) -> Result:
+        budget_s = None if budget is None else checked_number("budget", budget)
+        return run_session(session.continued(run, budget_s, (stop or Event()).is_set), progress)
+
     if progress:
-        return Result(
-            session.sweep(lambda at: progress(Update(at.stage, at.message, at.fraction, so_far)))
-        )
-    with display() as show:
-        return Result(session.sweep(show))
+        run = session.sweep(lambda at: progress(Update(at.stage, at.message, at.fraction, so_far)))
+    else:
+        with display() as show:
+            run = session.sweep(show)
+    return Result(run, resume)

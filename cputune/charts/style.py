@@ -10,6 +10,7 @@ from typing import Any, cast
 import altair as alt
 
 from cputune.records.summary import Effect, Row, Summary
+from cputune.records.verdict import interval_text
 from cputune.settings.axis import Configuration, Value
 from cputune.units import counted
 
@@ -110,7 +111,8 @@ def describe(summary: Summary, row: Row) -> str:
     if row.seconds is None:
         found = f"{row.status}: {row.reason}"
     else:
-        interval = "" if row.low is None or row.baseline else f" ({row.low:.2f}-{row.high:.2f})"
+        is_known = row.low and row.high and not row.baseline
+        interval = f" ({interval_text(row.low or 0, row.high or 0)})" if is_known else ""
         basis = "confirmed" if row.confirmed else counted(row.processes, "process", "processes")
         figure = summary.figure(row) or "not shown"
         found = f"{row.speedup:.2f}x{interval}, {summary.quantity} {figure}, {basis}"

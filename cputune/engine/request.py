@@ -90,7 +90,7 @@ def with_quality(workload: Workload, has_params: bool = False) -> Workload:
     return workload
 
 
-def _number(name: str, value: object, *, zero: bool = False) -> float:
+def checked_number(name: str, value: object, *, zero: bool = False) -> float:
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if 0 < number < math.inf or (zero and number == 0):
         return number
@@ -138,11 +138,11 @@ def with_params(workload: Workload, params: object, machine: Machine) -> Workloa
 
 def _items(items: object, workload: Workload) -> float | str | None:
     if not isinstance(items, str):
-        return None if items is None else _number("items", items)
+        return None if items is None else checked_number("items", items)
     for param in workload.params:
         if param.name == items:
             for value in (*param.as_axis().values, param.baseline_value):
-                _number(f"as items, {items}", value)
+                checked_number(f"as items, {items}", value)
             return items
     raise InputError(f"items={items!r} names none of params=; give one of those, or a number.")
 
@@ -191,11 +191,11 @@ def check_request(
         raise InputError(f"env names {name}, which is one of cputune's axes; rename the variable.")
     swept = {name: list(values) for name, values in grid.items() if name in variables}
     current = read_baseline(baseline, swept)
-    budget_s = _number("budget", work.default_budget_s if budget is None else budget)
-    gap_s, limits_given = _number("gap", gap, zero=True), checked_limits(limits)
-    timeout_s = None if timeout is None else _number("timeout", timeout)
-    tolerance = None if tolerance is None else _number("tolerance", tolerance, zero=True)
-    at_least = None if at_least is None else _number("at_least", at_least)
+    budget_s = checked_number("budget", work.default_budget_s if budget is None else budget)
+    gap_s, limits_given = checked_number("gap", gap, zero=True), checked_limits(limits)
+    timeout_s = None if timeout is None else checked_number("timeout", timeout)
+    tolerance = None if tolerance is None else checked_number("tolerance", tolerance, zero=True)
+    at_least = None if at_least is None else checked_number("at_least", at_least)
     items = _items(items, work)
     options = {
         "env": (swept, {}),

@@ -1,10 +1,10 @@
-"""`save=`: a run that is written as it goes, and taken up again where it stopped."""
+"""A run that is written as it goes, and taken up again by `save=` or by `Result.resume`."""
 
 from pathlib import Path
 
 from cputune.disk import write_atomically
 from cputune.engine.candidates import now
-from cputune.errors import OverwriteError
+from cputune.errors import InputError, OverwriteError
 from cputune.records import file
 from cputune.records.entries import Resumed
 from cputune.records.header import Header
@@ -31,18 +31,27 @@ def _identity(header: Header) -> dict[str, object]:
     }
 
 
-def saved_run(header: Header, path: Path, overwrite: bool) -> Run:
-    """The run in `path` if it is this same sweep, or a new one if there is none."""
-    run = Run(header)
-    if not overwrite and path.exists() and path.stat().st_size:
+def _differences(earlier: Header, current: Header) -> str:
+    before, after = _identity(earlier), _identity(current)
+    return ", ".join(name for name in after if before[name] != after[name])
+
+
+def opened_run(header: Header, path: Path | None, overwrite: bool, earlier: Run | None) -> Run:
+    """The run in `path` if it is this same sweep; else `earlier`, or a new one."""
+    run = earlier.snapshot() if earlier else None
+    if run and (changed := _differences(run.header, header)):
+        raise InputError(f"this sweep cannot go on after a change in {changed}; start a new one.")
+    if path and not overwrite and path.exists() and path.stat().st_size:
         run = file.read(path)
-        earlier, current = _identity(run.header), _identity(header)
-        if changed := [name for name in current if earlier[name] != current[name]]:
+        if changed := _differences(run.header, header):
             raise OverwriteError(
-                f"{path.name} holds a sweep that differs in {', '.join(changed)}; choose "
+                f"{path.name} holds a sweep that differs in {changed}; choose "
                 "another name, or pass overwrite=True."
             )
-        run.add(Resumed(now()))
-    write_atomically(path, file.encode(run))
-    run.listener = file.Journal(path).append
+    if run:
+        run.add(Resumed(now(), keeps_pairs=earlier is not None))
+    run = run or Run(header)
+    if path:
+        write_atomically(path, file.encode(run))
+        run.listener = file.Journal(path).append
     return run

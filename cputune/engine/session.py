@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from cputune.analysis.summarise import unconfirmed_verdict
@@ -9,7 +10,7 @@ from cputune.engine.calls.sweep import sweep_calls
 from cputune.engine.candidates import build_header
 from cputune.engine.lock import machine_lock
 from cputune.engine.request import Request
-from cputune.engine.resume import saved_run
+from cputune.engine.resume import opened_run
 from cputune.engine.selection.schedule import STOPPED
 from cputune.engine.service.request import for_service
 from cputune.engine.service.sweep import sweep_service
@@ -34,7 +35,10 @@ class Session:
         save: Path | None,
         overwrite: bool,
         stopped: Callable[[], bool],
+        earlier: Run | None = None,
     ) -> None:
+        """`earlier` is a run of the same request, to go on from."""
+        self._given, self._earlier = request, earlier
         self._request = for_service(request) if request.workload.kind == SERVICE else request
         self._save, self._overwrite = save, overwrite
         self._stopped = stopped
@@ -42,6 +46,10 @@ class Session:
         """None until the baseline has started."""
         self.spent_s = 0.0
         """How much of the budget it used. Waiting for the lock does not count."""
+
+    def continued(self, run: Run, budget_s: float | None, stopped: Callable[[], bool]) -> "Session":
+        request = replace(self._given, budget_s=budget_s or self._given.budget_s)
+        return Session(request, self._save, False, stopped, run)
 
     def _wait(self) -> None:
         if self._stopped():
@@ -58,8 +66,9 @@ class Session:
                 finally:
                     self.spent_s = budget.spent
         except (Stopped, KeyboardInterrupt, OutOfTime) as cause:
-            run = self.run = self.run or Run(build_header(self._request))
-            if isinstance(cause, OutOfTime):
+            earlier = self._earlier and self._earlier.snapshot()
+            run = self.run = self.run or earlier or Run(build_header(self._request))
+            if isinstance(cause, OutOfTime) and run is not earlier:
                 run.add(unconfirmed_verdict(run, "inconclusive", TOO_SLOW))
             elif not run.latest(Verdict):
                 run.add(unconfirmed_verdict(run, "unconfirmed", STOPPED))
@@ -78,5 +87,5 @@ class Session:
             sweep(request, launcher, budget, self._open, self._report)
 
     def _open(self, header: Header) -> Run:
-        self.run = saved_run(header, self._save, self._overwrite) if self._save else Run(header)
+        self.run = opened_run(header, self._save, self._overwrite, self._earlier)
         return self.run

@@ -9,6 +9,7 @@ from cputune.records.header import BASELINE
 from cputune.records.load import SERVICE, WORKERS
 from cputune.records.remarks import lower_precision
 from cputune.records.summary import Row, Summary
+from cputune.records.verdict import Estimate
 from cputune.settings.launch import Launch
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES, Runtime
@@ -158,7 +159,7 @@ class Choice:
         if self.summary.verdict.zero_baseline:
             return f"{self.summary.figure(row)}, against a rate of 0"
         if row.confirmed:
-            return f"{row.speedup:.2f}x (95% interval {row.low:.2f}-{row.high:.2f})"
+            return f"{row.speedup:.2f}x ({Estimate(1.0, row.low, row.high).interval})"
         return (
             f"gain not measured in fresh processes; one process showed {row.speedup:.2f}x"
             if row.processes == 1

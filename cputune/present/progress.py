@@ -33,7 +33,8 @@ class Display:
         message = f"{name}: {progress.message}" if name else progress.message
         message = "".join(c if c.isprintable() else " " for c in message)
         logged = self._log_stages and not self._live and progress.stage != "done"
-        if (logged or progress.stage == "waiting") and (name, progress.stage) not in self._logged:
+        is_lasting = progress.stage in ("waiting", "planning")
+        if (logged or is_lasting) and (name, progress.stage) not in self._logged:
             self._logged.add((name, progress.stage))
             self.clear()
             print(f"cputune: {message}.", file=sys.stderr)
@@ -59,7 +60,8 @@ class Display:
 def display(*, log_stages: bool = False) -> Iterator[Display]:
     """A line that rewrites itself and is gone at the end.
 
-    A log gets only the reason for a wait or, with `log_stages`, a line as each stage begins.
+    A log gets only the reason for a wait and the plan for a long job. With `log_stages`, it also
+    gets a line as each stage begins.
     """
     shown = Display(log_stages)
     try:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cputune.records.summary import Row, Summary
+from cputune.records.verdict import interval_text
 from cputune.units import counted
 
 if TYPE_CHECKING:
@@ -67,9 +68,9 @@ def headings(summary: Summary) -> tuple[str, ...]:
 
 
 def interval(row: Row) -> str:
-    if row.low is None or row.baseline or row.same_as == 0:
+    if row.low is None or row.high is None or row.baseline or row.same_as == 0:
         return ""
-    return f"{row.low:.2f}-{row.high:.2f}"
+    return interval_text(row.low, row.high)
 
 
 def basis(row: Row) -> str:

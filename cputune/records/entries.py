@@ -5,9 +5,14 @@ from typing import Literal
 
 from cputune.records.header import Candidate, Objective
 
-Stage = Literal["race", "playoff", "confirm", "variables"]
-"""In the "variables" stage the winner runs with only the part that an env file carries."""
-Status = Literal["ok", "failed", "timeout", "wrong-output", "unsupported", "not-run", "over-limit"]
+Stage = Literal["race", "playoff", "confirm", "variables", "repeated"]
+"""In the "variables" stage the winner runs with only the part that an env file carries.
+
+A "repeated" slice was disturbed by other programs, and a later one counts in its place.
+"""
+Status = Literal[
+    "ok", "failed", "timeout", "wrong-output", "unsupported", "not-run", "over-limit", "too-slow"
+]
 
 ZERO_RATE_S = 1e12
 """The time of a call for which a command printed a rate of 0."""
@@ -34,6 +39,8 @@ class Timing:
     """The slowest calls, where a limit on the 99th percentile needs them."""
     items: float = 1.0
     """Items in one call."""
+    disturbed: float = 0.0
+    """The share of the turn that the worker lost to other programs, or to the host."""
 
     def cost(self, objective: Objective) -> float | None:
         """Seconds, so lower is better for every objective. All but p99 are per item."""
@@ -115,13 +122,15 @@ class Same:
 
 @dataclass(frozen=True, slots=True)
 class HeatEnded:
-    """A race heat ran to its end, so a resumed sweep need not repeat it."""
+    """A heat ran to its end, so a resumed sweep need not repeat it."""
 
     heat: int
 
 
 @dataclass(frozen=True, slots=True)
 class Resumed:
-    """The sweep was run again from here. Earlier confirmations no longer count."""
+    """The sweep was run again from here."""
 
     created: str
+    keeps_pairs: bool = False
+    """Whether earlier pairs of confirmation still count. They do in `Result.resume`."""

@@ -19,7 +19,7 @@ from cputune.records.load import LIMIT, SERVICE, Probe, Trial
 from cputune.records.migration import migrated
 from cputune.records.profile import TimeProfile
 from cputune.records.remarks import Note
-from cputune.records.run import Entry, Run
+from cputune.records.run import SCORED, Entry, Run
 from cputune.records.verdict import Verdict
 from cputune.settings.params import shown
 from cputune.settings.variables import is_name
@@ -122,7 +122,7 @@ def _check_verdict(verdict: Verdict, run: Run) -> None:
         raise ValueError("a speedup is not above 0")
     if verdict.improved and (verdict.candidate is None or not verdict.estimate):
         raise ValueError("its verdict lacks the winner")
-    timed = {piece.candidate for piece in run.all(Slice) if piece.stage != "variables"}
+    timed = {piece.candidate for piece in run.all(Slice) if piece.stage in SCORED}
     timed |= {probe.candidate for probe in run.all(Probe)}
     if verdict.candidate is not None and not {BASELINE, verdict.candidate} <= timed:
         raise ValueError("the slices behind its verdict are missing")

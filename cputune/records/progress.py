@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Step = Literal["waiting", "starting", "racing", "playoff", "confirming", "done"]
+Step = Literal["waiting", "starting", "planning", "racing", "playoff", "confirming", "done"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,17 @@ _WORDING: dict[str, Callable[..., str]] = {
     "busy-machine": lambda busy, cpus: (
         f"measured while other programs kept {busy:.1f} of {cpus} CPUs busy"
     ),
+    "disturbed": lambda repeated, kept, total: (
+        f"other programs disturbed {repeated + kept:,} of {counted(total, 'timing')}, "
+        f"and {repeated:,} of those were repeated"
+    ),
+    "baseline-stopped": lambda: (
+        "slow calls of the baseline were stopped early, so the true gain may be larger"
+    ),
+    "unconfirmed-leader": lambda row, budget: (
+        f'result.to_python("tuned.py", row={row}) exports it as it is, '
+        f"and result = result.resume(budget={budget:.0f}) goes on from here"
+    ),
     "ignored-variables": lambda names: (
         f"Not used from the baseline, as they do not tune: {', '.join(names)}."
     ),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cputune.records.entries import Readback, Status
+from cputune.records.entries import Readback, Status, Timing
 from cputune.records.remarks import Remark
 
 TEARDOWN_FAILED = 70
@@ -24,6 +24,17 @@ class Setup:
     """Whether variables pin its threads one by one."""
     options: dict[str, Any]
     under_quota: bool
+    import_log: str = ""
+    """A file that a worker writes its imports to, and that a template reads them from."""
+
+
+@dataclass(frozen=True, slots=True)
+class TemplateReady:
+    can_fork: bool
+    import_s: float = 0.0
+    """The CPU time of its start, which each fork is spared."""
+    mapped_bytes: int = 0
+    """The resident pages of its libraries. A fork counts only those that it touches again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +65,9 @@ class Output:
     """False for the first call of a process."""
     calls_before: int = 0
     """About how many calls its process had made; those of a lead-in are not counted."""
+    timing: Timing | None = None
+    """Of a first call, unless the job times itself."""
+    peak_bytes: int = 0
 
 
 class LaterCalls(NamedTuple):

@@ -35,6 +35,7 @@ Entry = (
     | TimeProfile
 )
 SCORED: tuple[Stage, ...] = ("race", "playoff", "confirm")
+_LASTING = ("wrong-output", "unsupported", "too-slow")
 E = TypeVar("E", bound=Entry)
 
 
@@ -89,10 +90,10 @@ class Run:
         return [entry for entry in self.entries if isinstance(entry, kind)]
 
     def latest(self, kind: type[E]) -> list[E]:
-        """The entries of one kind since the sweep was last resumed."""
+        """The entries of one kind since the sweep was last resumed. Slices may be kept."""
         found: list[E] = []
         for entry in self.entries:
-            if isinstance(entry, Resumed):
+            if isinstance(entry, Resumed) and not (entry.keeps_pairs and kind is Slice):
                 found.clear()
             elif isinstance(entry, kind):
                 found.append(entry)
@@ -116,7 +117,7 @@ class Run:
 
     def failures(self) -> dict[int, Failure]:
         """A resumed sweep gives another chance to what crashed, hung or did not fit."""
-        lasting = [f for f in self.all(Failure) if f.status in ("wrong-output", "unsupported")]
+        lasting = [f for f in self.all(Failure) if f.status in _LASTING]
         return {failure.candidate: failure for failure in (*lasting, *self.latest(Failure))}
 
     def challengers(self) -> list[int]:

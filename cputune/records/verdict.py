@@ -23,8 +23,10 @@ Outcome = Literal[
 """The last four answer `versus` and `check`."""
 
 SAME_WITHIN = 1.05
-MIN_PAIRS = 4
-"""No verdict of "improved" or "keep" rests on fewer pairs of fresh processes."""
+MIN_PAIRS, FEWEST_PAIRS = 4, 2
+"""The pairs of fresh processes that a verdict needs: usually, and for a large difference."""
+# An interval whose ends are further apart than this factor is not worth reading.
+WIDEST_SHOWN = 5
 
 _BETTER: dict[Objective, str] = {
     "latency": "faster than",
@@ -32,6 +34,13 @@ _BETTER: dict[Objective, str] = {
     "throughput": "the throughput of",
     "cpu": "less CPU time per call than",
 }
+
+
+def interval_text(low: float, high: float) -> str:
+    """Such as "1.55-1.70". Of a very wide interval, only the end that says something is given."""
+    if high <= WIDEST_SHOWN * low:
+        return f"{low:.2f}-{high:.2f}"
+    return f"from {low:.2f}" if low > 1 else f"up to {high:.2f}" if high < 1 else "too wide to tell"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +59,7 @@ class Estimate:
     def interval(self) -> str:
         if self.low is None or self.high is None:
             return "too few measurements for an interval"
-        return f"95% interval {self.low:.2f}-{self.high:.2f}"
+        return f"95% interval {interval_text(self.low, self.high)}"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -84,6 +93,8 @@ class Verdict:
     """Whether the baseline's rate is 0, so that no speedup is a multiple of it."""
     question: Question = "sweep"
     at_least: float | None = None
+    leader: int | None = None
+    """With no confirmed winner, the row that clearly leads, as `row=` takes it in the exports."""
 
     @property
     def passed(self) -> bool:
@@ -184,4 +195,6 @@ class Verdict:
             basis = found.interval
         if self.pairs and found.low is None:
             basis = "in one fresh pair of processes after the race, too few for an interval"
+        if self.leader is not None:
+            return f"{settings} leads at {gain} ({basis}), but that is not confirmed"
         return f"the best alternative ({settings}) was {gain} ({basis})"

@@ -11,6 +11,8 @@ KMP_BINDING_TYPES = frozenset({"compact", "scatter", "explicit", "balanced", "lo
 KMP_UNBOUND_TYPES = frozenset({"none", "disabled"})
 _TAKE_LISTS = ("KMP_HW_SUBSET", "MALLOC_CONF", "MKL_DOMAIN_NUM_THREADS", "OMP_SCHEDULE")
 THREAD_VARIABLES = frozenset(name for r in RUNTIMES.values() for name in r.thread_variables)
+UNSET_VALUES = {"OMP_DYNAMIC": "false"}
+"""Values that mean the same as leaving their variable out."""
 
 # Whole names, not prefixes: nothing else from the environment may reach a file or a page.
 TUNING_VARIABLES = (

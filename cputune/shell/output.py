@@ -19,7 +19,7 @@ SHOWN_ROWS = 40
 _MORE = "--json shows them all"
 _VERDICT_FIELDS = (
     *("outcome", "improved", "speedup", "low", "high", "pairs", "tried", "total", "rivals"),
-    *("budget_needed", "env_file_failed", "output_checked", "baseline_breaks"),
+    *("budget_needed", "env_file_failed", "output_checked", "baseline_breaks", "leader"),
 )
 
 Exports = Sequence[tuple[str, Path]]

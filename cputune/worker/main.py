@@ -28,7 +28,8 @@ from cputune.runtime.pinning import MaskKeeper
 from cputune.settings.axis import Watched
 from cputune.worker import profiled, readback
 from cputune.worker.faults import fault_of
-from cputune.worker.timing import SliceSpec, take_slice
+from cputune.worker.imports import ImportLog
+from cputune.worker.timing import SliceSpec, take_slice, timing_of
 from cputune.worker.usage import Usage, descendants, peak_bytes, reset_peak
 from cputune.workloads.base import Workload
 from cputune.workloads.data.values import sample
@@ -61,21 +62,28 @@ def _before_ending(teardown: Callable[[], object]) -> None:
     signal.signal(signal.SIGTERM, end)
 
 
+def enter(order: Setup) -> None:
+    """Put the mask and the path in place, before any library is imported."""
+    if order.cpus:
+        os.sched_setaffinity(0, order.cpus)
+    if order.binds:  # as the snippet does, so that no gain comes from the order of imports
+        sys.meta_path.insert(0, MaskKeeper())
+    sys.path[:] = [*order.path, *sys.path] if order.other_python else order.path
+
+
 class Requests:
     runs_users_code = True
 
     def _load(self, order: Setup) -> None:
-        if order.cpus:
-            os.sched_setaffinity(0, order.cpus)
-        if order.binds:  # as the snippet does, so that no gain comes from the order of imports
-            sys.meta_path.insert(0, MaskKeeper())
-        sys.path[:] = [*order.path, *sys.path] if order.other_python else order.path
+        enter(order)
+        self._import_log = ImportLog(order.import_log) if order.import_log else None
         with open(order.workload, "rb") as file:
             self._workload = pickle.load(file)
         reset_peak()  # Unpickling holds tensors twice for a moment, which a program does not.
         self.runs_users_code = self._workload.runs_users_code
 
     def convert(self, order: Setup) -> Prepared:
+        gc.set_threshold(SETUP_GC_THRESHOLD)
         self._load(order)
         assert isinstance(self._workload, Convertible)
         self._workload.convert(order.options)
@@ -99,14 +107,19 @@ class Requests:
 
     def first(self, grade: bool) -> Output:
         self._job.rehearse()
-        started = time.perf_counter()
+        before, started = self._usage.read(), time.perf_counter()
         output = self._job.first()
         seconds = time.perf_counter() - started
         output = self._job.settle(output)  # at once: it reads the clocks for the first call too
+        timing = timing_of([seconds], SliceSpec(0), before, self._usage.read())
+        if self._import_log:
+            self._import_log.close()
         self._peak_bytes = peak_bytes()  # before the timing loop adds its own records
         found = sample(output, self._job.precision)
         self._sent.add(hash(pickle.dumps(found)))
-        return Output(found, self._job.graded(output) if grade else None, seconds)
+        graded = self._job.graded(output) if grade else None
+        timed = None if self._job.self_timed else timing
+        return Output(found, graded, seconds, timing=timed, peak_bytes=self._peak_bytes)
 
     def later(self, request: LaterCalls) -> list[Output]:
         first: list[Output] = []

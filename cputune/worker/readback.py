@@ -3,9 +3,10 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from cputune.hardware.cpulist import format_cpus
 from cputune.hardware.libraries import loaded_libraries
@@ -16,6 +17,14 @@ from cputune.worker.usage import descendants
 from cputune.workloads.job import Inspection, Job
 
 
+def runtimes_of_pool(pool: Mapping[str, Any]) -> set[str]:
+    """The names of a pool that threadpoolctl describes."""
+    if pool["internal_api"] == "openblas":
+        on_openmp = pool.get("threading_layer") == "openmp"
+        return {(runtimes.OPENBLAS_OPENMP if on_openmp else runtimes.OPENBLAS).name}
+    return runtimes.runtimes_in([pool["filepath"]])
+
+
 def _pools() -> tuple[dict[str, int], dict[str, int]]:
     """By runtime: the largest pool's size, and the number of pools."""
     import threadpoolctl
@@ -23,10 +32,7 @@ def _pools() -> tuple[dict[str, int], dict[str, int]]:
     pools: dict[str, int] = {}
     copies: Counter[str] = Counter()
     for pool in threadpoolctl.threadpool_info():
-        names = runtimes.runtimes_in([Path(pool["filepath"]).name])
-        if pool["internal_api"] == "openblas":
-            on_openmp = pool.get("threading_layer") == "openmp"
-            names = {(runtimes.OPENBLAS_OPENMP if on_openmp else runtimes.OPENBLAS).name}
+        names = runtimes_of_pool(pool)
         copies.update(names)
         for name in names:
             pools[name] = max(pools.get(name, 0), pool["num_threads"] or 0)

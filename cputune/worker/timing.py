@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cputune.records.entries import Timing
 from cputune.worker.together import TIMED, WARM, SharedStates, StateSlot
-from cputune.worker.usage import Usage
+from cputune.worker.usage import Reading, Usage
 from cputune.workloads.job import Job
 
 # With five calls beyond it, a 99th percentile is a fair estimate. With one, it is the least.
@@ -89,6 +89,10 @@ def _timed(job: Job, spec: SliceSpec, usage: Usage) -> Timing:
         stamps = back_to_back(job.call, spec.seconds, spec.min_calls)
         after = usage.read()
         times = list(map(sub, stamps[1:], stamps))
+    return timing_of(times, spec, before, after._replace(cpu_s=after.cpu_s - untimed_cpu_s))
+
+
+def timing_of(times: list[float], spec: SliceSpec, before: Reading, after: Reading) -> Timing:
     times.sort()
     calls, elapsed_s, kept = len(times), sum(times), min(QUANTILES, len(times))
     fewest_for_p99 = spec.min_calls if spec.min_calls >= FEWEST_P99_CALLS else P99_CALLS
@@ -97,7 +101,7 @@ def _timed(job: Job, spec: SliceSpec, usage: Usage) -> Timing:
         calls=calls,
         elapsed_s=elapsed_s,
         wall_s=elapsed_s + calls * spec.gap_s,
-        cpu_s=max(after.cpu_s - before.cpu_s - untimed_cpu_s, 1e-9),
+        cpu_s=max(after.cpu_s - before.cpu_s, 1e-9),
         p99_s=times[calls - 1 - calls // 100] if calls >= fewest_for_p99 else None,
         quantiles_s=tuple(
             float(f"{times[int((rank + 0.5) * calls / kept)]:.4g}") for rank in range(kept)

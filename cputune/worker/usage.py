@@ -40,11 +40,20 @@ def reset_peak() -> None:
         Path("/proc/self/clear_refs").write_text("5")
 
 
+def _status_bytes(field: str) -> int:
+    """A size from /proc/self/status, or 0 where there is none."""
+    found = re.search(rf"{field}:\s*(\d+)", read(Path("/proc/self/status")))
+    return 1024 * int(found[1]) if found else 0
+
+
+def mapped_file_bytes() -> int:
+    return _status_bytes("RssFile")
+
+
 def peak_bytes() -> int:
     # On Linux ru_maxrss starts from the parent's size, so it would show the notebook's memory.
-    own = re.search(r"VmHWM:\s*(\d+)", read(Path("/proc/self/status")))
     unit = 1 if sys.platform == "darwin" else 1024
-    total = int(own[1]) * 1024 if own else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    total = _status_bytes("VmHWM") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     ended = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit
     living = 0
     for child in descendants():

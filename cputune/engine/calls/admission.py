@@ -1,12 +1,14 @@
 """Which configurations enter the next heat of the race."""
 
 import math
+from collections.abc import Sequence
 
 from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.selection import proposals
 from cputune.engine.selection.policy import PROCESS_NOISE, WITHIN, complexity
 from cputune.engine.selection.search import Search
 from cputune.records.header import BASELINE
+from cputune.settings.launch import Launch
 
 MAX_HEAT = 32
 FIRST_HEAT = 8
@@ -29,7 +31,7 @@ class Admission:
         self._chooses = bool(experiment.later) or any(
             c.origin == "default" for c in self._candidates
         )
-        self._later, self._start = experiment.later, 0.0
+        self.later, self._start = experiment.later, 0.0
         """The gain of the row that cputune's own choice starts from."""
         self._first_affordable = 0
         self._named = [
@@ -43,7 +45,7 @@ class Admission:
         if not experiment.usable():  # with no challenger there would be nothing to confirm
             affordable = max(affordable, 1)
         self._first_affordable = self._first_affordable or affordable
-        if self._later and (not self.waiting or affordable < self._first_affordable / 2):
+        if self.later and (not self.waiting or affordable < self._first_affordable / 2):
             self._add_own_choice()
         if affordable < 1:
             return []
@@ -70,6 +72,13 @@ class Admission:
             named = self._searched(math.ceil(count / 2) if others else count, affordable)
         return [*named[:MAX_HEAT], *others[: max(count - len(named), count // 2)]]
 
+    def upcoming(self, first: Sequence[int] = ()) -> list[Launch]:
+        """The launches that the race will probably ask for next, in order."""
+        rows = [self._candidates[index] for index in (*first, *self.waiting[:MAX_HEAT])]
+        likeliest = rows[0].configuration if rows else {}
+        rows += [self._experiment.build({**likeliest, **own}, "default") for own in self.later]
+        return [launch for row in rows for launch in row.launches]
+
     def _add_own_choice(self) -> None:
         """Add cputune's own changes to the best of the first rows."""
         experiment = self._experiment
@@ -80,8 +89,8 @@ class Admission:
         }
         best = max(gains, key=gains.__getitem__)
         named = self._candidates[best].configuration if best != BASELINE else {}
-        self._add(experiment.include([{**named, **own} for own in self._later], "default"))
-        self._later, self._start = (), gains[best]
+        self._add(experiment.include([{**named, **own} for own in self.later], "default"))
+        self.later, self._start = (), gains[best]
 
     def _gains(self) -> dict[int, float]:
         return {

@@ -2,21 +2,28 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from cputune.analysis.disturbance import is_unusual
+from cputune.engine.calls.long_calls import LongCalls
 from cputune.engine.calls.pace import LONG_CALL_S, Pace
+from cputune.engine.checks.applied import is_doubtful
 from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.checks.vetting import Vetting
-from cputune.engine.workers.contract import Budget, Launcher, Order, Worker, WorkerFailure
+from cputune.engine.workers.contract import Budget, Launcher, Lost, Order, Worker, WorkerFailure
 from cputune.engine.workers.failures import record_failure
-from cputune.records.entries import Slice, Stage
+from cputune.records.entries import Slice, Stage, Timing
 from cputune.records.header import BASELINE, Conversion
 from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.settings.axes import THREADS
 from cputune.settings.launch import Launch
+
+# A disturbed slice is taken again up to this often, if that costs at most this share of the time.
+REPEATS, REPEAT_SHARE = 2, 0.1
 
 
 class Bench:
@@ -28,9 +35,15 @@ class Bench:
         pace: Pace,
         check: OutputCheck,
         seed: int = 0,
+        is_clocked: bool = True,
     ) -> None:
         self.run, self.launcher, self.budget, self.pace = run, launcher, budget, pace
-        self._check = check
+        self._check, self.long_calls = check, LongCalls(run, pace, is_clocked)
+        self._disturbed: dict[int, list[float]] = defaultdict(list)
+        self._forks_work = False
+        self._challenger: int | None = None
+        """The row that the baseline is being confirmed against."""
+        self._baseline_stopped: Lost | None = None
         self.random = random.Random(seed)
         self._heats = max((piece.heat for piece in run.all(Slice)), default=-1)
         self._printed: set[int] = set()
@@ -38,8 +51,8 @@ class Bench:
         self._checked_later = {BASELINE}
         self._converted: dict[str, WorkerFailure | None] = {}
         self.converting_s = 0.0
-        self.ready_s: dict[int, list[float]] = {}
-        """By candidate, the start-up time of each of its processes in confirmation."""
+        self.start_ups: dict[int, list[tuple[float, int]]] = defaultdict(list)
+        """By candidate, the start-up time and memory of each of its processes in confirmation."""
         self.announce: Callable[[str], None] = lambda message: None
 
     def new_heat(self) -> int:
@@ -56,7 +69,7 @@ class Bench:
             self.announce(f"Converting the model for {pending.name}")
             began, self._converted[pending.name] = self.budget.now(), None
             try:
-                self.launcher.convert(self.order(index))
+                self.launcher.convert(self.order(index)._replace(may_fork=True))
             except WorkerFailure as error:
                 self._converted[pending.name] = error
             self.converting_s += self.budget.now() - began
@@ -73,10 +86,50 @@ class Bench:
             batch = orders[first : first + self.launcher.width]
             yield from zip([o.candidate for o in batch], self.launcher.start(batch), strict=True)
 
-    def start(self, indices: Sequence[int]) -> dict[int, Worker]:
-        """Fresh workers, less those that fail or turn out to be the same as another."""
+    def _lost_after_s(self, index: int, stage: Stage, *, is_first: bool) -> float:
+        if stage == "race":
+            return self.long_calls.lost_after_s(index, is_first=is_first)
+        if index == BASELINE and self._challenger is not None:
+            return self.long_calls.baseline_limit_s(self._challenger, is_first=is_first)
+        return math.inf
+
+    def _checked_fork(
+        self, order: Order, started: Worker | WorkerFailure
+    ) -> Worker | WorkerFailure:
+        """A row is never blamed for what may come from forking: it gets a new interpreter."""
+        if isinstance(started, WorkerFailure):
+            suspects = ("failed",) if self._forks_work else ("failed", "timeout")
+            if not (started.of_fork and started.status in suspects):
+                return started
+        else:
+            candidate, baseline = (
+                self.run.candidates[order.candidate],
+                self.vetting.readbacks[BASELINE],
+            )
+            self._forks_work |= started.is_fork
+            if not (started.is_fork and is_doubtful(candidate, started.readbacks, baseline)):
+                return started
+            self.launcher.end([started])
+        (fresh,) = self.launcher.start([order._replace(may_fork=False)])
+        if isinstance(started, WorkerFailure) and not self._forks_work:
+            self._forks_work = isinstance(fresh, WorkerFailure)
+            if not self._forks_work:
+                self.launcher.stop_forking()
+        return fresh
+
+    def start(self, indices: Sequence[int], stage: Stage) -> dict[int, Worker]:
+        """New workers, less those that fail or turn out to be the same as another."""
         workers: dict[int, Worker] = {}
-        for index, started in self.launched([self.order(i) for i in indices if self._convert(i)]):
+        may_fork = stage == "race" or (stage == "playoff" and self.launcher.imports_are_costly)
+        orders = {
+            index: self.order(index)._replace(
+                may_fork=may_fork, lost_after_s=self._lost_after_s(index, stage, is_first=True)
+            )
+            for index in indices
+            if self._convert(index)
+        }
+        for index, launched in self.launched(list(orders.values())):
+            started = self._checked_fork(orders[index], launched)
             if isinstance(started, WorkerFailure):
                 self.fail(index, started)
                 continue
@@ -115,21 +168,61 @@ class Bench:
             self.launcher.end([worker])
 
     def fail(self, index: int, failure: WorkerFailure) -> None:
-        record_failure(self.run, index, failure)
+        if index == BASELINE and isinstance(failure, Lost):
+            self._baseline_stopped = failure
+        else:
+            record_failure(self.run, index, failure)
 
-    def take(self, index: int, worker: Worker, stage: Stage, heat: int, number: int) -> Slice:
-        """One slice. Raises WorkerFailure."""
+    def _record(self, index: int, stage: Stage, heat: int, number: int, timing: Timing) -> Slice:
+        piece = Slice(
+            index, stage, heat, number, replace(timing, items=self.run.candidates[index].items)
+        )
+        self.run.add(piece)
+        return piece
+
+    def _timing(self, index: int, worker: Worker, stage: Stage, made: Timing | None) -> Timing:
+        """`made` stands for the slice, if it is given."""
         self.budget.check()
         candidate = self.run.candidates[index]
+        if made:
+            self.pace.call_s[index] = made.elapsed_s / made.calls
+            return made
         spec, started = self.pace.slice_spec(index, candidate, stage), self.budget.now()
-        timing = worker.take(spec, self.pace.slice_timeout_s(index, spec))
+        # With a lead-in, a slice has two calls or more.
+        calls = 1 if spec.lead_in_s is None else 2
+        lost_after_s = calls * self._lost_after_s(index, stage, is_first=False)
+        timing = worker.take(spec, self.pace.slice_timeout_s(index, spec), lost_after_s)
         # A command's metric may be in any unit, so it cannot exceed the time that passed.
         took_s = (self.budget.now() - started) * len(candidate.launches)
         busy_s = min(timing.elapsed_s, took_s) if self.pace.warms_up else took_s
         self.pace.call_s[index] = busy_s / timing.calls
-        piece = Slice(index, stage, heat, number, replace(timing, items=candidate.items))
-        self.run.add(piece)
-        return piece
+        return timing
+
+    def take(
+        self,
+        index: int,
+        worker: Worker,
+        stage: Stage,
+        heat: int,
+        number: int,
+        made: Timing | None = None,
+    ) -> Slice:
+        """One slice, repeated if other programs disturbed it. Raises WorkerFailure.
+
+        `made` is the timing of calls that the worker has made already, to use in place of new ones.
+        """
+        if not (made or number) and index in self.long_calls.without_warm_up and stage != "race":
+            made = worker.first_timing
+        timing, earlier = self._timing(index, worker, stage, made), self._disturbed[index]
+        for _ in range(REPEATS):
+            is_cheap = self.round_s([index], stage) < REPEAT_SHARE * self.budget.left
+            if not (is_cheap and is_unusual(timing.disturbed, earlier)):
+                break
+            earlier.append(timing.disturbed)
+            self._record(index, "repeated", heat, number, timing)
+            timing = self._timing(index, worker, stage, None)
+        earlier.append(timing.disturbed)
+        return self._record(index, stage, heat, number, timing)
 
     def round(
         self, workers: dict[int, Worker], stage: Stage, heat: int, number: int
@@ -146,15 +239,21 @@ class Bench:
 
     def fresh_heat(self, indices: Sequence[int], stage: Stage, rounds: int) -> list[Slice]:
         """One new process of each, started in random order. Only those that last count."""
-        workers = self.start(self.random.sample(indices, len(indices)))
+        self._challenger = indices[-1] if stage == "confirm" else None
+        workers = self.start(self.random.sample(indices, len(indices)), stage)
         for index, worker in workers.items():
             if stage == "confirm" and worker.ready_s:
-                self.ready_s.setdefault(index, []).append(worker.ready_s)
+                self.start_ups[index].append((worker.ready_s, worker.peak_bytes))
         heat, slices = self.new_heat(), list[Slice]()
-        for number in range(rounds if len(workers) > 1 else 0):
+        for number in range(rounds if len(workers) > 1 or self._baseline_stopped else 0):
             slices += self.round(workers, stage, heat, number)
+            if stopped := self._baseline_stopped:
+                at_least = Timing(1, stopped.seconds, stopped.seconds, stopped.seconds)
+                slices.append(self._record(BASELINE, stage, heat, number, at_least))
+                self.run.note(None, Remark("baseline-stopped"))
+                break
         self.dismiss(workers, workers, is_finalist=True)
-        failed = self.run.failures()
+        failed, self._baseline_stopped = self.run.failures(), None
         return [piece for piece in slices if piece.candidate not in failed]
 
     def round_s(self, indices: Iterable[int], stage: Stage) -> float:
@@ -174,6 +273,8 @@ class Bench:
     def _check_later(self, index: int, worker: Worker, is_finalist: bool) -> None:
         """One more long call would cost much of the budget, so only a finalist makes it, once."""
         is_long = self.pace.warms_up and self.pace.call_s.get(index, 0.0) >= LONG_CALL_S
+        if index == BASELINE and self._baseline_stopped:
+            return
         if is_long and (not is_finalist or index in self._checked_later):
             return
         self._checked_later.add(index)

@@ -13,10 +13,16 @@ from cputune.engine.calls.bench import Bench
 from cputune.engine.selection import policy
 from cputune.engine.selection.experiment import Build, Experiment, Pairs, Report
 from cputune.engine.selection.time_shares import TimeShares
-from cputune.records.entries import Slice
+from cputune.records.entries import HeatEnded, Resumed, Slice
 from cputune.records.header import BASELINE, Objective
-from cputune.records.verdict import Verdict
+from cputune.records.verdict import FEWEST_PAIRS, Verdict
 from cputune.settings.axis import Configuration
+
+# When cputune chose the rows and one clearly gains, the play-off only settles the last few percent.
+# It then gets this share of the budget, and the verdict names the rivals that are left.
+CLEAR_PLAYOFF_SHARE = 0.05
+# Two or three pairs are judged as if processes differed by at least this much.
+CAUTIOUS_BIAS = 0.04
 
 
 def pair_gain(slices: list[Slice], index: int, objective: Objective) -> float:
@@ -43,6 +49,8 @@ class CallExperiment(Experiment):
         alone_s = bench.pace.call_s[BASELINE]  # first calls take turns
         self.starts_s = [alone_s + max(bench.pace.start_s - alone_s, 0) / bench.launcher.width]
         """Seconds for each worker started."""
+        self._playoff_s = 0.0
+        self._playoff_processes = 0
         self.pairs_s: list[float] = []
         """Seconds for each pair of fresh processes."""
 
@@ -56,9 +64,26 @@ class CallExperiment(Experiment):
         self.standings, self.broken = standings_of(self._groups), broken_limits(self.run)
 
     def measure_playoff(self, indices: Sequence[int]) -> None:
+        began = self.budget.now()
         self.learn(self.bench.fresh_heat(indices, "playoff", self.rounds(indices)))
+        self._playoff_s += self.budget.now() - began
+        self._playoff_processes += len(indices)
+
+    def simpler_rows(self, index: int) -> list[int]:
+        """Rows with only some of its changes, so that none rides along by luck."""
+        own, rows = self.run.candidates[index].configuration.items(), self.run.candidates
+        return [other for other in self.usable() if rows[other].configuration.items() < own]
+
+    def pair_deviation(self, index: int) -> float | None:
+        if self.run.header.question != "sweep" or "p99" in self.run.header.limits:
+            return None
+        bias = max(self.standings.bias, CAUTIOUS_BIAS)
+        noise = sum(self.standings[i].slice_noise ** 2 for i in (BASELINE, index))
+        return math.sqrt(2 * bias**2 + noise / self.confirming_rounds(index))
 
     def pairs(self, index: int) -> Pairs:
+        if (FEWEST_PAIRS + 1) * self._pair_s(index) > self.budget.left:
+            self.bench.long_calls.skip_baseline_warm_up(index)
         return _CallPairs(self, index)
 
     def outside_load(self) -> float:
@@ -68,11 +93,21 @@ class CallExperiment(Experiment):
         return self.bench.launcher.room()
 
     def qualified(self, verdict: Verdict) -> Verdict:
-        """A first start may read from a cold disk, so confirmation's start-up times replace it."""
+        """A first start may read from a cold disk, and a fork's figures are estimates.
+
+        So the start-up time and the memory of the processes in confirmation replace them.
+        """
         readbacks = self.run.readbacks()
-        for index, times_s in self.bench.ready_s.items():
-            self.run.add(replace(readbacks[index], ready_s=median(times_s)))
+        for index, start_ups in self.bench.start_ups.items():
+            ready_s, peak_bytes = map(median, zip(*start_ups, strict=True))
+            if "memory" in self.run.header.limits:  # The limit has been judged already.
+                peak_bytes = readbacks[index].peak_bytes
+            self.run.add(replace(readbacks[index], ready_s=ready_s, peak_bytes=int(peak_bytes)))
         return verdict
+
+    def advised_budget(self, verdict: Verdict, needed_s: float | None) -> float | None:
+        is_brief = verdict.improved and not self.untried() and self._playoff_left_s() < math.inf
+        return None if is_brief else needed_s
 
     def rounds(self, indices: Collection[int], *, clear: bool = False) -> int:
         """For a heat of fresh processes."""
@@ -89,15 +124,43 @@ class CallExperiment(Experiment):
         for_tail = max(pace.tail_rounds(i, self.run.candidates[i]) for i in pair)
         return max(self.rounds(pair, clear=self._is_clear(index)), for_tail)
 
+    def _pair_s(self, index: int) -> float:
+        """About how long a pair of new interpreters takes to start, warm up and be timed."""
+        bench, pace, pair = self.bench, self.bench.pace, (BASELINE, index)
+        first_s = {BASELINE: pace.start_s - pace.setup_s} if pace.warms_up else {}
+        if pace.warms_up:
+            first_s[index] = first_s[BASELINE] + pace.call_s.get(index, 0.0) - pace.call_s[BASELINE]
+        warming_s = sum(
+            max(first_s.get(i, 0.0), 0.0) for i in pair if i not in bench.long_calls.without_warm_up
+        )
+        timing_s = self.confirming_rounds(index) * sum(bench.round_s([i], "confirm") for i in pair)
+        return pace.setup_s * 2 / min(bench.launcher.width, 2) + warming_s + timing_s
+
+    def _playoff_left_s(self) -> float:
+        is_chosen = any(candidate.origin == "default" for candidate in self.run.candidates)
+        if not is_chosen or self.leader() is None or self.run.all(Resumed):
+            return math.inf
+        return CLEAR_PLAYOFF_SHARE * self.budget.seconds - self._playoff_s
+
     def time_shares(self) -> TimeShares:
-        bench, start_s = self.bench, fmean(self.starts_s)
-        best = self.fastest()
+        bench, start_s, best = self.bench, fmean(self.starts_s), self.fastest()
         slice_s = bench.round_s([BASELINE], "race")
         entrant_s = start_s + bench.pace.race_rounds(slice_s, start_s) * slice_s
-        round_s = bench.round_s([BASELINE], "confirm") + bench.round_s([best], "confirm")
-        pair_s = 2 * start_s + self.confirming_rounds(best) * round_s
-        pair_s = fmean(self.pairs_s) if self.pairs_s else pair_s
-        return TimeShares(self._available_s, entrant_s, pair_s, self._is_clear(best))
+        pair_s = fmean(self.pairs_s) if self.pairs_s else self._pair_s(best)
+        process_s = pair_s / 2
+        if self._playoff_processes:
+            process_s = self._playoff_s / self._playoff_processes
+        elif bench.launcher.imports_are_costly:
+            process_s = min(self.starts_s) + self.rounds([best]) * bench.round_s([best], "playoff")
+        gain = self.standings[best].gain if best in self.standings else 0.0
+        return TimeShares(
+            self._available_s,
+            entrant_s,
+            pair_s,
+            policy.pairs_for(gain) if self._is_clear(best) else None,
+            process_s=process_s,
+            playoff_s=self._playoff_left_s(),
+        )
 
 
 class _CallPairs:
@@ -106,14 +169,21 @@ class _CallPairs:
     def __init__(self, experiment: CallExperiment, index: int) -> None:
         self._experiment, self._index = experiment, index
         self._rounds = experiment.confirming_rounds(index)  # fixed, since pairs must be alike
-        self._gains: list[float] = []
+        run, ended = experiment.run, {entry.heat for entry in experiment.run.all(HeatEnded)}
+        self._gains = [  # `Result.resume` goes on from the pairs that there are
+            pair_gain(slices, index, run.header.objective)
+            for heat, slices in run.heats("confirm").items()
+            if heat in ended and {piece.candidate for piece in slices} == {BASELINE, index}
+        ]
         self._quickest_s = math.inf
 
     def gains(self) -> list[float]:
         return self._gains
 
     def has_time(self) -> bool:
-        return self._experiment.budget.left > (self._quickest_s if self._gains else 0)
+        return self._experiment.budget.left > (
+            self._quickest_s if self._quickest_s < math.inf else 0
+        )
 
     def measure(self, number: int) -> None:
         experiment, began = self._experiment, self._experiment.budget.now()
@@ -122,4 +192,5 @@ class _CallPairs:
             self._gains.append(pair_gain(slices, self._index, experiment.run.header.objective))
             experiment.pairs_s.append(experiment.budget.now() - began)
             self._quickest_s = min(self._quickest_s, experiment.pairs_s[-1])
+            experiment.run.add(HeatEnded(slices[0].heat))
             experiment.learn(slices)

@@ -54,6 +54,8 @@ class Pace:
     p99_calls: int = P99_CALLS
     start_s: float = 0.0
     """How long the baseline took to start and make its first call."""
+    setup_s: float = 0.0
+    """The part of that before the first call."""
     call_s: dict[int, float] = field(default_factory=dict)
     """The latest duration of one call, by candidate."""
 

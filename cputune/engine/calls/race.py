@@ -15,6 +15,8 @@ from cputune.records.run import Run
 FIRST_JUDGED, MAX_ROUNDS = 2, 10
 CARRIED = 2
 """How many leaders stay on to meet the next heat."""
+# Once a row gains, a conversion that nobody asked for may take at most this share of the budget.
+CONVERSION_SHARE = 0.25
 
 
 def _unraced(run: Run) -> list[int]:
@@ -31,7 +33,7 @@ class Race:
         self._experiment, self._bench = experiment, experiment.bench
         self._workers = {BASELINE: baseline}
         self._admission = Admission(experiment, _unraced(experiment.run))
-        self._shares = experiment.time_shares()
+        self._plan()
 
     def run(self) -> None:
         bench = self._bench
@@ -43,12 +45,26 @@ class Race:
             self._experiment.refit()
         bench.dismiss(self._workers, self._workers)
 
+    def _plan(self) -> None:
+        """A near tie is not worth confirming if that leaves rows untried which would all fit."""
+        experiment, waiting = self._experiment, self._admission.waiting
+        self._shares = experiment.time_shares()
+        untried_s = (len(waiting) + len(self._admission.later)) * self._shares.entrant_s
+        fits = 0 < untried_s < experiment.budget.left
+        self._keeps_reserve = experiment.leader() is not None or not fits
+        self._bench.launcher.expect(self._admission.upcoming())
+
     @property
-    def _left_s(self) -> float:
+    def _spare_s(self) -> float:
+        """The time that the later stages do not need."""
         return self._shares.race_s(self._bench.budget.left)
 
+    @property
+    def _left_s(self) -> float:
+        return self._spare_s if self._keeps_reserve else self._bench.budget.left
+
     def _affordable(self) -> int:
-        self._shares = self._experiment.time_shares()
+        self._plan()
         staying_s = self._fewest_rounds() * self._bench.round_s(self._workers, "race")
         return int((self._left_s - staying_s) / self._shares.entrant_s)
 
@@ -71,7 +87,9 @@ class Race:
         bench, conversion = self._bench, self._bench.pending_conversion(index)
         if not conversion or bench.run.candidates[index].origin == "named":
             return True
-        if conversion.seconds < self._left_s:
+        share = 1.0 if self._experiment.leader() is None else CONVERSION_SHARE
+        most_s = share * bench.budget.seconds
+        if conversion.seconds < min(self._spare_s if self._leaders() else self._left_s, most_s):
             return True
         reason = f"converting for {conversion.name} takes about {conversion.seconds:.0f} s"
         bench.fail(index, WorkerFailure("not-run", f"{reason}; name it, or raise budget="))
@@ -81,6 +99,7 @@ class Race:
     def _start(self, indices: list[int]) -> None:
         """Start as many of `indices` as memory and time allow, and at least one."""
         bench, fresh = self._bench, 0
+        bench.launcher.expect(self._admission.upcoming(indices))
         while indices := [index for index in indices if self._has_time_for(index)]:
             batch = self._fitting(indices)
             if not batch and not fresh and len(self._workers) > 1:
@@ -106,7 +125,7 @@ class Race:
         bench = self._bench
         self._experiment.report("starting", f"Starting workers; {self._so_far()}", self._fraction())
         began = bench.budget.now() - bench.converting_s
-        started = bench.start(batch)
+        started = bench.start(batch, "race")
         if not any(index in batch for index in bench.run.failures()):  # a hang is no usual cost
             took_s = bench.budget.now() - bench.converting_s - began
             self._experiment.starts_s += [took_s / len(batch)] * len(batch)
@@ -126,10 +145,9 @@ class Race:
             return
         for number in range(max(MAX_ROUNDS, fewest)):
             # Rounds beyond the fewest must not take the time of those who are still waiting.
-            needed_s = (
-                len(self._admission.waiting) * self._shares.entrant_s if number >= fewest else 0
-            )
-            if len(workers) == 1 or (number and self._left_s < needed_s):
+            waiting_s = len(self._admission.waiting) * self._shares.entrant_s
+            left_s = self._left_s if number < fewest else self._spare_s - waiting_s
+            if len(workers) == 1 or (number and left_s < 0):
                 break
             slices += bench.round(workers, "race", heat, number)
             message = f"Round {number + 1} with {len(workers)} workers; {self._so_far()}"

@@ -5,8 +5,8 @@ from functools import partial
 
 from cputune.engine.calls.bench import Bench
 from cputune.engine.calls.experiment import CallExperiment
+from cputune.engine.calls.long_race import race_for
 from cputune.engine.calls.pace import Pace
-from cputune.engine.calls.race import Race
 from cputune.engine.calls.variables_alone import with_variables_alone
 from cputune.engine.candidates import add_remarks, build_candidate, build_header, stages
 from cputune.engine.checks.output_check import OutputCheck
@@ -22,14 +22,22 @@ from cputune.records.run import Run
 from cputune.settings.launch import Launch
 
 
-def _meet_baseline(launcher: ProcessLauncher, pace: Pace, grade: bool) -> ProcessWorker:
+def _may_fork(request: Request) -> bool:
+    """A fork's memory is only an estimate of a new interpreter's, which a limit cannot go by."""
+    is_sweep = request.question == "sweep" and request.workload.warms_up
+    return is_sweep and "memory" not in request.limits
+
+
+def _meet_baseline(launcher: ProcessLauncher, pace: Pace, request: Request) -> ProcessWorker:
     """Start the first worker, and learn from it how long starts and calls take."""
+    grade = request.quality is not None
     order = Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), watch=1, grade=grade)
-    (worker,) = launcher.start([order])
+    worker = launcher.start_first(order, for_templates=_may_fork(request))
     if isinstance(worker, WorkerFailure):
         raise worker
     readback = worker.readbacks[0]
     call_s = readback.first_call_s or 0.0
+    pace.setup_s = readback.start_s
     pace.start_s = readback.start_s + (call_s if pace.warms_up else 0)
     if worker.watched:  # the first call may have been mostly imports
         call_s = worker.watched.elapsed_s / worker.watched.calls
@@ -57,7 +65,7 @@ def sweep_calls(
         keeps_tail="p99" in request.limits,
     )
     try:
-        baseline = _meet_baseline(launcher, pace, grade=request.quality is not None)
+        baseline = _meet_baseline(launcher, pace, request)
         seen = baseline.baseline_facts(find_idle=request.chooses)
         reference = baseline.reference()
     except WorkerFailure as failure:
@@ -71,8 +79,10 @@ def sweep_calls(
     for remark in baseline.notes:
         run.note(None, remark)
     add_remarks(run, request, loaded)
-    bench = Bench(run, launcher, budget, pace, check, request.seed)
+    bench = Bench(run, launcher, budget, pace, check, request.seed, bool(baseline.first_timing))
     build = partial(build_candidate, request, loaded)
     _, later = stages(request, loaded - seen.idle_runtimes)
     experiment = CallExperiment(bench, build, report, later, request.workload.library_axis)
-    run.add(with_variables_alone(experiment, schedule(experiment, Race(experiment, baseline).run)))
+    run.add(
+        with_variables_alone(experiment, schedule(experiment, race_for(experiment, baseline).run))
+    )

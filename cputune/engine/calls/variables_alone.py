@@ -3,15 +3,18 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from cputune.analysis.stats import t_estimate
+from cputune.analysis.stats import ALPHA, moderated_estimate, t_estimate
 from cputune.engine.calls.experiment import CallExperiment, pair_gain
 from cputune.engine.checks.state import observed_state
 from cputune.engine.workers.contract import OutOfTime, Stopped, Worker, WorkerFailure
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE
-from cputune.records.verdict import MIN_PAIRS, Verdict
+from cputune.records.verdict import FEWEST_PAIRS, MIN_PAIRS, Verdict
 from cputune.settings.launch import Launch
 from cputune.settings.variables import TUNING_VARIABLES
+
+# A side figure is not worth more than this share of the budget, or than so many seconds if more.
+MOST_SHARE, ALWAYS_WORTH_S = 0.05, 5.0
 
 
 def _part(experiment: CallExperiment, winner: int) -> Launch | None:
@@ -60,8 +63,14 @@ def _measured(experiment: CallExperiment, verdict: Verdict, winner: int) -> Verd
     if not (part := _part(experiment, winner)):
         return verdict
     gains, rounds = list[float](), experiment.rounds([BASELINE, winner], clear=True)
-    for pair in range(MIN_PAIRS):
-        if (MIN_PAIRS - pair) * min(experiment.pairs_s) > budget.left:
+    pair_s, deviation = experiment.time_shares().pair_s, experiment.pair_deviation(winner)
+    worth = int(max(MOST_SHARE * budget.seconds, ALWAYS_WORTH_S) / pair_s)
+    pairs = MIN_PAIRS if worth >= MIN_PAIRS or not deviation else FEWEST_PAIRS
+    # Nobody takes the env file of a converted model for the whole of it.
+    if worth < pairs and experiment.run.candidates[winner].changes_model:
+        return verdict
+    for pair in range(pairs):
+        if (pairs - pair) * pair_s > budget.left:
             return verdict
         experiment.report("confirming", f"Measuring the env file alone, pair {pair + 1}")
         try:
@@ -78,6 +87,8 @@ def _measured(experiment: CallExperiment, verdict: Verdict, winner: int) -> Verd
             return replace(verdict.advising(advice), env_file_failed=failure.reason)
         bench.launcher.end(workers.values())
         gains.append(pair_gain(slices, winner, verdict.objective))
+    if deviation and pairs < MIN_PAIRS:
+        return replace(verdict, variables_alone=moderated_estimate(gains, deviation, ALPHA))
     return replace(verdict, variables_alone=t_estimate(gains))
 
 

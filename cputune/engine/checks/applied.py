@@ -111,3 +111,12 @@ def check_applied(
         remarks += _threads(candidate, readback, baseline)
         unpinned += _masks(candidate, launch, readback)
     return remarks + unpinned[:1]  # The processes are launched alike, so one stands for all.
+
+
+def is_doubtful(candidate: Candidate, readbacks: Sequence[Readback], baseline: Readback) -> bool:
+    """Whether a setting was seen not to hold, in whole or in part."""
+    try:
+        remarks = check_applied(candidate, readbacks, baseline) if readbacks else []
+    except NotApplied:
+        return True
+    return any(remark.kind in ("pool-size", "too-many-threads") for remark in remarks)

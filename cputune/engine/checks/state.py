@@ -7,9 +7,7 @@ from cputune.records.entries import Readback
 from cputune.records.header import Candidate
 from cputune.settings.axes import THREADS
 from cputune.settings.runtimes import Variables, is_ignored
-from cputune.settings.variables import THREAD_VARIABLES
-
-_DEFAULTS = {"OMP_DYNAMIC": "false"}
+from cputune.settings.variables import THREAD_VARIABLES, UNSET_VALUES
 
 
 def observed_state(candidate: Candidate, readback: Readback, inherited: Variables) -> str | None:
@@ -25,7 +23,7 @@ def observed_state(candidate: Candidate, readback: Readback, inherited: Variable
         or not (
             name in THREAD_VARIABLES
             or is_ignored(name, readback.runtimes)
-            or _DEFAULTS.get(name) == value
+            or UNSET_VALUES.get(name) == value
         )
     }
     options = {name: value for name, value in launch.options.items() if name != THREADS.name}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cputune.analysis.limits import TAIL_CALLS
 from cputune.analysis.overheads import overheads
-from cputune.analysis.summarise import shown_standings, unconfirmed_verdict
+from cputune.analysis.summarise import clearly_gains, shown_standings, unconfirmed_verdict
 from cputune.engine.selection import policy
 from cputune.engine.selection.confirm import MAX_PAIRS, Confirmation
 from cputune.engine.selection.experiment import Experiment
@@ -14,6 +14,7 @@ from cputune.records.remarks import Remark, lower_precision
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS, Outcome, Verdict
 from cputune.settings.axes import label
+from cputune.units import counted
 
 NAMED_RIVALS = 2
 # What it usually takes to separate one rival.
@@ -90,7 +91,7 @@ def _without_challenger(experiment: Experiment) -> tuple[Outcome, str]:
     counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
     if not statuses:
         return "keep", "no configuration differs from them"
-    if statuses.keys() == {"wrong-output"}:
+    if statuses.keys() <= {"wrong-output", "too-slow"}:
         return "keep", f"no alternative can be used ({counts})"
     causes = [f.reason for f in failures if not f.not_applied]
     causes += [candidate.unsupported for candidate in run.candidates if candidate.unsupported]
@@ -109,16 +110,27 @@ def _confirmed(experiment: Experiment, confirmation: Confirmation) -> Verdict:
     rivals += [i for i in ahead if i in promising and i not in rivals]
     if outcome == "keep" and set(rivals) & set(promising):
         outcome = "inconclusive"
-    if confirmation.pairs < MIN_PAIRS:
-        advice = f"the budget ran out after {confirmation.pairs} of at least {MIN_PAIRS} pairs"
+    if confirmation.pairs < MIN_PAIRS and confirmation.outcome == "inconclusive":
+        advice = f"the budget ran out after {counted(confirmation.pairs, 'pair')}"
+    leads = clearly_gains(run, experiment.standings, index) and estimate.speedup > policy.KEEP_BELOW
     return replace(
         unconfirmed_verdict(run, outcome, advice),
+        leader=index if leads and outcome == "inconclusive" else None,
         candidate=index,
         configuration=run.candidates[index].configuration,
         estimate=estimate,
         finalists={index: estimate},
         rivals=tuple(rivals),
     )
+
+
+def with_way_on(verdict: Verdict, experiment: Experiment) -> Verdict:
+    """Say how to export a leader that is not confirmed, and how to go on."""
+    if verdict.leader is None:
+        return verdict
+    seconds = experiment.budget.seconds
+    data = {"row": verdict.leader, "budget": max((verdict.budget_needed or 0) - seconds, seconds)}
+    return replace(verdict, notes=(Remark("unconfirmed-leader", data), *verdict.notes))
 
 
 def conclude(experiment: Experiment, confirmation: Confirmation | None) -> Verdict:
@@ -136,4 +148,5 @@ def conclude(experiment: Experiment, confirmation: Confirmation | None) -> Verdi
     caveats = _caveats(run, verdict.candidate) if verdict.candidate else []
     if verdict.improved and verdict.candidate and (remark := overheads(run, verdict.candidate)):
         caveats.append(remark)
-    return replace(verdict, notes=(*verdict.notes, *caveats, *_unapplied(run)))
+    notes = (*verdict.notes, *caveats, *_unapplied(run))
+    return with_way_on(replace(verdict, notes=notes), experiment)

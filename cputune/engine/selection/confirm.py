@@ -8,13 +8,14 @@ from cputune.analysis import stats
 from cputune.engine.selection import policy
 from cputune.engine.selection.experiment import Experiment
 from cputune.records.header import BASELINE
-from cputune.records.verdict import MIN_PAIRS, Estimate, Outcome
+from cputune.records.verdict import FEWEST_PAIRS, MIN_PAIRS, Estimate, Outcome
 
 MAX_PAIRS = 40
 # To bound the number of pairs left, each is assumed to take this share of the quickest one's time.
 OPTIMISM = 0.8
-# A gain that is certain still gets a few more pairs while its interval is wider than this.
-NARROW = 1.25
+# A gain that is certain still gets a few more pairs while its interval is wider than this,
+# and while they have taken less than this share of the budget.
+NARROW, NARROWING_SHARE = 1.25, 0.05
 
 
 class Confirmation:
@@ -32,8 +33,11 @@ class Confirmation:
         self._experiment, self.index, self._share = experiment, index, share
         self._pairs = experiment.pairs(index)
         self._seconds: list[float] = []
+        self._earlier = self.pairs
+        self._deviation = experiment.pair_deviation(index)
         self._first, self._last = self._pairs.count or MIN_PAIRS, self._pairs.count or MAX_PAIRS
         """The outcome is looked at after each pair from the first of these to the last."""
+        self._earliest = FEWEST_PAIRS if self._deviation else self._first
 
     @property
     def pairs(self) -> int:
@@ -41,6 +45,9 @@ class Confirmation:
 
     @property
     def estimate(self) -> Estimate | None:
+        if self._deviation and 0 < self.pairs < MIN_PAIRS:
+            alpha = self._share * stats.EARLY_ALPHA
+            return stats.moderated_estimate(self._pairs.gains(), self._deviation, alpha)
         alpha = self._share * stats.level_at(self.pairs, self._first, self._last)
         return stats.t_estimate(gains, alpha) if (gains := self._pairs.gains()) else None
 
@@ -49,17 +56,20 @@ class Confirmation:
         """A baseline that breaks a limit loses to any row that does not."""
         if BASELINE in self._experiment.broken:
             return "improved" if self.pairs >= MIN_PAIRS else "inconclusive"
-        return policy.outcome_of(estimate) if (estimate := self.estimate) else "inconclusive"
+        if self.pairs < min(self._earliest, MIN_PAIRS) or not (estimate := self.estimate):
+            return "inconclusive"
+        return policy.outcome_of(estimate)
 
     def _gain_is_clear(self, estimate: Estimate) -> bool:
         if self.outcome == "improved" and estimate.speedup > NARROW * (estimate.low or 0):
-            return self.pairs >= 2 * MIN_PAIRS
+            is_costly = sum(self._seconds) > NARROWING_SHARE * self._experiment.budget.seconds
+            return is_costly or self.pairs >= 2 * MIN_PAIRS
         return self.outcome != "inconclusive"
 
     @property
     def is_finished(self) -> bool:
-        estimate, measured = self.estimate, len(self._seconds)
-        is_clear = measured >= self._first and estimate is not None and self._is_clear(estimate)
+        estimate, measured = self.estimate, self._earlier + len(self._seconds)
+        is_clear = measured >= self._earliest and estimate is not None and self._is_clear(estimate)
         return is_clear or measured >= self._last
 
     def pairs_missing(self) -> int | None:
@@ -79,7 +89,7 @@ class Confirmation:
         """Until it is finished, the challenger fails, time is short or another row is ahead."""
         experiment, budget = self._experiment, self._experiment.budget
         while not self.is_finished and self._pairs.has_time():
-            began, number = budget.now(), len(self._seconds)
+            began, number = budget.now(), self._earlier + len(self._seconds)
             message = f"Confirming in fresh processes, pair {number + 1}"
             experiment.report("confirming", message, 0.7 + 0.3 * number / (number + 3))
             self._pairs.measure(number)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from cputune.analysis.limits import broken_limits
-from cputune.analysis.summarise import shown_standings
+from cputune.analysis.summarise import clearly_gains, shown_standings
 from cputune.engine.selection import policy
 from cputune.engine.selection.time_shares import TimeShares
 from cputune.engine.workers.contract import Budget
@@ -18,6 +18,7 @@ from cputune.records.header import BASELINE, Candidate, Origin
 from cputune.records.progress import Progress, Step
 from cputune.records.run import Run
 from cputune.records.verdict import Verdict
+from cputune.settings.axes import label
 from cputune.settings.axis import Configuration
 
 Build = Callable[[Configuration, Origin], Candidate]
@@ -42,7 +43,7 @@ class Pairs(Protocol):
 
 class Experiment(ABC):
     def __init__(self, run: Run, budget: Budget, build: Build, report: Report) -> None:
-        self.run, self.budget, self._build = run, budget, build
+        self.run, self.budget, self.build = run, budget, build
         self._report, self._fraction = report, 0.0
         self._available_s = budget.left
         self._launched: dict[str, int] = {}
@@ -72,6 +73,10 @@ class Experiment(ABC):
         """Measured rows that should win in place of this one, unless shown to be slower."""
         return []
 
+    def pair_deviation(self, index: int) -> float | None:
+        """How much the log gain usually varies between pairs, if two or three pairs may decide."""
+        return None
+
     def measure_baseline(self) -> None:  # noqa: B027 - optional
         """Called when no challenger is left to confirm."""
 
@@ -86,6 +91,9 @@ class Experiment(ABC):
     def report(self, stage: Step, message: str, fraction: float = 0.0) -> None:
         spent = self.budget.spent / self.budget.seconds
         self._fraction = min(max(self._fraction, fraction, spent), 0.99)
+        if (leader := self.leader()) is not None:
+            speedup, row = math.exp(self.standings[leader].gain), self.run.candidates[leader]
+            message = f"So far {speedup:.2f}x with {label(row.configuration)}. {message}"
         self._report(Progress(stage, message, self._fraction))
 
     def refit(self) -> None:
@@ -101,6 +109,11 @@ class Experiment(ABC):
         """The fastest challenger that may win, or the baseline if there is none."""
         return max(self.usable(), key=lambda index: self.standings[index].gain, default=BASELINE)
 
+    def leader(self) -> int | None:
+        """The fastest challenger, if it is clearly ahead of the baseline."""
+        best = self.fastest()
+        return best if clearly_gains(self.run, self.standings, best) else None
+
     def rivals(self, chosen: int) -> list[int]:
         return policy.rivals(self.standings, self.usable(), chosen, BASELINE not in self.broken)
 
@@ -114,7 +127,7 @@ class Experiment(ABC):
         """The rows that run these configurations, of which at most `most` are new."""
         rows, before = [], len(self.run.candidates)
         for configuration in configurations:
-            candidate = self._build(configuration, origin)
+            candidate = self.build(configuration, origin)
             key, next_index = candidate.launch_key, len(self.run.candidates)
             if candidate.launches and key not in self._launched and next_index - before != most:
                 self._launched[key] = next_index

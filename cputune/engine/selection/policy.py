@@ -30,14 +30,26 @@ TELLING_SLICES = 4
 PRECISE = 0.02
 MAX_PROCESSES = 20
 """The play-off gives up on two rows that have had this many each."""
+EARLY_LOW = {2: 1.5, 3: 1.2}
+"""With so few pairs, the interval must lie above this. The margin is for processes that differ
+far more than usual; benchmarks.simulated measures how often it fails."""
+# How far the interval from two or three pairs usually reaches below the estimate.
+EARLY_REACH = 0.2
 
 
 def outcome_of(estimate: Estimate) -> Outcome:
-    if estimate.samples < MIN_PAIRS or estimate.low is None or estimate.high is None:
+    if estimate.low is None or estimate.high is None:
         return "inconclusive"
-    if estimate.low > IMPROVED_ABOVE:
+    if estimate.low > EARLY_LOW.get(estimate.samples, IMPROVED_ABOVE):
         return "improved"
-    return "keep" if estimate.high < KEEP_BELOW else "inconclusive"
+    keep_below = 1.0 if estimate.samples < MIN_PAIRS else KEEP_BELOW
+    return "keep" if estimate.high < keep_below else "inconclusive"
+
+
+def pairs_for(gain: float) -> int:
+    """The fewest pairs in which this logarithm of a speedup is likely to be confirmed."""
+    enough = (count for count, low in EARLY_LOW.items() if gain - EARLY_REACH > math.log(low))
+    return next(enough, MIN_PAIRS)
 
 
 def duel_outcome(estimate: Estimate) -> Outcome:

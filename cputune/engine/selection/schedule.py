@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from cputune.analysis.summarise import unconfirmed_verdict
 from cputune.engine.checks.applied import check_consumed
-from cputune.engine.selection.conclusion import conclude
+from cputune.engine.selection.conclusion import conclude, with_way_on
 from cputune.engine.selection.confirm import Confirmation
 from cputune.engine.selection.duel import duel
 from cputune.engine.selection.experiment import Experiment
@@ -27,7 +27,8 @@ def _confirm(experiment: Experiment, confirmations: dict[int, Confirmation]) -> 
     current: Confirmation | None = None
     while (chosen := play_off(experiment, current.index if current else None)) is not None:
         if current and current.index in experiment.usable():
-            out_of_time = experiment.budget.left < MIN_PAIRS * experiment.time_shares().pair_s
+            shares = experiment.time_shares()
+            out_of_time = experiment.budget.left < (shares.pairs or MIN_PAIRS) * shares.pair_s
             if current.is_finished if chosen == current.index else out_of_time:
                 return
         if chosen not in confirmations:
@@ -77,7 +78,7 @@ def schedule(experiment: Experiment, race: Callable[[], None]) -> Verdict:
         _note_load(experiment)
         return _decide(experiment) if run.header.question == "sweep" else duel(experiment)
     except (Stopped, KeyboardInterrupt):
-        return unconfirmed_verdict(run, "unconfirmed", STOPPED)
+        return with_way_on(unconfirmed_verdict(run, "unconfirmed", STOPPED), experiment)
     except BaselineError as failure:
         if not run.is_service and not run.latest(HeatEnded):  # there is nothing to show yet
             raise

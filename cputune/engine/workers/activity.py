@@ -21,13 +21,13 @@ Sample = tuple[float, dict[int, tuple[float, float]]]
 """A moment, and for each thread the seconds that it has so far run, and waited for a CPU."""
 
 
-def _sample(pid: int) -> Sample:
+def thread_clocks(pid: int) -> dict[int, tuple[float, float]]:
     clocks = {}
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             if fields := read(Path(f"/proc/{pid}/task/{thread}/schedstat")).split():
                 clocks[int(thread)] = int(fields[0]) / 1e9, int(fields[1]) / 1e9
-    return time.monotonic(), clocks
+    return clocks
 
 
 def shares(earlier: Sample, later: Sample) -> dict[int, float]:
@@ -68,8 +68,8 @@ class Activity:
         with suppress(psutil.Error):
             children = [child.pid for child in psutil.Process(self._worker).children(True)]
         for pid in (self._worker, *children):
-            if (sample := _sample(pid))[1]:
-                self._samples.setdefault(pid, []).append(sample)
+            if clocks := thread_clocks(pid):
+                self._samples.setdefault(pid, []).append((time.monotonic(), clocks))
         resident = 0
         for pid in children:
             self.libraries.update(map(os.path.basename, loaded_libraries(pid)))

@@ -1,11 +1,12 @@
 """Starting a Python process that runs one of cputune's modules."""
 
+import select
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple, Protocol
 
 import cputune
 
@@ -13,6 +14,33 @@ _BOOT = (
     "import sys; home, module, descriptor = sys.argv[1:]; del sys.argv[1:]; "
     "sys.path.append(home); __import__(module); sys.modules[module].serve(int(descriptor))"
 )
+
+
+class Handle(Protocol):
+    """The part of Popen that a worker needs."""
+
+    pid: int
+    returncode: int | None
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def terminate(self) -> None: ...
+
+
+class Child(NamedTuple):
+    handle: Handle
+    connection: socket.socket
+    output: IO[bytes]
+    """Its standard output and standard error together."""
+
+
+def readable(descriptors: Sequence[int], timeout_ms: int) -> bool:
+    poller = select.poll()  # unlike select, it takes descriptors above 1023
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(timeout_ms))
 
 
 def start_child(

@@ -8,6 +8,7 @@ from cputune.records.entries import Readback, Status, Timing
 from cputune.records.remarks import Remark
 from cputune.records.replies import LaterCalls, Output
 from cputune.settings.launch import Launch
+from cputune.units import duration
 from cputune.worker.timing import SliceSpec
 
 
@@ -22,9 +23,22 @@ class OutOfTime(Exception):
 class WorkerFailure(Exception):
     """`reason` is stored. `detail` is the workload's own text, and is only shown."""
 
+    of_fork = False
+    """Whether the worker was forked from a template."""
+
     def __init__(self, status: Status, reason: str, detail: str = "") -> None:
         super().__init__(reason)
         self.status, self.reason, self.detail = status, reason, detail
+
+
+class Lost(WorkerFailure):
+    """A long call was stopped after `seconds`, since it could no longer be the fastest."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(
+            "too-slow", f"a call was stopped after {duration(seconds)}, as it had lost"
+        )
+        self.seconds = seconds
 
 
 class Budget:
@@ -65,6 +79,10 @@ class Order(NamedTuple):
     """Whether to fetch the outputs that a floor on quality judges."""
     wants_output: bool = False
     """Whether even a command, which needs no warming up, makes a first call."""
+    may_fork: bool = False
+    """Whether it may be a fork of a template. Forks of one share its memory layout."""
+    lost_after_s: float = math.inf
+    """Its first call is stopped after this long."""
 
 
 class Worker(Protocol):
@@ -77,11 +95,19 @@ class Worker(Protocol):
     """The first call's output in each instance; none if no call was made."""
     ready_s: float | None
     """From its launch to the end of its first call, less the wait for other workers."""
+    peak_bytes: int
+    first_timing: Timing | None
+    """Of its first call, if that can stand for a slice."""
+    watched: Timing | None
+    """Of the later calls during which its threads were watched."""
+
+    @property
+    def is_fork(self) -> bool: ...
 
     @property
     def printed_bytes(self) -> int: ...
 
-    def take(self, spec: SliceSpec, timeout_s: float) -> Timing:
+    def take(self, spec: SliceSpec, timeout_s: float, lost_after_s: float = math.inf) -> Timing:
         """Raises WorkerFailure."""
 
     def later(self, request: LaterCalls, timeout_s: float | None = None) -> list[Output]:
@@ -96,6 +122,16 @@ class Launcher(Protocol):
 
     width: int
     """How many workers may start at the same time."""
+
+    @property
+    def imports_are_costly(self) -> bool:
+        """Whether a fork saves so much that it is worth some independence between processes."""
+
+    def expect(self, launches: Iterable[Launch]) -> None:
+        """These may be ordered soon, so CPUs that would be idle can prepare for them."""
+
+    def stop_forking(self) -> None:
+        """A fork has failed where a new interpreter works."""
 
     def start(self, orders: Sequence[Order]) -> Sequence[Worker | WorkerFailure]: ...
 

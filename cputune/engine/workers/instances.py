@@ -1,5 +1,6 @@
 """A real worker: one process for each instance, which take their turns together."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,8 +9,10 @@ from typing import Any, TypeVar
 
 from cputune.engine.checks.applied import SPARE_THREADS
 from cputune.engine.workers.activity import Activity
-from cputune.engine.workers.contract import Budget, Order, WorkerFailure
+from cputune.engine.workers.contract import Budget, Lost, Order, WorkerFailure
+from cputune.engine.workers.disturbance import Disturbance
 from cputune.engine.workers.process import Process, wait
+from cputune.hardware.machine import Machine
 from cputune.records.entries import Readback, Timing
 from cputune.records.remarks import Remark
 from cputune.records.replies import BaselineFacts, Inspected, LaterCalls, Output
@@ -50,15 +53,17 @@ def combine(timings: Sequence[Timing]) -> Timing:
 
 
 class ProcessWorker:
-    def __init__(self, budget: Budget, scratch: Path, suspends: bool) -> None:
+    def __init__(self, budget: Budget, scratch: Path, suspends: bool, machine: Machine) -> None:
         self.processes: list[Process] = []
         self.readbacks: list[Readback] = []
         self.notes: list[Remark] = []
         self.outputs: list[Output] = []
         self.ready_s: float | None = None
         self.refusal = ""
+        self.peak_bytes = 0
+        self.first_timing: Timing | None = None
         self.watched: Timing | None = None
-        """The calls during which its threads were watched."""
+        self._cpus = set(machine.cpus)
         self._budget, self._states = budget, scratch / f"states-{id(self)}"
         self._suspends, self._call_timeout_s = suspends, budget.seconds
         self._activities: list[Activity] = []
@@ -68,6 +73,10 @@ class ProcessWorker:
     @property
     def printed_bytes(self) -> int:
         return sum(process.printed_bytes for process in self.processes)
+
+    @property
+    def is_fork(self) -> bool:
+        return any(process.template for process in self.processes)
 
     def check(self) -> None:
         if self.refusal:
@@ -87,9 +96,18 @@ class ProcessWorker:
         timeout_s: float,
         doing: str,
         watch: Callable[[], None] | None = None,
+        lost_after_s: float = math.inf,
     ) -> list[Reply]:
         """Wait for what every instance was asked, then suspend them again."""
-        wait(self.processes, self._budget, timeout_s, doing, watch, together=True)
+        wait(
+            self.processes,
+            self._budget,
+            timeout_s,
+            doing,
+            watch,
+            together=True,
+            lost_after_s=lost_after_s,
+        )
         self.suspend()
         self.check()
         return [process.answer(kind) for process in self.processes]
@@ -98,9 +116,18 @@ class ProcessWorker:
         for process in self.processes:
             process.ask(request, *arguments)
 
+    def _disturbance(self) -> Disturbance:
+        members = (member.pid for process in self.processes for member in process.tree())
+        return Disturbance(members, self._cpus)
+
     def _take(
-        self, spec: SliceSpec, timeout_s: float, watch: Callable[[], None] | None
-    ) -> list[Timing]:
+        self,
+        spec: SliceSpec,
+        timeout_s: float,
+        watch: Callable[[], None] | None,
+        lost_after_s: float,
+    ) -> Timing:
+        disturbance = self._disturbance()
         several = len(self.processes) > 1
         if several:
             self._states.write_bytes(bytes(len(self.processes)))
@@ -108,13 +135,16 @@ class ProcessWorker:
             process.ask(
                 "take", spec._replace(slot=StateSlot(str(self._states), index) if several else None)
             )
-        return self._answers(Timing, timeout_s, "a call", watch)
+        timing = combine(self._answers(Timing, timeout_s, "a call", watch, lost_after_s))
+        return replace(timing, disturbed=disturbance.share(timing.cpu_s))
 
-    def take(self, spec: SliceSpec, timeout_s: float) -> Timing:
+    def take(self, spec: SliceSpec, timeout_s: float, lost_after_s: float = math.inf) -> Timing:
         self._longest_pause_s = max(self._longest_pause_s, self._budget.now() - self._suspended_at)
         self._call_timeout_s = timeout_s
         try:
-            return combine(self._take(spec, timeout_s, None))
+            return self._take(spec, timeout_s, None, lost_after_s)
+        except Lost:
+            raise
         except WorkerFailure as failure:
             if self._longest_pause_s < NOTICEABLE_PAUSE_S or not self._suspends:
                 raise
@@ -132,23 +162,32 @@ class ProcessWorker:
             return
         timeout_s = order.start_timeout_s
         self._activities = [Activity(process.pid) for process in self.processes]
+        disturbance = self._disturbance()
         self._ask("first", order.grade)
         watch = None if warms_up else self._sample_threads
-        self.outputs = self._answers(Output, timeout_s, "its first call", watch)
+        self.outputs = self._answers(Output, timeout_s, "its first call", watch, order.lost_after_s)
         first_s = max(call.seconds for call in self.outputs)
+        if len(self.outputs) == 1 and (timing := self.outputs[0].timing):
+            self.first_timing = replace(timing, disturbed=disturbance.share(timing.cpu_s))
         if warms_up:  # Every call of a command includes its start.
             self.ready_s = max(process.setup_s for process in self.processes) + first_s
+            self.peak_bytes = sum(call.peak_bytes for call in self.outputs)
         if not order.read_back:
             return
         if warms_up and order.watch:
-            self._watch_threads(order.watch, timeout_s, is_settled=first_s > SETTLING_S)
+            self._watch_threads(order, is_settled=first_s > SETTLING_S)
         for process, activity in zip(self.processes, self._activities, strict=True):
             process.ask("read_back", order.candidate, activity.libraries)
         replies = self._answers(Inspected, timeout_s, "set-up")
         self.notes = replies[0].notes
-        for reply, activity in zip(replies, self._activities, strict=True):
+        for process, reply, activity in zip(self.processes, replies, self._activities, strict=True):
+            inherited_bytes = process.template.mapped_bytes if process.template else 0
             seen = replace(
-                reply.readback, start_s=start_s, first_call_s=first_s, ready_s=self.ready_s
+                reply.readback,
+                start_s=start_s,
+                first_call_s=first_s,
+                ready_s=self.ready_s,
+                peak_bytes=reply.readback.peak_bytes + inherited_bytes,
             )
             self.readbacks.append(self._with_activity(seen, activity, warms_up))
 
@@ -161,13 +200,15 @@ class ProcessWorker:
         """From the CPU time of the watched calls. Without /proc, only this shows the threads."""
         return self.watched.cpu_s / self.watched.elapsed_s if self.watched else 0.0
 
-    def _watch_threads(self, allowed: int, timeout_s: float, is_settled: bool) -> None:
+    def _watch_threads(self, order: Order, is_settled: bool) -> None:
         """Thread counts are noisy, so report too many threads only after two readings."""
-        excesses = 0
+        excesses, allowed = 0, order.watch or 0
         for look in range(1, DOUBTFUL_LOOKS + 2):
             self._activities = [Activity(process.pid) for process in self.processes]
             self._sample_threads()
-            self.watched = combine(self._take(WATCHED_SLICE, timeout_s, self._sample_threads))
+            self.watched = self._take(
+                WATCHED_SLICE, order.start_timeout_s, self._sample_threads, order.lost_after_s
+            )
             self._sample_threads()
             busy = max(each.busy_threads or self._busy_cpus for each in self._activities)
             if busy > allowed + SPARE_THREADS:

@@ -6,7 +6,11 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +19,8 @@ import psutil
 from cputune.engine.workers.contract import Budget, Order, Worker, WorkerFailure
 from cputune.engine.workers.instances import ProcessWorker
 from cputune.engine.workers.other_python import lending_folder, own_path
-from cputune.engine.workers.process import DESCRIPTORS_PER_PROCESS, Process, wait
+from cputune.engine.workers.process import DESCRIPTORS_PER_PROCESS, Process, new_interpreter, wait
+from cputune.engine.workers.templates import Template, Templates
 from cputune.errors import CputuneError
 from cputune.hardware.detect import free_memory
 from cputune.hardware.load import outside_load
@@ -34,6 +39,7 @@ from cputune.workloads.pairs.pair import Pair, WorkerHost
 MAX_WIDTH = 8
 SPARE_DESCRIPTORS = 32
 TEARDOWN_S = 10.0
+TEMPLATE_POLL_S = 0.01
 HOLDING = (
     "other workers were alive and suspended, and set-up cannot finish if it waits for a lock, "
     "a port or a file that one of them holds"
@@ -51,6 +57,8 @@ class ProcessLauncher:
         self.width = max(1, min(int(machine.capacity), MAX_WIDTH))
         self._live: set[ProcessWorker] = set()
         self._footprint = 1
+        self._templates = Templates(self._start_template, machine)
+        self._import_log = ""
 
     def __enter__(self) -> Self:
         self._scratch = Path(tempfile.mkdtemp(prefix="cputune-"))
@@ -81,13 +89,14 @@ class ProcessLauncher:
     def __exit__(self, *_: object) -> None:
         try:
             self.end(list(self._live))
+            self._templates.close()
         finally:
             watchdog.clean_up(SCRATCH_VARIABLE, str(self._scratch))
             self._watchdog.kill()
             self._watchdog.wait()
 
     def room(self) -> int:
-        live = sum(len(worker.processes) for worker in self._live)
+        live = sum(len(worker.processes) for worker in self._live) + len(self._templates)
         return min(self._memory // self._footprint, self._most_processes) - live
 
     def outside_load(self) -> float:
@@ -97,49 +106,115 @@ class ProcessLauncher:
         workload = self._workload
         return workload.side(launch.options).host if isinstance(workload, Pair) else WorkerHost()
 
-    def _spawn(self, order: Order, request: str = "prepare") -> ProcessWorker:
-        machine, scratch = self._machine, self._scratch
-        worker = ProcessWorker(self._budget, scratch, self._workload.suspends)
+    def _environment_of(self, launch: Launch) -> dict[str, str]:
+        own = {**self._host(launch).variables, **launch.variables}
+        return {**OPT_OUTS, **self._environment, **own, SCRATCH_VARIABLE: str(self._scratch)}
+
+    def _setup(self, launch: Launch) -> Setup:
+        machine, is_other = self._machine, bool(self._host(launch).python)
+        return Setup(
+            workload=str(self._scratch / "workload"),
+            path=own_path() if is_other else list(sys.path),
+            other_python=is_other,
+            # Always a mask: this thread's own may have been narrowed by an OpenMP runtime.
+            cpus=list(launch.cpus or machine.cpus) if machine.can_pin else [],
+            binds=bool(launch.cpus and BINDING_VARIABLES & launch.variables.keys()),
+            options=launch.options,
+            under_quota=bool(machine.quota),
+        )
+
+    def _start_template(self, launch: Launch) -> Template:
+        setup = replace(self._setup(launch), import_log=self._import_log)
+        return Template(self._environment_of(launch), setup)
+
+    @property
+    def imports_are_costly(self) -> bool:
+        return bool(self._import_log) and self._templates.imports_are_costly
+
+    def expect(self, launches: Iterable[Launch]) -> None:
+        self._templates.expected = [Launch(), *launches]
+
+    def stop_forking(self) -> None:
+        self._import_log = ""
+
+    def _process(self, launch: Launch, instance: int, may_fork: bool) -> Process:
+        """Raises OSError."""
+        own = {INSTANCE_VARIABLE: str(instance)}
+        if may_fork and self._import_log and (template := self._templates.ready_for(launch)):
+            with suppress(ChildProcessError):
+                return Process(template.fork(launch.variables | own), template.ready)
+        python = self._host(launch).python
+        home = lending_folder(self._scratch) if python else None
+        return Process(new_interpreter(self._environment_of(launch) | own, python, home))
+
+    def _spawn(self, order: Order, request: str, import_log: str = "") -> ProcessWorker:
+        worker = ProcessWorker(self._budget, self._scratch, self._workload.suspends, self._machine)
         self._live.add(worker)
         for instance, launch in enumerate(order.launches):
-            host = self._host(launch)
-            own = {SCRATCH_VARIABLE: str(scratch), INSTANCE_VARIABLE: str(instance)}
-            environment = {**OPT_OUTS, **self._environment, **host.variables, **launch.variables}
-            home = lending_folder(scratch) if host.python else None
             try:
-                worker.processes.append(Process(environment | own, host.python, home))
+                worker.processes.append(self._process(launch, instance, order.may_fork))
             except OSError as error:
                 worker.refusal = f"the worker could not be started: {error.strerror}"
                 break
-            setup = Setup(
-                workload=str(scratch / "workload"),
-                path=own_path() if host.python else list(sys.path),
-                other_python=bool(host.python),
-                # Always a mask: this thread's own may have been narrowed by an OpenMP runtime.
-                cpus=list(launch.cpus or machine.cpus) if machine.can_pin else [],
-                binds=bool(launch.cpus and BINDING_VARIABLES & launch.variables.keys()),
-                options=launch.options,
-                under_quota=bool(machine.quota),
-            )
-            worker.processes[-1].ask(request, setup)
+            worker.processes[-1].ask(request, replace(self._setup(launch), import_log=import_log))
         return worker
 
+    def _use_idle_cpus(self, processes: Sequence[Process]) -> None:
+        idle = self.width - sum(process.busy for process in processes)
+        # The baseline and one challenger always run, so templates leave room for them.
+        self._templates.advance(idle if self._import_log else 0, (), self.room() - 2)
+
+    def _await_templates(self, orders: Sequence[Order]) -> None:
+        """A template that takes longer than a whole set-up may is left for a new interpreter."""
+        needed = [launch for order in orders if order.may_fork for launch in order.launches]
+        deadline = self._budget.now() + max(order.start_timeout_s for order in orders)
+        while self._import_log and needed and self._budget.now() < deadline:
+            if self._templates.advance(self.width, needed, self.room() - 2):
+                return
+            self._budget.check()
+            time.sleep(TEMPLATE_POLL_S)
+
+    def _set_up(
+        self, orders: Sequence[Order], request: str, import_log: str = ""
+    ) -> list[ProcessWorker]:
+        """Workers side by side, and templates on the CPUs that they leave."""
+        self._await_templates(orders)
+        workers = [self._spawn(order, request, import_log) for order in orders]
+        processes = [process for worker in workers for process in worker.processes]
+        timeout_s = max(order.start_timeout_s for order in orders)
+        wait(processes, self._budget, timeout_s, "set-up", partial(self._use_idle_cpus, processes))
+        self._templates.advance(0)
+        return workers
+
     def convert(self, order: Order) -> None:
-        worker = self._spawn(
-            order._replace(launches=(Launch(options=order.launches[0].options),)), "convert"
-        )
+        launch = Launch(options=order.launches[0].options)
+        order = order._replace(launches=(launch,), start_timeout_s=math.inf)
+        (worker,) = self._set_up([order], "convert")
         try:
-            wait(worker.processes, self._budget, math.inf, "conversion")
             worker.check()
+        except WorkerFailure as failure:
+            if not (worker.is_fork and failure.status == "failed"):
+                raise
+            self.convert(order._replace(may_fork=False))
         finally:
             self.end([worker])
 
-    def start(self, orders: Sequence[Order]) -> list[ProcessWorker | WorkerFailure]:
+    def start_first(self, order: Order, for_templates: bool) -> ProcessWorker | WorkerFailure:
+        """The baseline's first worker. Templates import what it does, as it goes."""
+        if for_templates and sys.platform == "linux":  # Elsewhere system libraries break in a fork.
+            (log := self._scratch / "imports").touch()
+            self._import_log = str(log)
+        (worker,) = self.start([order], self._import_log)
+        if isinstance(worker, ProcessWorker):
+            self._templates.loaded = worker.readbacks[0].runtimes
+        return worker
+
+    def start(
+        self, orders: Sequence[Order], import_log: str = ""
+    ) -> list[ProcessWorker | WorkerFailure]:
         """Workers load side by side. Each then makes its first call alone."""
         started = self._budget.now()
-        workers = [self._spawn(order) for order in orders]
-        processes = [process for worker in workers for process in worker.processes]
-        wait(processes, self._budget, max(order.start_timeout_s for order in orders), "set-up")
+        workers = self._set_up(orders, "prepare", import_log)
         start_s = self._budget.now() - started
         for worker in workers:
             worker.suspend()
@@ -151,6 +226,7 @@ class ProcessLauncher:
                 results.append(worker)
             except WorkerFailure as failure:
                 self.end([worker])
+                failure.of_fork = worker.is_fork
                 if failure.status == "timeout" and self._live and self._workload.suspends:
                     failure.reason += f"; {HOLDING}"
                 results.append(failure)

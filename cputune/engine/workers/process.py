@@ -3,7 +3,6 @@
 import math
 import os
 import pickle
-import select
 import signal
 import subprocess
 import time
@@ -16,12 +15,13 @@ from typing import TypeVar
 import psutil
 
 from cputune.engine.workers.activity import SAMPLE_INTERVAL_MS
-from cputune.engine.workers.child import start_child
-from cputune.engine.workers.contract import Budget, WorkerFailure
-from cputune.records.replies import TEARDOWN_FAILED, Fault, Prepared
+from cputune.engine.workers.child import Child, readable, start_child
+from cputune.engine.workers.contract import Budget, Lost, WorkerFailure
+from cputune.records.replies import TEARDOWN_FAILED, Fault, Prepared, TemplateReady
 from cputune.workloads.command.programs import how_it_ended
 
-POLL_MS = 50
+POLL_MS, MAX_POLL_MS = 50, 100
+WATCH_SHARE = 0.05
 RESEND_S = 0.05
 KEPT_OUTPUT_BYTES = 4096
 DESCRIPTORS_PER_PROCESS = 2
@@ -29,34 +29,31 @@ DESCRIPTORS_PER_PROCESS = 2
 Reply = TypeVar("Reply")
 
 
-def _readable(descriptors: Sequence[int], timeout_ms: int) -> bool:
-    poller = select.poll()  # unlike select, it takes descriptors above 1023
-    for descriptor in descriptors:
-        poller.register(descriptor, select.POLLIN)
-    return bool(poller.poll(timeout_ms))
+def new_interpreter(environment: Mapping[str, str], python: str | None, home: Path | None) -> Child:
+    popen, connection = start_child(
+        "cputune.worker.main",
+        environment,
+        python=python,
+        home=home,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    assert popen.stdout
+    return Child(popen, connection, popen.stdout)
 
 
 class Process:
     """An interpreter in a session of its own, so that its whole tree can be signalled."""
 
-    def __init__(
-        self, environment: Mapping[str, str], python: str | None = None, home: Path | None = None
-    ) -> None:
-        self._launched = time.monotonic()
+    def __init__(self, child: Child, template: TemplateReady | None = None) -> None:
+        """`template` describes the process that this one is a fork of, if any."""
+        self.template = template
+        self._launched = time.monotonic() - (template.import_s if template else 0.0)
         self.setup_s = 0.0
-        """From its launch until its job was prepared."""
-        self._popen, self._socket = start_child(
-            "cputune.worker.main",
-            environment,
-            python=python,
-            home=home,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
+        """From its launch until its job was prepared, as a new interpreter would take."""
+        self._popen, self._socket, self._output = child
         self.pid = self._popen.pid
         self._replies = self._socket.makefile("rb")
-        assert self._popen.stdout
-        self._output = self._popen.stdout
         os.set_blocking(self._output.fileno(), False)
         self._family: list[psutil.Process] = []
         self._tail = b""
@@ -123,6 +120,8 @@ class Process:
         if self._popen.returncode is None:  # until it is reaped, nobody else can have its id
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):  # A new fork may not have its own group yet.
+                os.kill(self.pid, signal.SIGKILL)
         self._popen.wait()
         self._replies.close()
         self._socket.close()
@@ -146,7 +145,7 @@ class Process:
         ended = self._popen.poll() is not None
         self._drain()
         try:
-            if _readable([self._socket.fileno()], 0):
+            if readable([self._socket.fileno()], 0):
                 self._reply, family = pickle.load(self._replies)
                 self.busy = False
                 self._adopt(family)
@@ -192,12 +191,13 @@ def wait(
     watch: Callable[[], None] | None = None,
     *,
     together: bool = False,
+    lost_after_s: float = math.inf,
 ) -> None:
     """Until each process has replied, failed or run out of time. `watch` is called meanwhile.
 
     Instances that run `together` wait for each other, so the first failure ends the wait.
     """
-    deadline = budget.now() + timeout_s
+    began = budget.now()
     while busy := [process for process in processes if process.busy]:
         budget.check()
         if together and any(process.failure for process in processes):
@@ -205,11 +205,15 @@ def wait(
         if watch:
             watch()
         descriptors = [number for process in busy for number in process.descriptors()]
-        _readable(descriptors, SAMPLE_INTERVAL_MS if watch else POLL_MS)
+        # Watching takes CPU time from a call, so a long one is watched less and less often.
+        watching_ms = max(SAMPLE_INTERVAL_MS, int(WATCH_SHARE * 1000 * (budget.now() - began)))
+        readable(descriptors, min(watching_ms, MAX_POLL_MS) if watch else POLL_MS)
         for process in busy:
             process.collect()
-            if process.busy and budget.now() > deadline:
+            if process.busy and budget.now() - began > min(timeout_s, lost_after_s):
                 process.busy = False
                 process.failure = WorkerFailure(
                     "timeout", f"no answer after {timeout_s:.3g} s in {doing} (see timeout=)"
                 )
+                if lost_after_s < timeout_s:
+                    process.failure = Lost(lost_after_s)

@@ -1,0 +1,87 @@
+"""What a sweep does differently when a single call takes a good part of its budget."""
+
+import math
+from dataclasses import dataclass, field
+
+from cputune.engine.calls.pace import LONG_CALL_S, Pace
+from cputune.records.header import BASELINE
+from cputune.records.run import Run
+
+# A job is long if one call takes this many seconds, and this share of the budget.
+LONG_JOB_S, LONG_JOB_SHARE = 1.0, 0.01
+# A first call that is at most this much slower than the second shows no warm-up.
+NO_WARM_UP = 1.1
+# A call has lost once it has taken this multiple of the baseline's time, or of the leader's.
+BEHIND_BASELINE, BEHIND_LEADER, LEAST_LOST_S = 1.5, 3.0, 2.0
+# Against a row that is this far ahead, the baseline's call need not run to its end.
+FAR_AHEAD, BASELINE_PATIENCE = 1.5, 2.0
+
+
+@dataclass(slots=True)
+class LongCalls:
+    run: Run
+    pace: Pace
+    is_clocked: bool
+    """Whether a row's cost is the duration of its call, and not a figure that it reports."""
+    without_warm_up: set[int] = field(default_factory=set)
+    """The rows whose first call in a new process counts as a slice."""
+    baseline_patience: float = BASELINE_PATIENCE
+    _baseline_s: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._baseline_s = self.pace.call_s[BASELINE]
+
+    @property
+    def is_long_job(self) -> bool:
+        header, least_s = self.run.header, max(LONG_JOB_S, LONG_JOB_SHARE * self.pace.budget_s)
+        is_plain = header.question == "sweep" and header.objective != "p99" and not header.gap_s
+        return self.is_clocked and is_plain and self._baseline_s >= least_s
+
+    def compare_first(self, index: int, first_s: float, second_s: float | None) -> None:
+        """A row that has made only one call is taken to warm up as the baseline does."""
+        if first_s <= NO_WARM_UP * second_s if second_s else BASELINE in self.without_warm_up:
+            self.without_warm_up.add(index)
+
+    def _time_decides(self) -> bool:
+        header = self.run.header
+        is_plain = header.question == "sweep" and header.objective == "latency"
+        has_rules = header.limits or self.pace.timeout_s or self.pace.machine.quota or header.gap_s
+        return self.is_clocked and is_plain and not has_rules and self._baseline_s >= LONG_CALL_S
+
+    def _item_s(self, index: int) -> float:
+        return self.pace.call_s[index] / self.run.candidates[index].items
+
+    def _leader_item_s(self) -> float:
+        timed = self.pace.call_s.keys() - self.run.failures().keys() - {BASELINE}
+        return min(map(self._item_s, timed), default=math.inf)
+
+    def is_far_ahead(self, index: int) -> bool:
+        baseline_s = self._baseline_s / self.run.candidates[BASELINE].items
+        return index in self.pace.call_s and FAR_AHEAD * self._item_s(index) < baseline_s
+
+    def skip_baseline_warm_up(self, challenger: int) -> None:
+        """Time the baseline's first calls, but only up to the duration of its call in the race.
+
+        Its warm-up then cannot inflate the gain, and an erratic call cannot use up the budget.
+        """
+        if self.is_long_job and self._time_decides() and self.is_far_ahead(challenger):
+            self.baseline_patience = 1.0
+            self.without_warm_up.add(BASELINE)
+
+    def lost_after_s(self, index: int, *, is_first: bool) -> float:
+        """In the race, how long a challenger's call may take."""
+        candidate = self.run.candidates[index]
+        if index == BASELINE or len(candidate.launches) > 1 or not self._time_decides():
+            return math.inf
+        baseline_s = self._baseline_s / self.run.candidates[BASELINE].items
+        item_s = min(BEHIND_BASELINE * baseline_s, BEHIND_LEADER * self._leader_item_s())
+        # A first call may do what the baseline's did, and start child processes of its own.
+        warm_up_s = max(self.pace.start_s - self._baseline_s, 0.0) + self.pace.setup_s
+        return max(item_s * candidate.items, LEAST_LOST_S) + (warm_up_s if is_first else 0.0)
+
+    def baseline_limit_s(self, challenger: int, *, is_first: bool) -> float:
+        """In confirmation, when the baseline's call is stopped and counted as having ended."""
+        is_timed = not is_first or BASELINE in self.without_warm_up
+        if is_timed and self.is_long_job and self._time_decides() and self.is_far_ahead(challenger):
+            return self.baseline_patience * self._baseline_s
+        return math.inf

@@ -1,0 +1,73 @@
+"""The race of a long job: one row after another, with one or two calls each."""
+
+from cputune.engine.calls.experiment import CallExperiment
+from cputune.engine.calls.race import Race
+from cputune.engine.workers.contract import Worker, WorkerFailure
+from cputune.records.entries import HeatEnded
+from cputune.records.header import BASELINE
+from cputune.records.verdict import FEWEST_PAIRS
+from cputune.units import duration
+
+PROMISING = 3
+"""This many rows are tried even if that leaves no time to confirm one of them."""
+
+
+class LongRace(Race):
+    def run(self) -> None:
+        self._tried = 0
+        self._announce()
+        self._time(BASELINE)
+        while indices := self._admission.next_heat(self._affordable()):
+            self._start(indices[:1])
+            if indices[0] in self._workers:
+                self._time(indices[0])
+            self._tried += 1
+
+    def _least_s(self) -> float:
+        """What a row costs if it makes only its first call."""
+        return self._bench.pace.start_s
+
+    def _affordable(self) -> int:
+        self._plan()
+        promising = min(PROMISING - self._tried, int(self._bench.budget.left / self._least_s()))
+        return max(int(self._left_s / self._shares.entrant_s), promising)
+
+    def _announce(self) -> None:
+        experiment, shares = self._experiment, self._shares
+        rows, budget = len(self._admission.waiting) + len(experiment.later), experiment.budget
+        if (fitting := max(self._affordable(), 0)) >= rows:
+            return
+        left_s = budget.left - fitting * self._least_s()
+        confirms = "a large gain" if left_s > FEWEST_PAIRS * shares.pair_s / 2 else "nothing"
+        needed_s = shares.budget_for(budget.spent, rows, 0, 0)
+        experiment.report(
+            "planning",
+            f"One call takes {duration(self._bench.pace.call_s[BASELINE])}, so this budget can try "
+            f"about {fitting} of {rows} configurations, the likeliest first, and confirm "
+            f"{confirms}; budget={needed_s:.0f} would do it all",
+        )
+
+    def _time(self, index: int) -> None:
+        """One slice: the row's second call if there is time for one, and else its first."""
+        bench, worker = self._bench, self._workers[index]
+        first, heat = worker.first_timing, bench.new_heat()
+        waiting = max(min(PROMISING - self._tried - 1, len(self._admission.waiting)), 0)
+        has_time = first and bench.budget.left - first.elapsed_s > waiting * self._least_s()
+        needs_second = bench.pace.warms_up and has_time
+        made = worker.watched or (None if needs_second else first)
+        try:
+            timing = bench.take(index, worker, "race", heat, 0, made).timing
+            if first and bench.pace.warms_up:
+                second_s = None if made is first else timing.elapsed_s / timing.calls
+                bench.long_calls.compare_first(index, first.elapsed_s, second_s)
+        except WorkerFailure as failure:
+            bench.fail(index, failure)
+        bench.dismiss(self._workers, [index])
+        bench.run.add(HeatEnded(heat))
+        self._experiment.refit()
+        self._experiment.report("racing", f"Timed one call; {self._so_far()}", self._fraction())
+
+
+def race_for(experiment: CallExperiment, baseline: Worker) -> Race:
+    kind = LongRace if experiment.bench.long_calls.is_long_job else Race
+    return kind(experiment, baseline)
