@@ -29,16 +29,20 @@ def t_estimate(gains: Sequence[float], alpha: float = ALPHA) -> Estimate:
     return Estimate(math.exp(mean), math.exp(mean - half), math.exp(mean + half), count)
 
 
-def moderated_estimate(gains: Sequence[float], deviation: float, alpha: float) -> Estimate:
+def moderated_estimate(
+    gains: Sequence[float], deviation: float, alpha: float, earlier: Sequence[float] = ()
+) -> Estimate:
     """An interval from few gains, whose own variance is pooled with one that is known beforehand.
 
-    This is the moderated t statistic of Smyth (2004).
+    This is the moderated t statistic of Smyth (2004). `earlier` gains count towards the variance,
+    but not towards the mean, which their selection would bias.
     """
     mean, count = fmean(gains), len(gains)
     if count < 2:
         return Estimate(math.exp(mean), samples=count)
-    pooled = fmean([variance(gains), deviation**2], [count - 1, KNOWN_FREEDOM])
-    half = float(stdtrit(count - 1 + KNOWN_FREEDOM, 1 - alpha / 2)) * math.sqrt(pooled / count)
+    freedom = count + len(earlier) - 1
+    pooled = fmean([variance([*gains, *earlier]), deviation**2], [freedom, KNOWN_FREEDOM])
+    half = float(stdtrit(freedom + KNOWN_FREEDOM, 1 - alpha / 2)) * math.sqrt(pooled / count)
     return Estimate(math.exp(mean), math.exp(mean - half), math.exp(mean + half), count)
 
 

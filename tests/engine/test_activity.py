@@ -28,8 +28,8 @@ def test_a_parallel_phase_shows_beside_a_long_serial_one():
 @pytest.mark.slow
 def test_without_proc_threads_that_only_spin_after_loading_are_not_counted(monkeypatch):
     cpu_s = iter([0.06, 0.03])  # for 0.03 s of calls: two threads at first, and then one
-    monkeypatch.setattr("cputune.engine.workers.activity._sample", lambda pid: (0.0, {}))
-    monkeypatch.setattr(ProcessWorker, "_take", lambda *_: [Timing(1, 0.03, 0.03, next(cpu_s))])
+    monkeypatch.setattr("cputune.engine.workers.activity.thread_clocks", lambda pid: {})
+    monkeypatch.setattr(ProcessWorker, "_take", lambda *_: Timing(1, 0.03, 0.03, next(cpu_s)))
     budget = Budget(60, time.monotonic)
     with ProcessLauncher(ct.function(list), ct.machine(), os.environ, budget) as launcher:
         (worker,) = launcher.start([Order(0, (Launch(),), read_back=True, watch=1)])

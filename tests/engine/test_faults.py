@@ -120,7 +120,7 @@ print(result.verdict.outcome, result.frame.seconds.notna().sum())
 @pytest.mark.parametrize(
     ("sent", "said"), [(signal.SIGKILL, ""), (signal.SIGINT, "unconfirmed 2\n")]
 )
-def test_no_suspended_worker_or_grandchild_outlives_the_parent(scratch, sent, said):
+def test_no_suspended_worker_grandchild_or_template_outlives_the_parent(scratch, sent, said):
     command, environment = [sys.executable, "-c", PARENT], os.environ | {"TMPDIR": str(scratch)}
     with subprocess.Popen(
         command,
@@ -132,8 +132,10 @@ def test_no_suspended_worker_or_grandchild_outlives_the_parent(scratch, sent, sa
         try:
             assert parent.stdout.readline() == "racing\n"
             family = processes_under(scratch)
-            assert len(family) == 6
-            assert eventually(lambda: {p.status() for p in family} == {psutil.STATUS_STOPPED}, 5)
+            (template,) = (p for p in family if "cputune.worker.template" in p.cmdline())
+            workers = set(family) - {template}
+            assert len(workers) == 6
+            assert eventually(lambda: {p.status() for p in workers} == {psutil.STATUS_STOPPED}, 5)
         finally:
             parent.send_signal(sent)
         assert parent.stdout.read() == said

@@ -30,7 +30,8 @@ def test_a_planted_gain_of_six_percent_is_found():
 
 def test_a_large_gain_takes_fewer_processes_than_a_small_one():
     large, small = (simulate(EIGHT, planted(gain), QUIET).verdict for gain in (2, 1.05))
-    assert large.estimate.samples == 4 < small.estimate.samples
+    assert large.estimate.samples == 2
+    assert small.estimate.samples > 4
     assert large.low < 2 < large.high
 
 
@@ -171,14 +172,14 @@ def test_oversubscribed_instances_run_until_they_settle():
 
 
 def test_a_stopped_sweep_resumes_without_racing_again_and_confirms_afresh():
-    stopped = simulate(EIGHT, planted(2), stop_at=4)
+    stopped = simulate(EIGHT, planted(2), stop_at=3.2)
     assert stopped.verdict.outcome == "unconfirmed"
     assert not stopped.frame.confirmed.any()
     assert stopped.run.heats("confirm")
     stopped.run.add(Resumed("later"))
     resumed = simulate(EIGHT, planted(2), run=stopped.run)
     assert {order.candidate for order in resumed.launcher.started} == {0, 5}
-    assert resumed.verdict.estimate.samples == len(resumed.run.heats("confirm")) == 4
+    assert resumed.verdict.estimate.samples == len(resumed.run.heats("confirm")) == 2
 
 
 def test_effects_compare_rows_that_differ_in_one_axis_within_a_backend():

@@ -56,7 +56,7 @@ def work(pools):
 
 def test_a_command_that_ignores_the_count_is_seen_to():
     program = f"{OWN_POOL}\npool = ThreadPoolExecutor(2)\nfor _ in range(12): work(pool)"
-    result = ct.sweep(ct.command([sys.executable, "-c", program]), threads=[1])
+    result = race_only(ct.command([sys.executable, "-c", program]), threads=[1])
     assert "2 threads worked at once, not 1" in result.frame.reason[1]
 
 

@@ -68,10 +68,11 @@ def test_an_improved_verdict_counts_what_was_not_tried():
     assert f"only {tried} of 100 configurations were tried" in str(verdict)
 
 
-@pytest.mark.parametrize("budget", [4, 5, 6, 7, 8, 9, 10])
-def test_no_verdict_rests_on_fewer_than_four_pairs(budget):
-    verdict = simulate({"ARM": ["a"]}, arms({"a": 100}), budget=budget, start_s=1).verdict
-    assert verdict.improved == (verdict.pairs >= 4)
+@pytest.mark.parametrize("budget", [4, 5, 7, 10, 14])
+@pytest.mark.parametrize(("microseconds", "pairs"), [(130, 2), (280, 3), (360, 4)])
+def test_a_smaller_gain_needs_more_pairs(budget, microseconds, pairs):
+    verdict = simulate({"ARM": ["a"]}, arms({"a": microseconds}), budget=budget, start_s=1).verdict
+    assert verdict.improved == (verdict.pairs == pairs)
     assert verdict.improved or verdict.budget_needed > budget
 
 

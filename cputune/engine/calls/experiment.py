@@ -10,12 +10,13 @@ from cputune.analysis.costs import plain_cost, process_costs
 from cputune.analysis.limits import broken_limits
 from cputune.analysis.standings import USUAL_BIAS, groups_in, standings_of
 from cputune.engine.calls.bench import Bench
+from cputune.engine.calls.pace import CLEAR_ROUNDS
 from cputune.engine.selection import policy
 from cputune.engine.selection.experiment import Build, Experiment, Pairs, Report
 from cputune.engine.selection.time_shares import TimeShares
 from cputune.records.entries import HeatEnded, Resumed, Slice
 from cputune.records.header import BASELINE, Objective
-from cputune.records.verdict import FEWEST_PAIRS, Verdict
+from cputune.records.verdict import FEWEST_PAIRS, MIN_PAIRS, Verdict
 from cputune.settings.axis import Configuration
 
 # When cputune chose the rows and one clearly gains, the play-off only settles the last few percent.
@@ -72,7 +73,8 @@ class CallExperiment(Experiment):
     def simpler_rows(self, index: int) -> list[int]:
         """Rows with only some of its changes, so that none rides along by luck."""
         own, rows = self.run.candidates[index].configuration.items(), self.run.candidates
-        return [other for other in self.usable() if rows[other].configuration.items() < own]
+        parts = [other for other in self.usable() if rows[other].configuration.items() < own]
+        return [i for i in parts if policy.complexity(rows[i]) < policy.complexity(rows[index])]
 
     def pair_deviation(self, index: int) -> float | None:
         if self.run.header.question != "sweep" or "p99" in self.run.header.limits:
@@ -119,10 +121,18 @@ class CallExperiment(Experiment):
     def _is_clear(self, index: int) -> bool:
         return index != BASELINE and not policy.is_near_baseline(self.standings, index)
 
+    def _pairs_needed(self, index: int) -> int | None:
+        """None if it is in doubt whether the row gains or loses."""
+        return policy.pairs_for(self.standings[index].gain) if self._is_clear(index) else None
+
     def confirming_rounds(self, index: int) -> int:
         pair, pace = (BASELINE, index), self.bench.pace
         for_tail = max(pace.tail_rounds(i, self.run.candidates[i]) for i in pair)
-        return max(self.rounds(pair, clear=self._is_clear(index)), for_tail)
+        # Fewer pairs get more rounds each, so that a rare stall still has the time to show.
+        rounds = self.rounds(pair, clear=self._is_clear(index))
+        if rounds >= CLEAR_ROUNDS:
+            rounds = rounds * MIN_PAIRS // (self._pairs_needed(index) or MIN_PAIRS)
+        return max(rounds, for_tail)
 
     def _pair_s(self, index: int) -> float:
         """About how long a pair of new interpreters takes to start, warm up and be timed."""
@@ -147,17 +157,16 @@ class CallExperiment(Experiment):
         slice_s = bench.round_s([BASELINE], "race")
         entrant_s = start_s + bench.pace.race_rounds(slice_s, start_s) * slice_s
         pair_s = fmean(self.pairs_s) if self.pairs_s else self._pair_s(best)
-        process_s = pair_s / 2
+        is_forked = bench.launcher.imports_are_costly
+        process_s = min(self.starts_s) if is_forked else self.starts_s[0]
+        process_s += self.rounds([best]) * bench.round_s([best], "playoff")
         if self._playoff_processes:
             process_s = self._playoff_s / self._playoff_processes
-        elif bench.launcher.imports_are_costly:
-            process_s = min(self.starts_s) + self.rounds([best]) * bench.round_s([best], "playoff")
-        gain = self.standings[best].gain if best in self.standings else 0.0
         return TimeShares(
             self._available_s,
             entrant_s,
             pair_s,
-            policy.pairs_for(gain) if self._is_clear(best) else None,
+            self._pairs_needed(best),
             process_s=process_s,
             playoff_s=self._playoff_left_s(),
         )

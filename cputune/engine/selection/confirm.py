@@ -35,6 +35,7 @@ class Confirmation:
         self._seconds: list[float] = []
         self._earlier = self.pairs
         self._deviation = experiment.pair_deviation(index)
+        self._raced = [experiment.standings[index].gain]
         self._first, self._last = self._pairs.count or MIN_PAIRS, self._pairs.count or MAX_PAIRS
         """The outcome is looked at after each pair from the first of these to the last."""
         self._earliest = FEWEST_PAIRS if self._deviation else self._first
@@ -47,7 +48,9 @@ class Confirmation:
     def estimate(self) -> Estimate | None:
         if self._deviation and 0 < self.pairs < MIN_PAIRS:
             alpha = self._share * stats.EARLY_ALPHA
-            return stats.moderated_estimate(self._pairs.gains(), self._deviation, alpha)
+            return stats.moderated_estimate(
+                self._pairs.gains(), self._deviation, alpha, self._raced
+            )
         alpha = self._share * stats.level_at(self.pairs, self._first, self._last)
         return stats.t_estimate(gains, alpha) if (gains := self._pairs.gains()) else None
 

@@ -183,7 +183,7 @@ class Templates:
             {repr(own): own for own in map(self._launch_for, launches) if own}
             for launches in (needed, self.expected)
         )
-        running = []
+        running: list[str] = []
         for key, launch in (first | later).items():
             if len(running) < cpus and key not in self._templates and room > 0:
                 if key in first:
