@@ -1,4 +1,4 @@
-"""Six jobs as a notebook would hold them. Each defines `setup` and `work`, and none uses cputune."""
+"""Six jobs as a notebook would hold them. Each defines `setup` and `work`."""
 
 import inspect
 

@@ -11,6 +11,7 @@ from cputune.charts.views import VIEWS, informative
 from cputune.present import fragments
 from cputune.records.entries import Readback
 from cputune.records.header import QualityRecord
+from cputune.records.verdict import Estimate
 from tests.charts.support import HOSTILE, data, hostile, known, texts
 from tests.simulation import simulate
 
@@ -82,7 +83,11 @@ def test_a_baseline_with_no_rate_gives_no_infinite_figure():
     ("changes", "badge", "kind"),
     [
         ({"outcome": "faster"}, "<b>4.00x</b> <span>faster", "ct-faster"),
-        ({"outcome": "faster", "at_least": 9}, "<span>falls short", "ct-failed"),
+        (
+            {"outcome": "faster", "at_least": 9, "estimate": Estimate(4, 3.9, 4.1, 4)},
+            "<span>falls short",
+            "ct-failed",
+        ),
         ({"outcome": "slower"}, "x</b> <span>slower", "ct-failed"),
         ({"outcome": "same"}, "<b></b> <span>same", "ct-same"),
         ({"outcome": "wrong"}, "<b></b> <span>wrong", "ct-failed"),

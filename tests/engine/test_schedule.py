@@ -85,7 +85,7 @@ def test_keep_admits_that_some_configurations_were_not_tried():
 
 
 def test_a_certain_gain_with_a_wide_interval_gets_more_pairs():
-    assert simulate(EIGHT, planted(10), Noise(bias=0.5)).verdict.estimate.samples == 8
+    assert simulate(EIGHT, planted(10), Noise(bias=0.5), budget=240).verdict.pairs == 8
 
 
 def test_a_budget_too_small_to_confirm_is_inconclusive():
