@@ -1,0 +1,1 @@
+"""Models of transformers that generate, with their decoding loop on another engine."""
