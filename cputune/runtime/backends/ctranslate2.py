@@ -170,7 +170,7 @@ class CTranslate2(Engine):
             names.of([prompt[1:] for prompt in prompts]) if given else None,
             max_input_length=0,
             max_decoding_length=given + rules.most,
-            min_decoding_length=given + min(rules.fewest, rules.most),
+            min_decoding_length=rules.fewest and given + min(rules.fewest, rules.most),
             **shared,
         )
 

@@ -80,7 +80,7 @@ class Engine(ModelBackend):
 
     @classmethod
     def require(cls, request: Request) -> None:
-        """Raise Fallback for a request that it could follow with no model."""
+        """Raise Fallback for a request that it cannot follow, whatever the model."""
         if request.rules.others and not cls.gives_logits:
             raise Fallback(f"it is asked for {request.rules.others[0]}")
 
