@@ -19,6 +19,7 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from cputune.analysis.quality import cosine as cosine
     from cputune.analysis.quality import same_label as same_label
+    from cputune.analysis.quality import same_token as same_token
     from cputune.api.check import check as check
     from cputune.api.compare import Comparison as Comparison
     from cputune.api.compare import compare as compare

@@ -7,10 +7,11 @@ from itertools import chain
 from scipy.special import bdtrc
 
 from cputune.analysis import service
-from cputune.records.entries import ZERO_RATE_S, Slice, Timing
+from cputune.records.entries import ZERO_RATE_S, Slice, Timing, Writing
 from cputune.records.load import MISS_SHARE, Probe
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS
+from cputune.settings.limits import FIRST_TOKEN, TOKEN_RATE
 from cputune.units import duration, size
 
 ZERO_RATE = "the rate is 0"
@@ -61,11 +62,29 @@ def _broken(slices: Sequence[Slice], peak_bytes: int, limits: dict[str, float]) 
     return found
 
 
+def _broken_in_writing(
+    slices: Sequence[Slice], writing: Writing | None, limits: dict[str, float]
+) -> list[str]:
+    if not (writing and slices):
+        return ["it generates no text"] if limits.keys() & {FIRST_TOKEN, TOKEN_RATE} else []
+    found = []
+    if writing.first_token_s > (limit_s := limits.get(FIRST_TOKEN, math.inf)):
+        first = duration(writing.first_token_s)
+        found.append(f"the first token's {first} is over the limit of {duration(limit_s)}")
+    calls = sum(piece.timing.calls for piece in slices)
+    rate = writing.tokens * calls / sum(piece.timing.elapsed_s for piece in slices)
+    if rate < (least := limits.get(TOKEN_RATE, 0)):
+        found.append(f"{rate:,.1f} tokens a second is under the limit of {least:,g}")
+    return found
+
+
 def broken_limits(run: Run) -> dict[int, str]:
     """By candidate, in words. A rate of 0 counts as a broken limit too."""
     readbacks, slices, found = run.readbacks(), run.scored(), {}
     for index in {*slices, *(probe.candidate for probe in run.all(Probe))}:
         peak_bytes = readbacks[index].peak_bytes if index in readbacks else 0
-        if reasons := _broken(slices.get(index, ()), peak_bytes, run.header.limits):
+        writing = readbacks[index].writing if index in readbacks else None
+        own, limits = slices.get(index, ()), run.header.limits
+        if reasons := _broken(own, peak_bytes, limits) + _broken_in_writing(own, writing, limits):
             found[index] = "; ".join(reasons)
     return found | dict.fromkeys(zero_rates(run), ZERO_RATE)

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cputune.errors import InputError
+from cputune.records.header import SAME_TOKEN
+from cputune.records.replies import NextTokens
 from cputune.workloads.data.values import Leaf, leaves
 
 Outputs = Sequence[Any]
@@ -124,7 +126,23 @@ def same_label(share: float) -> Floor:
     return Floor("same_label", _checked("same_label", share), _over_samples(_matches, np.mean))
 
 
-FLOORS = {floor.__name__: floor for floor in (cosine, same_label)}
+def _same_tokens(expected: object, got: object) -> Iterator[bool]:
+    if not (isinstance(expected, NextTokens) and isinstance(got, NextTokens)):
+        raise InputError(
+            "same_token judges a model of transformers whose generate is called, and this "
+            "workload calls none; use ct.cosine or ct.same_label."
+        )
+    if len(expected) != len(got):
+        raise _Mismatch
+    return (want == have for want, have in zip(expected, got, strict=True))
+
+
+def same_token(share: float) -> Floor:
+    """Fed the baseline's own text, a row picks the same next token at this share of positions."""
+    return Floor(SAME_TOKEN, _checked(SAME_TOKEN, share), _over_samples(_same_tokens, np.mean))
+
+
+FLOORS = {floor.__name__: floor for floor in (cosine, same_label, same_token)}
 
 
 def identity(quality: Quality) -> str:
@@ -148,5 +166,5 @@ def parsed_floor(text: str) -> Floor:
         return FLOORS[name.strip().replace("-", "_")](float(number))
     except (KeyError, ValueError):
         raise InputError(
-            f'quality "{text}" is not valid; write cosine:0.999 or same_label:0.99.'
+            f'quality "{text}" is not valid; write cosine:0.999, same_label:0.99 or same_token:0.9.'
         ) from None

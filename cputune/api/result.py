@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from cputune import disk
 from cputune.analysis.summarise import summarise
+from cputune.analysis.tokens import with_token_rates
 from cputune.analysis.why import explain
 from cputune.api.profile import Profile
 from cputune.disk import AnyPath
@@ -67,12 +68,12 @@ class Result:
 
     @cached_property
     def summary(self) -> Summary:
-        return summarise(self.run)
+        return with_token_rates(summarise(self.run))
 
     @cached_property
     def stored_summary(self) -> Summary:
         """Without the workload's own error text. Whatever is written is made from this."""
-        return summarise(self.run.stored())
+        return with_token_rates(summarise(self.run.stored()))
 
     @property
     def verdict(self) -> Verdict:
@@ -136,8 +137,8 @@ class Result:
         """An Altair chart, which a notebook draws with no internet.
 
         The views are "ranking", "effects", "scaling", "heatmap", "packing", "fusion",
-        "distribution", "pareto", "quality", "load", "time", "cores" and "machine". One that lacks
-        its data says what to sweep.
+        "distribution", "pareto", "quality", "tokens", "load", "time", "cores" and "machine".
+        One that lacks its data says what to sweep.
         """
         from cputune.charts.render import offline  # Altair takes seconds to import
         from cputune.charts.views import VIEWS

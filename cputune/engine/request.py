@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, get_args
 
-from cputune.analysis.quality import FLOORS, Quality
+from cputune.analysis.quality import FLOORS, Floor, Quality
 from cputune.envfile.baseline import Baseline, BaselineArgument, read_baseline
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
@@ -180,6 +180,8 @@ def check_request(
         if not callable(quality) or quality in FLOORS.values():
             raise InputError(f"quality={quality!r} is not valid; write quality=ct.cosine(0.999).")
         work = with_quality(work, bool(params))
+        if isinstance(work, Graded):
+            work.measure = quality.name if isinstance(quality, Floor) else ""
     work = with_params(work.for_objective(objective), params, machine)
     declared = {axis.name for axis in work.axes}
     named = {p.axis: p.as_axis().values for p in work.params if p.name in (params or {})}

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from cputune.errors import UnsupportedError
 from cputune.models import backends
-from cputune.models.backends import BACKEND, FLOAT32, PRECISION
+from cputune.models.backends import BACKEND, FLOAT32, INT4, PRECISION
 from cputune.runtime.backends import ModelBackend
 from cputune.runtime.host import has_bfloat16, has_vnni
 from cputune.settings.axis import Axis, Configuration
@@ -41,9 +41,16 @@ class Scratch:
         """`variant` tells apart the models that one workload's parameters can make."""
         self._folder, self._variant = folder, variant
 
-    def once(self, key: object, make: Callable[[], Any]) -> Any:
+    def _file(self, key: object) -> Path:
         name = hashlib.sha256(repr((self._variant, key)).encode()).hexdigest()[:16]
-        if not (file := self._folder / f"model-{name}.json").exists():
+        return self._folder / f"model-{name}.json"
+
+    def find(self, key: object) -> Any:
+        """The value, or None if no worker has made it yet."""
+        return json.loads(file.read_text()) if (file := self._file(key)).exists() else None
+
+    def once(self, key: object, make: Callable[[], Any]) -> Any:
+        if not (file := self._file(key)).exists():
             (partial := file.with_suffix(f".{os.getpid()}")).write_text(json.dumps(make()))
             partial.replace(file)
         return json.loads(file.read_text())
@@ -80,7 +87,11 @@ class Adapter(ABC):
     def with_backends(self, axes: Sequence[Axis], *others: "Adapter") -> tuple[Axis, ...]:
         """The axes, with the backends of this adapter and of `others` as the values of BACKEND."""
         names = dict.fromkeys(name for each in (self, *others) for name in each.backend_names())
-        return tuple(replace(a, values=tuple(names)) if a is BACKEND else a for a in axes)
+        values = {BACKEND.name: tuple(names)}
+        formats = [name for each in (self, *others) for name in each.graph_formats]
+        if any(INT4 in backend.converters for backend in backends.own_with(formats)):
+            values[PRECISION.name] = (*PRECISION.values, INT4)
+        return tuple(replace(a, values=values[a.name]) if a.name in values else a for a in axes)
 
     def lacking(self, backend: type[ModelBackend], precision: str) -> str:
         """What has to be installed for a backend, if anything."""
@@ -137,7 +148,8 @@ class Adapter(ABC):
         precision = configuration.get(PRECISION.name, FLOAT32)
         if BACKEND.name in configuration or precision in self.own_precisions:
             return configuration
-        return {BACKEND.name: self._backends_with(precision)[0], **configuration}
+        first = self._backends_with(precision)[:1]
+        return {BACKEND.name: first[0], **configuration} if first else configuration
 
     def backend_in(self, configuration: Configuration) -> type[ModelBackend] | None:
         """None for the model's own library, if that is not a ModelBackend.
@@ -151,7 +163,8 @@ class Adapter(ABC):
         backend = backends.backend_class(name) if is_backend else None
         if precision not in (backend.converters if backend else self.own_precisions):
             others = " or ".join(self._backends_with(precision))
-            raise UnsupportedError(f"{name} is not run in {precision}; use backend={others}.")
+            remedy = f"use backend={others}" if others else "no backend has it for this model"
+            raise UnsupportedError(f"{name} is not run in {precision}; {remedy}.")
         if backend and backend.graph_format not in self.graph_formats:
             raise UnsupportedError(f"{name} cannot read this kind of model.")
         if backend and (why := self.lacking(backend, precision)):

@@ -13,7 +13,7 @@ from cputune.settings.axes import FUSED, PACKED, THREADS, WAIT
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.runtimes import RUNTIMES, Runtime
 
-FLOAT32, BFLOAT16, INT8 = "float32", "bfloat16", "int8"
+FLOAT32, BFLOAT16, INT8, INT4 = "float32", "bfloat16", "int8", "int4"
 
 BACKEND = Axis("backend", (), "The library that runs the model.", lesson=8)
 PRECISION = Axis(
@@ -43,9 +43,16 @@ def backend_class(name: str) -> type[ModelBackend]:
     return found
 
 
+def own_with(graph_formats: Collection[str]) -> list[type[ModelBackend]]:
+    """cputune's own backends that read these formats."""
+    return [
+        each for each in map(backend_named, own_backends()) if each.graph_format in graph_formats
+    ]
+
+
 def backend_names(graph_formats: Collection[str]) -> list[str]:
     """cputune's own backends that read these formats, then those of other packages, unloaded."""
-    own = [name for name in own_backends() if backend_named(name).graph_format in graph_formats]
+    own = [backend.name for backend in own_with(graph_formats)]
     others = (name for name in plugins.names("model_backends") if name not in own_backends())
     return [*own, *filter(str.isidentifier, others)]
 

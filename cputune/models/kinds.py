@@ -4,12 +4,14 @@ from collections.abc import Collection
 from typing import Any
 
 from cputune.models.adapter import Adapter
+from cputune.models.generation.adapter import GenerationAdapter
 from cputune.models.pytorch.adapter import TorchAdapter
 
 
 def function_adapters(*, may_be_narrow: bool = True) -> list[Adapter]:
     """A sweep converts the first of these kinds that the function has."""
-    return [TorchAdapter(evaluates=False, may_be_narrow=may_be_narrow)]
+    kinds = (GenerationAdapter, TorchAdapter)
+    return [*(kind(evaluates=False, may_be_narrow=may_be_narrow) for kind in kinds)]
 
 
 def findings_in(holder: Any) -> set[str]:

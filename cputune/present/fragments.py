@@ -13,7 +13,7 @@ from markupsafe import Markup
 from cputune.analysis.why import LESSONS, explain
 from cputune.bundled import bundled
 from cputune.hardware.cpulist import format_cpus
-from cputune.present.table import basis, cells, headings, interval
+from cputune.present.table import basis, cells, compared_texts, headings, interval
 from cputune.records.load import SERVICE
 from cputune.records.summary import Row, Summary
 from cputune.settings.axes import label
@@ -59,6 +59,12 @@ def _badge(summary: Summary) -> tuple[str, str]:
     return figure, word.replace("-", " ")
 
 
+def _texts(texts: Mapping[str, str]) -> Markup:
+    column = Markup('<div><div class="ct-heading">{}</div><pre class="ct-code">{}</pre></div>')
+    columns = joined(column.format(name, text) for name, text in texts.items())
+    return Markup('<div class="ct-columns">{}</div>').format(columns) if texts else Markup()
+
+
 def verdict(summary: Summary, *, linked: bool = True) -> Markup:
     """The verdict and the reasons for it. With `linked`, a lesson in this folder is a link."""
     found, header, reasons = summary.verdict, summary.header, Markup()
@@ -71,7 +77,7 @@ def verdict(summary: Summary, *, linked: bool = True) -> Markup:
         '<div class="ct-verdict ct-{outcome}">'
         '<div class="ct-badge"><b>{figure}</b> <span>{word}</span></div><div>'
         '<div class="ct-note">{workload} on {machine}. Baseline: {program}.</div>'
-        '<div class="ct-sentence{length}">{sentence}</div>{reasons}{remarks}</div></div>'
+        '<div class="ct-sentence{length}">{sentence}</div>{reasons}{remarks}{texts}</div></div>'
     ).format(
         outcome="failed" if found.failed else found.outcome,
         figure=figure,
@@ -82,6 +88,7 @@ def verdict(summary: Summary, *, linked: bool = True) -> Markup:
         sentence=str(found),
         length=" ct-long" if len(str(found)) > MAX_BOLD_CHARACTERS else "",
         reasons=reasons,
+        texts=_texts(compared_texts(summary)),
         remarks=joined(note(r) for r in summary.remarks if r != found.baseline_breaks),
     )
 
@@ -116,6 +123,8 @@ def _measurements(summary: Summary, row: Row) -> dict[str, object]:
         "Items per call": summary.header.per_item and f"{row.items:g}",
         "Time of a request alone" if is_service else f"Time per {per}": duration(row.seconds)
         + (f", {row.gflops:,.1f} GFLOP/s" if row.gflops else ""),
+        "Tokens per second": row.tokens_per_second and f"{row.tokens_per_second:,.1f}",
+        "First token": row.first_token_seconds and duration(row.first_token_seconds),
         "99th percentile of calls": row.p99_seconds and duration(row.p99_seconds),
         f"{per.capitalize()}s per second": row.throughput and f"{row.throughput:,.1f}",
         f"CPU time per {per}": row.cpu_seconds and duration(row.cpu_seconds),
@@ -159,6 +168,7 @@ def details(summary: Summary, row: Row) -> Markup:
     remark = note(f"{row.status}: {row.reason}", "error") if failed else note(row.reason)
     if row.detail:
         remark += Markup('<pre class="ct-code">{}</pre>').format(row.detail)
+    remark += _texts({"Generated text": row.text} if row.text else {})
     section = Markup('<div><div class="ct-heading">{}</div>{}</div>')
     return Markup('<div class="ct-details">{}<div class="ct-columns">{}</div></div>').format(
         remark,

@@ -1,8 +1,11 @@
 """A summary as a DataFrame and as text."""
 
+import textwrap
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
+from cputune.records.header import BASELINE
 from cputune.records.summary import Row, Summary
 from cputune.records.verdict import interval_text
 from cputune.units import counted
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
 
 _DTYPES = dict.fromkeys(("baseline", "confirmed"), "bool")
 _DTYPES |= dict.fromkeys(("processes", "payoff_calls", "same_as"), "Int64")
-MAX_DETAIL_CHARS = 200
+MAX_DETAIL_CHARS, TEXT_WIDTH = 200, 46
 _TEXT_COLUMNS = ("status", "reason", "implementation", "fusions")
 
 
@@ -44,6 +47,8 @@ def columns(row: Row) -> dict[str, Any]:
         "processes": row.processes,
         "items": row.items,
         "quality": row.quality,
+        "tokens_per_second": row.tokens_per_second,
+        "first_token_seconds": row.first_token_seconds,
     }
 
 
@@ -85,8 +90,11 @@ def basis(row: Row) -> str:
 
 def _last_line(detail: str) -> str:
     """Where a traceback or a program's output says what went wrong."""
-    line = detail.strip().rpartition("\n")[2][:MAX_DETAIL_CHARS]
-    return "".join(c if c.isprintable() else " " for c in line)
+    return _printable(detail.strip().rpartition("\n")[2][:MAX_DETAIL_CHARS])
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def cells(summary: Summary, row: Row, worded: Callable[[str], str] = str) -> tuple[str, ...]:
@@ -102,6 +110,21 @@ def cells(summary: Summary, row: Row, worded: Callable[[str], str] = str) -> tup
 def leading_rows(summary: Summary, most: int) -> list[Row]:
     """The best `most` rows, and always the baseline."""
     return [row for rank, row in enumerate(summary.ranked()) if rank < most or row.baseline]
+
+
+def compared_texts(summary: Summary) -> dict[str, str]:
+    """What the baseline and the best alternative generated, by their labels. No file has this."""
+    rows = [summary.rows[index] for index in (BASELINE, summary.verdict.candidate or BASELINE)]
+    return {row.label: row.text for row in rows} if all(row.text for row in rows) else {}
+
+
+def _side_by_side(texts: dict[str, str]) -> list[str]:
+    columns = [[name, *textwrap.wrap(_printable(text), TEXT_WIDTH)] for name, text in texts.items()]
+    lines = [
+        "  | ".join(cell.ljust(TEXT_WIDTH) for cell in line)
+        for line in zip_longest(*columns, fillvalue="")
+    ]
+    return ["", *map(str.rstrip, lines)] if lines else []
 
 
 def text(
@@ -120,4 +143,4 @@ def text(
     header = summary.header
     title = f"{header.workload.name} on {header.machine}"
     said = map(worded, (str(summary.verdict), *summary.remarks))
-    return "\n".join([title, *said, "", *table])
+    return "\n".join([title, *said, "", *table, *_side_by_side(compared_texts(summary))])

@@ -63,6 +63,17 @@ class Slice:
 
 
 @dataclass(frozen=True, slots=True)
+class Writing:
+    """What a workload that generates text wrote."""
+
+    tokens: int
+    """New tokens in one call. Every row writes as many as the baseline."""
+    first_token_s: float
+    text: str = ""
+    """The start of the row's own first text. It is shown, but never stored."""
+
+
+@dataclass(frozen=True, slots=True)
 class Readback:
     """What a candidate's worker really ran with."""
 
@@ -91,6 +102,7 @@ class Readback:
     """Its figure against the floor on quality, for a row of lower precision."""
     ready_s: float | None = None
     """The worker's own time from its launch to the end of its first call."""
+    writing: Writing | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,6 +51,8 @@ def _line(record: Header | Entry, check: int) -> tuple[bytes, int]:
     fields = msgspec.to_builtins(record)
     if isinstance(record, Failure):
         del fields["detail"]
+    if isinstance(record, Readback) and record.writing:
+        del fields["writing"]["text"]
     if isinstance(record, Header):
         fields = {"format": "cputune", "version": VERSION, **fields}
     else:

@@ -17,6 +17,7 @@ Question = Literal["sweep", "versus", "check"]
 Origin = Literal["named", "default", "combined", "reduced"]
 """Who chose a configuration: the user, the workload, or the sweep from other rows."""
 
+SAME_TOKEN = "same_token"
 BASELINE = 0
 """The baseline's index among the candidates."""
 
@@ -54,7 +55,11 @@ class QualityRecord:
 
     @property
     def quantity(self) -> str:
-        names = {"cosine": "worst cosine to the baseline", "same_label": "share of the same labels"}
+        names = {
+            "cosine": "worst cosine to the baseline",
+            "same_label": "share of the same labels",
+            SAME_TOKEN: "share of the same next tokens",
+        }
         return names.get(self.name, "quality")
 
     def describe(self, figure: float | None, *, met: bool) -> str:

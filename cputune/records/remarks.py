@@ -50,6 +50,18 @@ _WORDING: dict[str, Callable[..., str]] = {
     ),
     "assumed-dimensions": lambda names: f"measured with {', '.join(names)} at 1 (see dims=)",
     "generated-inputs": lambda inputs: f"generated inputs: {inputs}",
+    # Generating text
+    "token-rates": lambda rate, first_s, baseline_rate=None, baseline_first_s=None: (
+        f"it writes {rate:,.1f} tokens a second"
+        + (f" against {baseline_rate:,.1f}" if baseline_rate else "")
+        + f", and the first after {duration(first_s)}"
+        + (f" against {duration(baseline_first_s)}" if baseline_first_s else "")
+    ),
+    "samples": lambda: (
+        "the model samples, so rows were compared by their likeliest tokens, and on another "
+        "backend or precision seeds will not repeat its text"
+    ),
+    "engine-unfit": lambda engine, cause: f"{engine} cannot generate here, as {cause}",
     # Outputs
     "output-not-checked": lambda cause, part="": (
         f"output not checked{part and ' in ' + part}, as {cause}"

@@ -70,6 +70,10 @@ class Output:
     peak_bytes: int = 0
 
 
+class NextTokens(list[int]):
+    """The likeliest token at each position of the baseline's text, for ct.same_token."""
+
+
 class LaterCalls(NamedTuple):
     """A request for untimed calls after the first. The first limit to be met ends them."""
 

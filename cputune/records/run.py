@@ -39,6 +39,12 @@ _LASTING = ("wrong-output", "unsupported", "too-slow")
 E = TypeVar("E", bound=Entry)
 
 
+def _without_text(entry: Entry) -> Entry:
+    if isinstance(entry, Readback) and entry.writing:
+        return replace(entry, writing=replace(entry.writing, text=""))
+    return replace(entry, detail="") if isinstance(entry, Failure) else entry
+
+
 @dataclass(slots=True)
 class Run:
     header: Header
@@ -83,8 +89,7 @@ class Run:
 
     def stored(self) -> "Run":
         """What may be written to a file: none of the workload's own text."""
-        entries = [replace(e, detail="") if isinstance(e, Failure) else e for e in self.entries]
-        return Run(self.header, entries)
+        return Run(self.header, list(map(_without_text, self.entries)))
 
     def all(self, kind: type[E]) -> list[E]:
         return [entry for entry in self.entries if isinstance(entry, kind)]

@@ -68,6 +68,23 @@ class Row:
         return self.readback.quality if self.readback else None
 
     @property
+    def tokens_per_second(self) -> float | None:
+        """New tokens over the whole time of a call, in one instance."""
+        writing = self.readback and self.readback.writing
+        return writing.tokens / (self.seconds * self.items) if writing and self.seconds else None
+
+    @property
+    def first_token_seconds(self) -> float | None:
+        writing = self.readback and self.readback.writing
+        return writing.first_token_s if writing else None
+
+    @property
+    def text(self) -> str:
+        """The start of what it generated. Show it, but never write it to a file."""
+        writing = self.readback and self.readback.writing
+        return writing.text if writing else ""
+
+    @property
     def baseline(self) -> bool:
         return self.index == BASELINE
 

@@ -7,6 +7,9 @@ from numbers import Real
 
 from cputune.errors import InputError
 
+FIRST_TOKEN, TOKEN_RATE = "first_token_seconds", "tokens_per_second"
+"""Limits for generated text. The rate is the only limit that is a least value."""
+
 _SECONDS = {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6}
 _BYTES = {"": 1, "b": 1} | {
     f"{prefix}{binary}{b}": (1024 if binary else 1000) ** power
@@ -14,12 +17,18 @@ _BYTES = {"": 1, "b": 1} | {
     for binary in ("", "i")
     for b in ("", "b")
 }
-_UNITS: dict[str, Mapping[str, float]] = {"p99": _SECONDS, "latency": _SECONDS, "memory": _BYTES}
-_EXAMPLES = {"memory": 'bytes, or text such as "2GB" or "512MiB"'}
+_UNITS: dict[str, Mapping[str, float]] = {
+    "p99": _SECONDS,
+    "latency": _SECONDS,
+    "memory": _BYTES,
+    FIRST_TOKEN: _SECONDS,
+    TOKEN_RATE: {"": 1},
+}
+_EXAMPLES = {"memory": 'bytes, or text such as "2GB" or "512MiB"', TOKEN_RATE: "a number above 0"}
 
 
 def amount(name: str, given: object) -> float:
-    """Seconds or bytes."""
+    """Seconds, bytes or tokens a second."""
     number = math.nan
     if isinstance(given, Real) and not isinstance(given, bool):
         number = float(given)

@@ -74,6 +74,7 @@ def read_back(job: Job, candidate: int, seen: Collection[str]) -> tuple[Readback
         allocator=next(filter(None, map(allocator_in, sorted(libraries))), "system"),
         facts=inspection.facts,
         pack_s=inspection.pack_s,
+        writing=inspection.writing,
         children=max(len(children), int(inspection.unseen_processes)),
     )
     return readback, inspection

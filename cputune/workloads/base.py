@@ -38,6 +38,8 @@ class Workload(ABC):
     """If so, not even the text of an UnsupportedError from outside cputune is stored."""
     params_change_output = True
     """Whether they may, by design."""
+    is_version = False
+    """Set in the workers of ct.versus, where the other side is another workload."""
     suspends = True
     """False if its workers must keep running between their slices."""
     default_budget_s = 120.0

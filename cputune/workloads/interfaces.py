@@ -12,6 +12,9 @@ from cputune.workloads.base import Workload
 class Graded(ABC):
     """Some of its rows give up accuracy, and a floor on quality can judge them."""
 
+    measure: str | None = None
+    """The name of the sweep's floor, such as "cosine". It is empty for the user's own function."""
+
     @abstractmethod
     def with_quality(self) -> Workload:
         """The workload to sweep when there is a floor. Raises InputError if it cannot be judged."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from cputune.records.entries import Writing
 from cputune.records.remarks import Remark
 
 SCRATCH_VARIABLE = "CPUTUNE_SCRATCH"
@@ -31,6 +32,7 @@ class Inspection:
     """Remarks on the workload that the verdict must carry."""
     versions: dict[str, str] = field(default_factory=dict)
     """What did the work besides the worker's own imports. A change ends a resumed sweep."""
+    writing: Writing | None = None
     findings: set[str] = field(default_factory=set)
     """Names that join `loaded` in the workload's `default_space` and `runtimes`."""
 

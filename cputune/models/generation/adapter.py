@@ -15,7 +15,7 @@ from cputune.settings.launch import Options
 from cputune.settings.space import Grid
 
 GENERATES = "generate"
-"""Found once a model's `generate` has been called. "generate NAME" says that an engine may do it."""
+"""Found once a model's `generate` has been called. "generate NAME" adds an engine that suits."""
 CAN_GENERATE, READS_MOSTLY = "models with generate", "long prompts"
 MODELS_FACT = "generating models"
 """A Python literal, which the exported snippet takes up."""
@@ -68,7 +68,9 @@ class GenerationAdapter(TorchAdapter):
     def first_rows(self, found: Collection[str], is_graded: bool) -> list[Grid]:
         """Engines, the likeliest winner first, and then PyTorch's own precision and packing."""
         rows = [
-            row for row in self.backend_rows(is_graded) if f"{GENERATES} {row[BACKEND.name][0]}" in found
+            row
+            for row in self.backend_rows(is_graded)
+            if f"{GENERATES} {row[BACKEND.name][0]}" in found
         ]
         if READS_MOSTLY in found:
             rows.sort(key=lambda row: row[BACKEND.name][0] != FASTEST_READER)
@@ -121,7 +123,9 @@ class GenerationAdapter(TorchAdapter):
             raise not_converted(plan["problems"] or ["no model of transformers generates here"])
         from cputune.runtime.generation.dropin import tuned
 
-        twin, made, problems = tuned(holder, options, plan["names"], list(map(Path, plan["entries"])))
+        twin, made, problems = tuned(
+            holder, options, plan["names"], list(map(Path, plan["entries"]))
+        )
         if not made:
             raise not_converted(problems)
 

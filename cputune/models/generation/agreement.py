@@ -34,10 +34,6 @@ class Text(NamedTuple):
     """At each position: the baseline's likeliest token, then those that are tied with it."""
 
 
-def _tie(precision: str) -> float:
-    return TIED_ROUNDINGS * torch.finfo(getattr(torch, precision)).eps if precision else FLOAT32_TIE
-
-
 def _best(logits: Any, tie: float) -> list[list[int]]:
     logits = torch.as_tensor(logits).float()
     values, tokens = logits.topk(min(MOST_TIED, logits.shape[-1]))
@@ -97,13 +93,17 @@ def _further_texts(call: Call, missing: int) -> Iterator[tuple[list[int], Any]]:
 
 
 class Agreement:
-    def __init__(self, replay: Replay, precision: str, *, is_graded: bool, row: object) -> None:
-        """`precision` is the original's, if it has 16 bits. `row` tells models apart."""
+    def __init__(self, replay: Replay, *, is_graded: bool, row: object) -> None:
+        """`row` is equal for workers whose models compute alike."""
         self._replay, self._is_graded, self._row = replay, is_graded, row
         self._calls = [call for call in replay.calls if call.key]
         self._key = [call.key for call in self._calls]
         # The first worker has the original, and a later one may have it in another precision.
-        self._tie = replay.scratch.once("tie", lambda: _tie(precision))
+        own = str(replay.calls[0].stand_in.model.dtype).removeprefix("torch.")
+        self.precision: str = replay.scratch.once("precision", lambda: own)
+        self._tie = max(
+            TIED_ROUNDINGS * torch.finfo(getattr(torch, self.precision)).eps, FLOAT32_TIE
+        )
 
     def texts(self) -> list[Text]:
         """The baseline's. Its first worker works them out, and the others read them."""

@@ -31,9 +31,6 @@ OTHER_PROMPTS = (
     "its prompts differ from the baseline's, so a lower precision cannot be judged; "
     "give the same prompts in every call."
 )
-NOT_ONLY_TOKENS = (
-    "generate is given or returns more than tokens here, so a lower precision cannot be judged."
-)
 
 Tokens = list[list[int]]
 """The new tokens of each row, with their padding."""
@@ -180,8 +177,8 @@ class Replay:
             expected = calls[(self._counts[key] - 1) % len(calls)].expected
             stand_in.decode(_paced(_relayed(decoding, expected), len(expected[0])))
             return _sequences(decoding, expected)
-        if self.is_lossy:
-            raise UnsupportedError(OTHER_PROMPTS if key else NOT_ONLY_TOKENS)
+        if key and self.is_lossy:
+            raise UnsupportedError(OTHER_PROMPTS)
         output = stand_in.decode(decoding)
         if self._is_first:
             own = _new_tokens(decoding, output)

@@ -55,7 +55,7 @@ def changes_model(options: Options) -> bool:
     return any(axis.name in options for axis in MODEL_AXES)
 
 
-def _threads() -> dict[str, int]:
+def torch_threads() -> dict[str, int]:
     return {PYTORCH.name: sys.modules["torch"].get_num_threads()}
 
 
@@ -183,7 +183,7 @@ class TorchAdapter(Adapter):
         self, holder: Any, run: Run, options: Options, scratch: Scratch
     ) -> tuple[Any, Callable[[], Seen]]:
         if not changes_model(options):
-            return holder, lambda: Seen(_threads(), {"fusions": "none"})
+            return holder, lambda: Seen(torch_threads(), {"fusions": "none"})
         measured = self._seen_of(holder, run, scratch)
         plan: dict[str, Any] = {"entries": []}
         from cputune.runtime.pytorch.tuning import tuned
@@ -223,7 +223,7 @@ class TorchAdapter(Adapter):
                 seen.facts[shipping.PACKAGES_FACT] = shipping.pinned(["numpy", "torch"])
             if outputs := measured.get("float32_outputs"):
                 seen.facts[OUTPUTS_FACT] = repr(outputs)
-            seen.threads |= _threads()
+            seen.threads |= torch_threads()
             return seen
 
         return twin, read_back

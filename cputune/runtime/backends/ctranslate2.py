@@ -144,7 +144,7 @@ class CTranslate2(Engine):
         yield from map(list, itertools.zip_longest(*rows, fillvalue=0))
 
     def _start(self, request: Request, prompts: list[list[int]], **more: Any) -> Any:
-        """One result for each prompt. A translator's starts with the prompt, less its first token."""
+        """A result for each prompt. A translator's repeats the prompt after its first token."""
         rules, names = request.rules, self._names
         banned = [token for token in rules.banned if names.name(token) != "<pad>"]
         shared = _sampling(rules) | {

@@ -19,10 +19,10 @@ from ..pytorch.reads import Reads
 from ..pytorch.state import State
 from ..pytorch.watch import own_weights
 from . import requests
-from .finding import generating_models
 from .converted import Converted
 from .converting import converted
 from .decoding import Decode, Decoding, brings_own_loop, generate
+from .finding import generating_models
 
 
 def _weights_in(state: State) -> list[bytes]:

@@ -121,7 +121,13 @@ class Function(Workload):
     def prepare_shipped(self, module: ModuleType) -> Job:
         options = {PARAMS: {k: repr(v) for k, v in getattr(module, "PARAMS", {}).items()}}
         args = self.arguments(options)
-        return self.job_on(module.tune(args) if hasattr(module, "tune") else args, options)
+        return self.shipped_job(
+            module.tune(args) if hasattr(module, "tune") else args, options, module
+        )
+
+    def shipped_job(self, holder: Any, options: Options, module: ModuleType) -> Job:
+        """The calls on what the snippet `module` has tuned."""
+        return self.job_on(holder, options)
 
     def _takers(self, name: str) -> dict[str, object]:
         """Which of "fn" and "setup" get a parameter, each with its default."""

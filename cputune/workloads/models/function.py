@@ -2,19 +2,22 @@
 
 import copy
 from collections.abc import Callable, Collection, Sequence
+from types import ModuleType
 from typing import Any, Self
 
 from cputune.hardware.machine import Machine
 from cputune.models.adapter import Adapter
+from cputune.models.generation.adapter import CAN_GENERATE, GENERATES, uses_engine
 from cputune.models.kinds import adapter_for, findings_in, function_adapters
 from cputune.models.pytorch.adapter import MODEL_AXES, NARROW
+from cputune.runtime.generation.finding import generating_models
 from cputune.settings.axis import Configuration
 from cputune.settings.defaults import program_space
 from cputune.settings.launch import Options
 from cputune.settings.runtimes import Runtime
 from cputune.settings.space import Grid
 from cputune.workloads.base import Workload
-from cputune.workloads.function.workload import Function
+from cputune.workloads.function.workload import Function, FunctionJob
 from cputune.workloads.job import Job
 from cputune.workloads.models.base import ModelWorkload
 
@@ -37,7 +40,8 @@ class ModelFunction(ModelWorkload, Function):
     ) -> None:
         super().__init__(fn, args, setup)
         self._note(findings_in(self.given))
-        self.axes = self.adapter.with_backends(self.axes, *(function_adapters() if setup else ()))
+        is_open = setup or CAN_GENERATE in self._found  # Only a call shows which adapter applies.
+        self.axes = self.adapter.with_backends(self.axes, *(function_adapters() if is_open else ()))
 
     def _note(self, found: Collection[str]) -> None:
         self._found = set(found)
@@ -54,11 +58,31 @@ class ModelFunction(ModelWorkload, Function):
 
     def holder(self, options: Options) -> Any:
         holder = self.arguments(options)
-        self._note(findings_in(holder))
+        self._note(findings_in(holder) | ({GENERATES} if uses_engine(options) else set()))
         return holder
 
+    def run(self, holder: Any) -> object:
+        return self.job_on(holder, {}).call()
+
+    def _watched_job(self, holder: Any, options: Options) -> FunctionJob:
+        """Two versions of a function may well write other text, so theirs is left alone."""
+        if self.is_version or not (models := generating_models(holder)):
+            return self.job_on(holder, options)
+        from cputune.workloads.models.generating import GeneratingJob, Watch
+
+        watch, twin = Watch(models, options, self._scratch(options), self.measure), copy.copy(self)
+        twin.job_class = GeneratingJob
+        job = twin.job_on(holder, options)
+        assert isinstance(job, GeneratingJob)
+        job.watch = watch
+        return job
+
+    def shipped_job(self, holder: Any, options: Options, module: ModuleType) -> Job:
+        measured = dict(module.options()) if hasattr(module, "options") else {}
+        return self._watched_job(holder, measured | dict(options))
+
     def job(self, holder: Any, options: Options) -> Job:
-        job = self.job_on(holder, options)
+        job = self._watched_job(holder, options)
         job.findings = self._found
         job.precision = self.adapter.precision_of(holder)
         return job

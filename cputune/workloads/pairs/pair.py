@@ -67,7 +67,9 @@ class Pair(Workload):
         return self._new if self.is_new(options) else self._old
 
     def prepare(self, options: Options) -> Job:
-        return self.side(options).load().prepare({})
+        workload = self.side(options).load()
+        workload.is_version = True
+        return workload.prepare({})
 
     def complete(self, configuration: Configuration) -> Configuration:
         return {VERSION.name: "old", **configuration}

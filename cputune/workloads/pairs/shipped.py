@@ -148,4 +148,6 @@ class Shipped(Pair, Graded):
             module = self._snippet.load(int(os.environ[INSTANCE_VARIABLE]))
         workload = self.side(options).load()
         workload.params = self.params
+        if isinstance(workload, Graded):
+            workload.measure = self.measure
         return workload.prepare_shipped(module) if module else workload.prepare(options)

@@ -1,0 +1,1 @@
+from tests.models.conftest import cache  # noqa: F401
