@@ -87,7 +87,7 @@ class Adapter(ABC):
     def with_backends(self, axes: Sequence[Axis], *others: "Adapter") -> tuple[Axis, ...]:
         """The axes, with the backends of this adapter and of `others` as the values of BACKEND."""
         names = dict.fromkeys(name for each in (self, *others) for name in each.backend_names())
-        values = {BACKEND.name: tuple(names)}
+        values: dict[str, tuple[Any, ...]] = {BACKEND.name: tuple(names)}
         formats = [name for each in (self, *others) for name in each.graph_formats]
         if any(INT4 in backend.converters for backend in backends.own_with(formats)):
             values[PRECISION.name] = (*PRECISION.values, INT4)

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from cputune.errors import UnsupportedError
 from cputune.models import backends, shipping
@@ -62,7 +62,7 @@ def torch_threads() -> dict[str, int]:
 class TorchAdapter(Adapter):
     finding = MODULES
     own_backend, own_precisions = "torch", (FLOAT32, BFLOAT16)
-    graph_formats = ("onnx", "pt2")
+    graph_formats: ClassVar[tuple[str, ...]] = ("onnx", "pt2")
     exporters = ("onnxscript",)
 
     def __init__(self, *, evaluates: bool, may_be_narrow: bool = True) -> None:

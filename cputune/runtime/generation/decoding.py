@@ -49,7 +49,7 @@ class Decoding:
     @property
     def source(self) -> Any:
         """What the encoder reads for each row, or None if there is no encoder left to run."""
-        outputs = self.keywords.get("encoder_outputs")
+        outputs: Any = self.keywords.get("encoder_outputs")
         return outputs.last_hidden_state if hasattr(outputs, "encode") else None
 
     def model_inputs(self) -> dict[str, Any]:
@@ -126,7 +126,8 @@ def generate(
 ) -> Any:
     """`model.generate(*args, **keywords)`, with `decode` in place of each decoding loop."""
     # Each call gets a view of the model, so that threads and the model's class are not affected.
-    view = object.__new__(_intercepting(type(model)))
+    kind: Any = type(model)
+    view = object.__new__(_intercepting(kind))
     vars(view).update(vars(model), interception=(model, decode, detect, {}))
     vars(view).pop("generate", None)
     return view.generate(*args, **keywords)
