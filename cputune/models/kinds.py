@@ -22,4 +22,4 @@ def adapter_for(findings: Collection[str], *, may_be_narrow: bool = True) -> Ada
     """PyTorch's adapter stands in where no model was found."""
     adapters = function_adapters(may_be_narrow=may_be_narrow)
     wanted = [adapter for adapter in adapters if adapter.finding in findings]
-    return (wanted or [adapter for adapter in adapters if isinstance(adapter, TorchAdapter)])[0]
+    return (wanted or [adapter for adapter in adapters if type(adapter) is TorchAdapter])[0]
