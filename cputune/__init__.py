@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from cputune.api.profile import profile as profile
     from cputune.api.result import Result as Result
     from cputune.api.result import load as load
+    from cputune.api.service import service as service
     from cputune.api.sweep import sweep as sweep
     from cputune.api.versus import versus as versus
     from cputune.cluster.sweep import sweep_cluster as sweep_cluster
@@ -54,7 +55,6 @@ if TYPE_CHECKING:
     from cputune.workloads.layers.shapes import shapes as shapes
     from cputune.workloads.models.onnx_model import onnx_model as onnx_model
     from cputune.workloads.models.torch_module import torch_module as torch_module
-    from cputune.workloads.service.workload import service as service
 
 
 def _homes() -> dict[str, str]:

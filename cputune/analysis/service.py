@@ -1,5 +1,6 @@
 """A service's probes and trials, as the standings and rows that any sweep has."""
 
+import math
 from dataclasses import replace
 from statistics import fmean, median
 
@@ -7,13 +8,16 @@ from cputune.analysis import capacity
 from cputune.analysis.service_levels import Level, by_candidate, levels, limit_of, reported_rate
 from cputune.analysis.standings import Standing, Standings
 from cputune.records.header import BASELINE
-from cputune.records.load import Probe, Trial
+from cputune.records.load import WORKERS, Probe, Trial
 from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.records.summary import Row
 from cputune.records.verdict import Verdict
 from cputune.settings.axes import label
-from cputune.units import duration, rate
+from cputune.units import counted, duration, rate
+
+# A server that computes for less than this share of a request's latency mostly waits.
+BUSY_SHARE = 1 / 3
 
 
 def standings(run: Run) -> Standings:
@@ -39,6 +43,24 @@ def zero_rates(run: Run) -> set[int]:
     return {index for index in probes if capacity.misses_alone(probes[index], limit_of(run))}
 
 
+def mostly_waits(run: Run, index: int) -> bool:
+    probes = by_candidate(run, Probe)[index]
+    return sum(probe.cpu_s for probe in probes) < BUSY_SHARE * sum(p.alone_s for p in probes)
+
+
+def unit_rate(run: Run) -> float:
+    """The rate that speedups multiply: the baseline's, in confirmation if there was one.
+
+    Against a baseline that holds no rate, a speedup is itself a rate.
+    """
+    if (level := levels(run).get(BASELINE)) is None:
+        return 1.0
+    own = [t for t in run.latest(Trial) if t.candidate == BASELINE and t.stage == "confirm"]
+    return math.exp(
+        fmean([*map(capacity.log_capacity, capacity.by_server(own))] or [level.log_rate])
+    )
+
+
 def measured(row: Row, run: Run) -> Row:
     """`seconds` is the latency of a request sent alone. Only trials give a throughput."""
     probes = by_candidate(run, Probe)[row.index]
@@ -56,7 +78,10 @@ def measured(row: Row, run: Run) -> Row:
             reason = f"with your current settings, {unshown}"
         return replace(row, reason="; ".join(filter(None, [row.reason, reason])))
     nearest = min((t for t in trials if t.held and t.rate >= held), key=lambda t: t.rate)
-    return replace(row, throughput=held, p99_seconds=nearest.p99_s)
+    estimate = unit_rate(run) * (row.speedup or 1.0)
+    return replace(
+        row, throughput=estimate, safe_rate=min(held, estimate), p99_seconds=nearest.p99_s
+    )
 
 
 def why_rate_is_zero(run: Run, index: int) -> Remark:
@@ -75,16 +100,28 @@ def why_none_fits(run: Run) -> str:
 
 
 def rates_held(run: Run, verdict: Verdict) -> str:
-    """The clause of a verdict that gives the best row's rate and the baseline's."""
+    """The clause of a verdict with the two rates whose ratio is its speedup, and the safe rate."""
     limit, clauses = f"a p99 of {duration(limit_of(run))}", []
-    subjects = {} if verdict.candidate is None else {verdict.candidate: "it holds"}
+    subjects, rates = {}, {BASELINE: unit_rate(run)}
+    if verdict.candidate is not None and verdict.estimate:
+        subjects[verdict.candidate] = "it holds"
+        rates[verdict.candidate] = rates[BASELINE] * verdict.estimate.speedup
+    workers = int(run.candidates[BASELINE].configuration[WORKERS])
+    current = f"your current settings ({counted(workers, 'worker')})"
     if not verdict.baseline_breaks:
-        subjects[BASELINE] = "your current settings hold"
+        subjects[BASELINE] = f"{current} hold"
     for index, subject in subjects.items():
-        if held := reported_rate(run, index):
-            clauses.append(f"{subject} {limit} up to {rate(held)}")
+        if reported_rate(run, index):
+            clauses.append(f"{subject} {limit} up to {rate(rates[index])}")
         else:
             why = capacity.why_no_rate(by_candidate(run, Trial)[index])
             clauses.append(f"no rate was shown at which {subject} {limit} ({why})")
         limit = "that"
-    return ", and ".join(clauses)
+    if verdict.baseline_breaks:
+        clauses.append(f"{current} break a limit")
+    advised = verdict.candidate if verdict.improved and verdict.candidate else BASELINE
+    if advised not in subjects or not (safe := reported_rate(run, advised)):
+        return ", and ".join(clauses)
+    whose = "" if advised != BASELINE else " with your current settings"
+    deploy = f"the safe rate to deploy at{whose} is {rate(min(safe, rates[advised]))}"
+    return f"{', and '.join(clauses)}; {deploy}"

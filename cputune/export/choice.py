@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus
 from cputune.records.header import BASELINE
-from cputune.records.load import SERVICE, WORKERS
+from cputune.records.load import MODEL, SERVICE, WORKERS
 from cputune.records.remarks import lower_precision
 from cputune.records.summary import Row, Summary
 from cputune.records.verdict import Estimate
@@ -72,6 +72,12 @@ class Choice:
             return None
         count = self.row.configuration.get(WORKERS, self.summary.params(self.row).get(WORKERS))
         return count if type(count) is int else None
+
+    @property
+    def serves_model(self) -> bool:
+        """Whether the row is of a server that imports the snippet."""
+        workload = self.summary.header.workload
+        return workload.kind == SERVICE and MODEL in workload.parameters
 
     @property
     def own_params(self) -> str:

@@ -12,7 +12,7 @@ from cputune.settings.params import PARAMS
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """The fields say what a file holds. No such file can call a library or pass a parameter."""
+    """The fields say what a file holds. No such file can pass a parameter."""
 
     choice: Choice
     variables: Mapping[str, str]
@@ -21,6 +21,8 @@ class Claim:
     holds_processes: bool = False
     dropped: Mapping[str, str] = field(default_factory=dict)
     """The measured variables that it lacks, each with the reason."""
+    holds_options: bool = False
+    """Whether the snippet, which gives a library its options, is written beside it."""
 
     def _missing_options(self) -> str:
         """What the library was told, less what the mask or a variable tells it as well."""
@@ -33,7 +35,7 @@ class Claim:
 
     def left_out(self) -> list[str]:
         launches, parts = self.choice.launches, []
-        if options := self._missing_options():
+        if not self.holds_options and (options := self._missing_options()):
             parts.append(f"library options ({options})")
         if self.choice.own_params:
             parts.append(f"your own parameters ({self.choice.own_params})")
@@ -82,6 +84,8 @@ def module_claim(choice: Choice, applies_options: bool) -> list[str]:
         needs.append(f"this at launch: {early} PROGRAM")
     if options.keys() - {PARAMS} and not applies_options:
         needs.append("your code to use what options() returns.")
-    if PARAMS in options:
+    if choice.serves_model:
+        needs.append('the workers and variables of a deployment export, such as "gunicorn".')
+    if choice.own_params if choice.serves_model else PARAMS in options:
         needs.append("your code to use PARAMS.")
     return [f"Gain of this module: {choice.gain()}.", *(f"That gain needs {n}" for n in needs)]

@@ -100,8 +100,8 @@ def replacing(folder: Path, files: Files) -> Iterator[None]:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def zipped(name: str, content: bytes, files: Files) -> IO[bytes]:
-    """A zip of the file `name` and its folder, in a temporary file that closing it removes."""
+def zipped(name: str, content: bytes, files: Files, others: Mapping[str, bytes] = {}) -> IO[bytes]:
+    """A zip of the file `name`, its folder and `others`, in a file that closing it removes."""
     size = sum(len(c) if isinstance(c, bytes) else c.stat().st_size for c in files.values())
     if size > MAX_ZIP_BYTES:
         raise CputuneError(
@@ -112,7 +112,10 @@ def zipped(name: str, content: bytes, files: Files) -> IO[bytes]:
     # Weights hardly compress, so the files are stored as they are.
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(archive, "w") as writer:
         (file := Path(scratch, name)).write_bytes(content)
-        _fill(beside(file), files)
+        for other, text in others.items():
+            file.with_name(other).write_bytes(text)
+        if files:
+            _fill(beside(file), files)
         for path in _contents(file.parent):
             writer.write(path, path.relative_to(scratch))
     archive.seek(0)

@@ -32,6 +32,8 @@ class Format:
     """For a format that edits a file and keeps the rest: takes a Choice, a path and the options."""
     check: Callable[[Path], object] | None = None
     """Raises if `merge` would refuse this path. It runs before a sweep, too."""
+    ships_snippet: bool = False
+    """Whether, for a server with a model, the snippet and its folder are written beside it."""
     of_row: bool = True
     """False if it describes the whole sweep, and so is worth writing when no row won."""
     previewed: bool = True

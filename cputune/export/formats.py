@@ -10,6 +10,7 @@ from cputune.errors import CputuneError, InputError
 from cputune.export import code, env, folder, report, seal, snippet
 from cputune.export.choice import Choice
 from cputune.export.deploy import compose, dockerfile, gunicorn, kubernetes, slurm, systemd
+from cputune.export.deploy.deployment import SNIPPET
 from cputune.export.format import Format
 from cputune.records.summary import Summary
 
@@ -82,6 +83,11 @@ def files(
     return found.files(Choice.of(summary, row), **options) if found.files else {}
 
 
+def ships_snippet(name: str, summary: Summary, row: int | None = None) -> bool:
+    """Whether the Python snippet, with any folder, goes beside this export."""
+    return find(name).ships_snippet and Choice.of(summary, row).serves_model
+
+
 def check_target(name: str, path: AnyPath, overwrite: bool, with_folder: bool = True) -> Path:
     """The file that `path` leads to, if this format may be written there.
 
@@ -121,6 +127,13 @@ def write(
         with disk.reaching(path, "write") as given:
             found.merge(Choice.of(summary, row), given, **options)
         return str(path)
+    if ships_snippet(name, summary, row):
+        if target.name == SNIPPET:
+            raise InputError(f"{SNIPPET} is for the model's snippet; choose another name.")
+        if not (shipped := write("python", summary, Path(path).with_name(SNIPPET), row, overwrite)):
+            return None
+        disk.write_atomically(target, content.encode(errors="replace"))
+        return f"{path}, {shipped}"
     place = folder.beside(target)
     # An earlier export's folder goes even if this one has none. The user's own then stays.
     changes_folder = beside or (found.files and folder.is_untouched(place))

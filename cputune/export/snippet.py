@@ -173,6 +173,12 @@ def python_module(choice: Choice) -> str:
     return text
 
 
+def has_folder(choice: Choice) -> bool:
+    """Going by the snippet's functions, since listing the files would check a whole model."""
+    functions = saved_class(choice.summary.header.workload).snippet(*_workload_arguments(choice))
+    return bool(_needed_parts(choice, functions, ())["files"])
+
+
 def python_files(choice: Choice) -> Files:
     """The workload's files. A runtime among them also gets what the snippet itself loads."""
     workload = saved_class(choice.summary.header.workload)

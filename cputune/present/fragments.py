@@ -17,7 +17,7 @@ from cputune.present.table import basis, cells, compared_texts, headings, interv
 from cputune.records.load import SERVICE
 from cputune.records.summary import Row, Summary
 from cputune.settings.axes import label
-from cputune.units import counted, duration, size
+from cputune.units import counted, duration, rate, size
 
 CSS = files("cputune.present").joinpath("fragments.css").read_text(encoding="utf-8")
 # MathJax would take the text between two dollar signs for a formula.
@@ -127,6 +127,7 @@ def _measurements(summary: Summary, row: Row) -> dict[str, object]:
         "First token": row.first_token_seconds and duration(row.first_token_seconds),
         "99th percentile of calls": row.p99_seconds and duration(row.p99_seconds),
         f"{per.capitalize()}s per second": row.throughput and f"{row.throughput:,.1f}",
+        "Safe rate to deploy at": row.safe_rate and rate(row.safe_rate),
         f"CPU time per {per}": row.cpu_seconds and duration(row.cpu_seconds),
         "Per call": row.switches is not None
         and f"{row.switches:,.2f} context switches, {row.faults or 0:,.2f} page faults",

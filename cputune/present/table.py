@@ -33,6 +33,7 @@ def columns(row: Row) -> dict[str, Any]:
         "baseline": row.baseline,
         "reason": row.reason,
         "throughput": row.throughput,
+        "safe_rate": row.safe_rate,
         "p99_seconds": row.p99_seconds,
         "cpu_seconds": row.cpu_seconds,
         "gflops": row.gflops,

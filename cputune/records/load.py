@@ -15,6 +15,10 @@ MISS_SHARE = 0.01
 """A p99 limit holds while no more than this share of requests miss it."""
 LIMIT = "p99"
 """The key of a service's limit, in seconds, among its workload's parameters."""
+MODEL = "model"
+"""The key, among those parameters, of the model's rows that were swept with the service."""
+MODULE = "tuned"
+"""The name under which the server imports the snippet for that model."""
 
 _Positive = Annotated[float, Meta(gt=0)]
 _Count = Annotated[int, Meta(gt=0)]

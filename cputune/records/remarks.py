@@ -99,6 +99,7 @@ _WORDING: dict[str, Callable[..., str]] = {
     "worker-count": lambda seen, asked: (
         f"{counted(seen, 'process', 'processes')} took connections, not {asked}"
     ),
+    "model-fell-back": lambda warning: f"the module tuned warned that {warning}",
     "worker-replaced": lambda: "a worker of the server died, or was recycled, under load",
     "failed-requests": lambda problem: f"some requests got {describe_problem(problem)}",
     "misses-alone": lambda misses, requests, limit_s, median_s: (

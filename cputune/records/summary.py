@@ -60,6 +60,8 @@ class Row:
     """Items in one call."""
     trials: tuple[Trial, ...] = ()
     """For a service: its p99 at each rate that was tried."""
+    safe_rate: float | None = None
+    """For a service: the cautious rate to deploy at. `throughput` is the best estimate."""
     profile: TimeProfile | None = None
     """Where its time goes. A sweep looks at the baseline, and at the rows that it confirms."""
 

@@ -47,6 +47,7 @@ def tune(
     header: Annotated[o.Values, o.option('Services: "Name: value".')] = None,
     method: Annotated[str | None, o.option("Services: by default GET, or POST.")] = None,
     ready: Annotated[str | None, o.option("Services: a path that shows it is ready.")] = None,
+    model: Annotated[Path | None, o.option("Services: a saved sweep of its model.")] = None,
     current_workers: Annotated[int | None, o.option("Services: the baseline's count.")] = None,
     export: Annotated[o.Values, o.option("NAME=PATH writes the winner in that format.")] = None,
     env_file: Annotated[Path | None, o.option("The same as --export env=PATH.")] = None,
@@ -69,7 +70,7 @@ def tune(
     cell: Cell | None = context.obj
     is_command = not cell and arguments.after_dashes(workload)
     served: dict[str, Any] = {"p99": p99, "path": path, "request": request, "data": data}
-    served |= {"header": header, "method": method, "ready": ready}
+    served |= {"header": header, "method": method, "ready": ready, "model": model}
     params = arguments.params(param or [], is_command)
     if cell:
         subject = cell.workload(workload, {**extras, **served, "service": service}, params)

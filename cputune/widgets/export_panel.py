@@ -14,6 +14,7 @@ from cputune import disk
 from cputune.api.result import Result
 from cputune.errors import CputuneError, OverwriteError
 from cputune.export import folder, formats
+from cputune.export.deploy.deployment import SNIPPET
 from cputune.present import fragments
 from cputune.present.errors import error_text
 from cputune.records.header import BASELINE
@@ -126,6 +127,12 @@ class ExportPanel:
         file_name = Path(self.path.value.strip()).name or self.path.placeholder
         try:
             content = formats.text(*self._arguments(), **self._options()).encode(errors="replace")
+            if formats.ships_snippet(*self._arguments()):
+                _, summary, row = self._arguments()
+                snippet = formats.text("python", summary, row).encode(errors="replace")
+                files = formats.files("python", summary, row)
+                archive = folder.zipped(SNIPPET, snippet, files, {file_name: content})
+                return f"{Path(file_name).stem}.zip", archive
             if files := formats.files(*self._arguments(), **self._options()):
                 return f"{Path(file_name).stem}.zip", folder.zipped(file_name, content, files)
         except Exception as error:

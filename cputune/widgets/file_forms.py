@@ -7,13 +7,15 @@ from pathlib import Path
 
 import ipywidgets as w
 
+from cputune.api.result import Result
+from cputune.api.service import service
 from cputune.errors import InputError
 from cputune.widgets import parts, typed
+from cputune.widgets.notebook_form import shell
 from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
 from cputune.workloads.command.workload import command
 from cputune.workloads.models.onnx_model import onnx_model
-from cputune.workloads.service.workload import service
 
 MAX_SUGGESTED = 50
 _SHELL_WORDS = frozenset({"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"})
@@ -25,6 +27,12 @@ def _argv(text: str, prompt: str) -> list[str]:
     for word in _SHELL_WORDS.intersection(text.split()).intersection(argv):
         raise InputError(f"no shell runs this, so {word} would be an argument; use sh -c '...'.")
     return argv
+
+
+def _results() -> dict[str, Result]:
+    """Those that the notebook has given a name."""
+    names = list(current.user_ns.items()) if (current := shell()) else []
+    return {name: value for name, value in names if type(value) is Result and name[0] != "_"}
 
 
 class OnnxForm(Source):
@@ -83,7 +91,9 @@ class ServiceForm(Source):
         headers = w.Textarea(placeholder="optional, one on each line: Name: value", rows=2)
         self.headers = parts.labelled(headers, "headers")
         headers.layout.width = "500px"
-        usual = [self.command, self.path, self.p99, self.workers, self.bodies]
+        results = w.Combobox(placeholder="optional: its sweep's result", layout={"width": "300px"})
+        self.model = parts.labelled(results, "model")
+        usual = [self.command, self.path, self.p99, self.workers, self.bodies, self.model]
         self._rare = {
             "body": self.data,
             "method": self.method,
@@ -95,6 +105,10 @@ class ServiceForm(Source):
         self.fold.body.layout.width = "100%"
         self.fold.body.children = [parts.line(*self._rare.values())]
         self.widget = parts.line(*usual, self.fold.toggle, self.fold.body)
+
+    def look_around(self) -> None:
+        files = sorted(map(str, islice(Path().glob("*.jsonl"), MAX_SUGGESTED)))
+        self.model.options = [*_results(), *files]
 
     def _headers(self) -> dict[str, str]:
         lines = [line.partition(":") for line in self.headers.value.splitlines() if line.strip()]
@@ -111,7 +125,7 @@ class ServiceForm(Source):
             bodies = json.loads(self.bodies.value.strip() or "null")
         except (ValueError, RecursionError) as error:
             raise InputError(f"the JSON is not valid: {error}.") from None
-        workers = self.workers.value.strip()
+        workers, model = self.workers.value.strip(), self.model.value.strip()
         return service(
             argv,
             p99=self.p99.value,
@@ -122,4 +136,5 @@ class ServiceForm(Source):
             method=self.method.value.strip() or None,
             ready=self.ready.value.strip() or None,
             workers=typed.whole("workers", workers) if workers else None,
+            model=_results().get(model, model) if model else None,
         )

@@ -11,10 +11,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from cputune.api.service import service
 from cputune.errors import CputuneError
 from cputune.worker.watchdog import end_all
 from cputune.workloads.service import server, traffic
-from cputune.workloads.service.workload import Service, service
+from cputune.workloads.service.workload import Service
 
 pytestmark = pytest.mark.slow
 TINY = [sys.executable, "-S", str(Path(__file__).with_name("tiny_server.py")), "{port}"]
@@ -113,6 +114,10 @@ def test_a_probe_says_when_the_generator_was_the_ceiling(start, monkeypatch):
         ({"path": "/500"}, "the endpoint gave status 500$"),
         ({"path": "/moved"}, "status 307, and redirects are not followed"),
         ({"path": "/hang", "patience_s": 1.5}, "never answered within 1.5 s"),
+        (
+            {"argv": [*TINY, "1", "--preload"], "path": "/hang", "patience_s": 1.5},
+            "never answered.* a thread pool that was used before the server forked",
+        ),
         ({"ready": "/loading", "patience_s": 1.5}, "never answered within 1.5 s"),
         ({"path": "/die"}, "the server exited with status 7"),
         ({"argv": [sys.executable, "-c", "exit(3)", "{port}"]}, "exited with status 3"),

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import cputune as ct
+from cputune.api.service import service
 from cputune.engine.candidates import build_header, first_candidates
 from cputune.engine.request import check_request
 from cputune.engine.service.request import adapted, for_service
@@ -12,7 +13,6 @@ from cputune.errors import InputError
 from cputune.export.code import sweep_call
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import Cpu
-from cputune.workloads.service.workload import service
 
 PLAIN = [sys.executable, "serve.py", "{port}"]
 COUNTED = [*PLAIN, "{workers}"]

@@ -1,10 +1,13 @@
 """Whole sweeps of simulated servers, on a simulated clock."""
 
+import re
+
 import pytest
 
 import cputune as ct
 from cputune.analysis.capacity import queue_rate
 from tests.service.simulation import LIMIT_S, Servers, swept_service
+from tests.simulation import fake_machine
 
 pytestmark = pytest.mark.slow
 
@@ -14,7 +17,8 @@ def test_a_gain_is_confirmed_and_the_verdict_has_the_rate_and_the_limit(tmp_path
     result = swept_service(servers)
     winner, verdict = result.summary.winner, result.verdict
     assert (result.best, verdict.pairs >= 4, verdict.rivals) == ({"workers": 2}, True, ())
-    assert 0.8 < winner.throughput / queue_rate(0.01, LIMIT_S - 0.01) < 1
+    assert 0.8 < winner.safe_rate / queue_rate(0.01, LIMIT_S - 0.01) < 1
+    assert 0.9 < winner.throughput / queue_rate(0.01, LIMIT_S - 0.01) < 1.1
     assert f"holds a p99 of 100 ms up to {winner.throughput:.1f}/s" in str(verdict)
     assert "generator shared" in str(verdict)
     assert servers.seeds[2] == servers.seeds[1]
@@ -79,3 +83,54 @@ def test_a_server_that_stalls_at_any_load_gets_no_rate_and_the_reason(budget):
     assert result.frame.throughput.isna().all()
     assert "stalled or failed with no queue" in str(result.verdict)
     assert (result.verdict.outcome, result.verdict.budget_needed) == ("inconclusive", None)
+
+
+@pytest.mark.parametrize("service_s", [{1: 0.02, 2: 0.01}, {1: 0.01, 2: 0.012}])
+def test_the_speedup_is_the_ratio_of_the_rates_on_show(service_s):
+    result = swept_service(Servers(service_s))
+    text, frame = str(result.verdict), result.frame
+    best, current = map(float, re.findall(r"up to ([\d.]+)/s", text))
+    assert best / current == pytest.approx(result.verdict.speedup, rel=0.01)
+    assert list(frame.throughput / frame.throughput[0]) == pytest.approx(list(frame.speedup))
+    advised = result.summary.winner or result.summary.rows[0]
+    assert re.search(f"safe rate to deploy at.* is {advised.safe_rate:.1f}/s", text)
+    assert advised.safe_rate < advised.throughput
+    assert "your current settings (1 worker)" in text
+
+
+def default_sweep(service_s, **traits):
+    servers = Servers(service_s)
+    vars(servers).update(runtimes=("PyTorch",), **traits)
+    return servers, swept_service(servers, fake_machine(2), params=None)
+
+
+@pytest.fixture
+def allocators(monkeypatch):
+    monkeypatch.setattr("cputune.settings.allocators.find_allocator", "lib{}.so".format)
+
+
+def test_a_slow_starting_server_has_every_layout_tried_and_the_likely_ones_first():
+    servers, result = default_sweep({1: 0.02, 2: 0.01, 5: 0.03}, computes=1, loading_s=20)
+    assert servers.groups[:3] == [[2, 1], [2], [5]]
+    assert (result.best["workers"], result.verdict.pairs >= 4) == (2, True)
+
+
+def test_a_near_tie_is_not_confirmed_while_layouts_are_untried():
+    _, result = default_sweep({1: 0.02, 2: 0.0196, 5: 0.01}, computes=1, loading_s=35)
+    assert result.verdict.configuration == {"workers": 5}
+
+
+@pytest.mark.parametrize(("computes", "is_tried"), [(0.02, False), (1, True)])
+def test_allocators_are_tried_only_on_a_server_that_computes(allocators, computes, is_tried):
+    _, result = default_sweep({1: 0.02, 2: 0.01, 5: 0.015}, computes=computes)
+    assert ("allocator" in result.frame) == is_tried
+
+
+def test_a_named_allocator_does_not_win_by_chance_on_a_server_that_waits(allocators):
+    class Lucky(Servers):
+        def running(self, launch, *others, **options):
+            self.service_s[2] = 0.008 if launch.variables else 0.01
+            return super().running(launch, *others, **options)
+
+    result = swept_service(Lucky({1: 0.02, 2: 0.01}), axes={"allocator": [None, "jemalloc"]})
+    assert result.best == {"workers": 2}

@@ -20,6 +20,13 @@ app = fastapi.FastAPI()
 async def double(request: dict):
     return [2.0 * request["x"]]
 """
+LOCKING = """
+import fcntl, os, runpy, sys
+if "LOCK" in os.environ:
+    fcntl.flock(held := open(os.environ["LOCK"], "w"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0])
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -111,3 +118,10 @@ def test_no_server_outlives_a_killed_kernel(tmp_path, monkeypatch):
             assert eventually(lambda: len(processes_under(tmp_path)) >= 3, 60)
         finally:
             kernel.kill()
+
+
+@pytest.mark.long
+def test_servers_that_cannot_start_side_by_side_start_alone(tmp_path, two_cpus):
+    app = ct.service([sys.executable, "-c", LOCKING, *TINY[2:]], p99=1)
+    result = raced(app, env={"LOCK": [str(tmp_path / "lock")], "MODE": ["a", "b"]}, budget=100)
+    assert list(result.frame.status) == ["ok", "ok", "ok"]

@@ -1,6 +1,7 @@
 """Vets servers and puts them under load. Whatever happens goes into the run."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from statistics import median
@@ -12,7 +13,7 @@ from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.checks.vetting import Vetting
 from cputune.engine.service.servers import Running, Servers
 from cputune.engine.service.trial_rates import AIMS, aim
-from cputune.engine.workers.contract import Budget, Worker, WorkerFailure
+from cputune.engine.workers.contract import Budget, Order, Worker, WorkerFailure
 from cputune.engine.workers.failures import NotApplied, record_failure
 from cputune.hardware.detect import free_memory
 from cputune.records.entries import Stage
@@ -30,6 +31,11 @@ FEWEST_IN_TRIAL, MOST_IN_TRIAL = 5, 10_000
 RACE_LOAD_SHARE, LEAST_LOAD_S = 1 / 75, 0.3
 # Starts vary, so this much more than their usual time is allowed for.
 START_SLACK = 1.15
+# Servers start side by side up to this many workers for each CPU, as a start is partly waiting.
+# Many more would slow each start enough for a server to take its own workers for dead.
+LOADING_PER_CPU, MOST_SIDE_BY_SIDE = 1.5, 4
+# A row that trails the leader by this factor after one trial in the race gets no second one.
+CLEARLY_BEHIND = 1.5
 
 
 class ServiceBench:
@@ -48,8 +54,27 @@ class ServiceBench:
     def workers(self, index: int) -> int:
         return int(self.run.candidates[index].configuration[WORKERS])
 
-    def starts_s(self, rows: list[int]) -> float:
-        return START_SLACK * sum(self.servers.start_s(self.workers(index)) for index in rows)
+    def _bytes_per_worker(self) -> float:
+        return self.run.readbacks()[BASELINE].peak_bytes / self.workers(BASELINE)
+
+    def side_by_side(self, rows: Sequence[int]) -> list[int]:
+        """The first of these rows, and the later ones whose servers can start together with it."""
+        most = LOADING_PER_CPU * self.run.header.machine.capacity
+        most = min(most, free_memory() / 2 / max(self._bytes_per_worker(), 1))
+        group = [rows[0]]
+        for index in rows[1:] if self.servers.may_overlap else ():
+            if sum(map(self.workers, [*group, index])) <= most and len(group) < MOST_SIDE_BY_SIDE:
+                group.append(index)
+        return group
+
+    def _groups(self, rows: Sequence[int]) -> Iterator[list[int]]:
+        while rows:
+            yield (group := self.side_by_side(rows))
+            rows = [index for index in rows if index not in group]
+
+    def starts_s(self, rows: Sequence[int]) -> float:
+        each_s = (self.servers.start_s(*map(self.workers, group)) for group in self._groups(rows))
+        return START_SLACK * sum(each_s)
 
     def _note(self, index: int, remark: Remark) -> None:
         """What befalls the baseline bears on every speedup, so the verdict carries it."""
@@ -64,7 +89,7 @@ class ServiceBench:
             yield server.worker
 
     def _check_room(self, index: int) -> None:
-        each = self.run.readbacks()[BASELINE].peak_bytes / self.workers(BASELINE)
+        each = self._bytes_per_worker()
         more = self.workers(index) > self.workers(BASELINE)
         if more and (needed := each * self.workers(index)) > (free := free_memory()):
             reason = f"it may need {size(needed)} of memory, and {size(free)} is free"
@@ -111,6 +136,10 @@ class ServiceBench:
         figures = rate, len(took_s), misses, p99_s, found, tried.unqueued
         self.run.add(Trial(index, probe.stage, probe.heat, *figures))
 
+    def _trails(self, index: int) -> bool:
+        rates = {row: level.log_rate for row, level in levels(self.run).items()}
+        return max(rates.values()) - rates[index] > math.log(CLEARLY_BEHIND)
+
     def load(self, index: int, server: Running, stage: Stage, round_: int, seconds: float) -> None:
         """In one round of a stage, every row gets the same pattern of arrivals."""
         self._heat += 1
@@ -134,12 +163,25 @@ class ServiceBench:
             if self._counts(index, step, tried.kept_up):
                 self._add_trial(probe, rate, tried)
                 step += 1
+            if step and stage == "race" and self._trails(index):
+                break
         self._vetting.answers.check_later(index, server.worker)
         if index not in levels(self.run) and stage == "race":
             self.run.note(index, why_rate_is_zero(self.run, index))
 
-    def measure(self, index: int, stage: Stage, round_: int, seconds: float) -> list[Trial]:
-        """The trials of one fresh server; none if it failed."""
+    def measure(
+        self, loads_s: dict[int, float], stage: Stage, round_: int
+    ) -> dict[int, list[Trial]]:
+        """The trials of one fresh server for each row, under load for so many seconds."""
+        trials: dict[int, list[Trial]] = {}
+        for group in self._groups(list(loads_s)):
+            orders = [Order(index, self.run.candidates[index].launches) for index in group]
+            with self.servers.started_ahead(orders, list(map(self.workers, group))):
+                trials |= {i: self._measure(i, stage, round_, loads_s[i]) for i in group}
+        return trials
+
+    def _measure(self, index: int, stage: Stage, round_: int, seconds: float) -> list[Trial]:
+        """There are none if the server failed."""
         (launch,), before = self.run.candidates[index].launches, len(self.run.all(Trial))
         unseen = index not in self._vetting.readbacks
         try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cputune.analysis import capacity
-from cputune.analysis.service import rates_held, why_none_fits
+from cputune.analysis.service import mostly_waits, rates_held, why_none_fits
 from cputune.analysis.service_levels import by_candidate, levels, reported_rate
 from cputune.engine.selection import policy
 from cputune.engine.selection.experiment import Build, Experiment, Pairs, Report
@@ -16,6 +16,7 @@ from cputune.records.header import BASELINE
 from cputune.records.load import WORKERS, Trial
 from cputune.records.progress import Step
 from cputune.records.verdict import MIN_PAIRS, Verdict
+from cputune.settings.axes import ALLOCATOR
 
 # Confirmation keeps this share of the budget, as a reported rate needs many requests.
 CONFIRM_SHARE = 0.55
@@ -41,10 +42,31 @@ class ServiceExperiment(Experiment):
         pair_s = starts_s + 2 * PLAYOFF_FACTOR * load_s
         return TimeShares(self._available_s, starts_s / 2 + load_s, pair_s, reserved_s=reserved_s)
 
+    def least_confirmation_s(self) -> float:
+        """The fewest pairs, with just enough load to show a rate for each of the two rows."""
+        rows, found = [BASELINE, self.fastest()], levels(self.run)
+        requests = SPARE_REQUESTS * capacity.FEWEST_REQUESTS
+        loads_s = [requests / math.exp(found[row].log_rate) for row in rows if row in found]
+        load_s = max(sum(loads_s), 2 * MIN_PAIRS * self.bench.race_load_s)
+        return min(
+            MIN_PAIRS * self.bench.starts_s(rows) + load_s, self.time_shares().confirmation_s
+        )
+
+    def usable(self) -> list[int]:
+        """Where a server mostly waits, an allocator could lead the same layout only by chance."""
+        rows, candidates = super().usable(), self.run.candidates
+        layouts = [candidates[index].configuration for index in rows]
+
+        def is_chance(index: int) -> bool:
+            settings = dict(candidates[index].configuration)
+            has_twin = settings.pop(ALLOCATOR.name, None) and settings in layouts
+            return bool(has_twin) and mostly_waits(self.run, index)
+
+        return [index for index in rows if not is_chance(index)]
+
     def measure_playoff(self, indices: Sequence[int]) -> None:
         load_s = PLAYOFF_FACTOR * self.bench.race_load_s
-        for index in indices:
-            self.bench.measure(index, "playoff", self._playoffs, load_s)
+        self.bench.measure(dict.fromkeys(indices, load_s), "playoff", self._playoffs)
         self._playoffs += 1
         self.refit()
 
@@ -126,11 +148,12 @@ class _ServerPairs:
         return bool(self._loaded()) and self._bench.starts_s(self._rows) < self._bench.budget.left
 
     def measure(self, number: int) -> None:
-        bench, loaded, pair = self._bench, self._loaded(), {}
+        bench, loaded = self._bench, self._loaded()
         # A tenth of a pair's time is left over, since a pair that the deadline cuts short is lost.
         spare_s = bench.budget.left / (self.count - number + 0.1) - bench.starts_s(self._rows)
-        for index in self._rows[::-1] if number % 2 else self._rows:
-            load_s = max(spare_s / len(loaded) if index in loaded else 0, LEAST_LOAD_S)
-            pair[index] = bench.measure(index, "confirm", number, load_s)
-        self._trials.append(pair)
+        loads_s = {
+            index: max(spare_s / len(loaded) if index in loaded else 0, LEAST_LOAD_S)
+            for index in (self._rows[::-1] if number % 2 else self._rows)
+        }
+        self._trials.append(bench.measure(loads_s, "confirm", number))
         self._experiment.refit()

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection
 from dataclasses import replace
 
+from cputune.analysis.quality import FLOORS
 from cputune.engine.candidates import build_candidate
 from cputune.engine.request import Request
 from cputune.errors import InputError
@@ -19,6 +20,8 @@ from cputune.workloads.service.workload import WORKER_COUNT, WORKERS_VARIABLE, S
 
 # With fewer cores, giving one to the load generator would change which layout is best.
 ENOUGH_CORES = 4
+# The floors that can be measured on a response, without the model at hand.
+RESPONSE_FLOORS = ("cosine", "same_label")
 # One process of the generator sends a few thousand requests a second, so it gets a further core
 # for this many of the machine's.
 CORES_PER_GENERATOR = 16
@@ -56,6 +59,16 @@ def _workers(request: Request, service: Service, param: Param) -> Param:
     return replace(param, literals=literals, baseline=baseline)
 
 
+def _with_models_floor(request: Request) -> Request:
+    """The floor of the model's own sweep judges the responses, unless this sweep has one."""
+    service = service_of(request)
+    floor = service.model.floor if service.model else None
+    if request.quality or not (floor and floor.floor and floor.name in RESPONSE_FLOORS):
+        return request
+    quality = FLOORS[floor.name](floor.floor)
+    return replace(request, workload=service.with_quality(), quality=quality)
+
+
 def for_service(request: Request) -> Request:
     """The request with a core set aside for the generator, and the baseline's worker count."""
     given = {"gap=": request.gap_s, "items=": request.items}
@@ -64,6 +77,7 @@ def for_service(request: Request) -> Request:
         raise InputError(f"{name} does not apply to a service, which has its own p99=; drop it.")
     if WORKERS_VARIABLE in request.grid:
         raise InputError(f'cputune sets {WORKERS_VARIABLE}; write params={{"workers": [1, 2]}}.')
+    request = _with_models_floor(request)
     service, machine = copy.copy(service_of(request)), request.machine
     service.spare_cpus = _spare_cpus(request)
     service.spare_cores = len(

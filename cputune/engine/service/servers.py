@@ -1,8 +1,9 @@
-"""Starts a warm server for a launch. Only one is under load at a time."""
+"""Starts warm servers. Several may load side by side, but only one is under load at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from cputune.engine.request import Request
 from cputune.engine.workers.contract import Budget, Order, WorkerFailure
@@ -32,22 +33,27 @@ class Servers:
     def __init__(self, request: Request, launcher: ProcessLauncher, budget: Budget) -> None:
         self._request, self._launcher, self._budget = request, launcher, budget
         self._alone_s = min(max(ALONE_SHARE * request.budget_s, LEAST_ALONE_S), MOST_ALONE_S)
-        self._starts_s: dict[int, list[float]] = {}
+        self._loadings_s: dict[int, list[float]] = {}
+        """How long it took until all workers had loaded, by how many loaded at once."""
+        self._warmings_s: list[float] = []
+        self._waiting: dict[int, ProcessWorker] = {}
+        self.may_overlap = True
+        """False once a server has shown that it disturbs another, or cannot start beside one."""
 
-    def start_s(self, workers: int) -> float:
-        """About how long it takes to start, warm, probe and end a server."""
-        if not self._starts_s:
+    def start_s(self, *counts: int) -> float:
+        """About how long it takes to start these servers together, and to probe and end each."""
+        if not self._warmings_s:
             return 0.0
-        known = min(self._starts_s, key=lambda count: abs(count - workers))
-        capacity, seen = self._request.machine.capacity, self._starts_s[known]
-        return sum(seen) / len(seen) * max(workers / max(known, capacity), 1)
+        known = min(self._loadings_s, key=lambda count: abs(count - sum(counts)))
+        crowding = max(sum(counts) / max(known, self._request.machine.capacity), 1)
+        return fmean(self._loadings_s[known]) * crowding + len(counts) * fmean(self._warmings_s)
 
     def outside_load(self) -> float:
         """Between starts there is neither a server nor a load generator to count."""
         return self._launcher.outside_load()
 
-    def _patience_s(self, workers: int) -> float:
-        if expected_s := self.start_s(workers):
+    def _patience_s(self, *counts: int) -> float:
+        if expected_s := self.start_s(*counts):
             return self._request.timeout_s or max(START_FACTOR * expected_s, LEAST_PATIENCE_S)
         return self._request.timeout_s or FIRST_START_SHARE * self._budget.seconds
 
@@ -56,34 +62,70 @@ class Servers:
         probed: Probed = worker.ask_job("probe", self._budget.seconds, *parts_s)
         return probed
 
+    def _started(self, orders: Sequence[Order], counts: Sequence[int]) -> list[ProcessWorker]:
+        """Servers whose workers have all loaded. If one fails, all are ended and that is raised."""
+        self._budget.check()
+        began, patience_s = self._budget.now(), self._patience_s(*counts)
+        started = self._launcher.start(orders)
+        workers = [each for each in started if isinstance(each, ProcessWorker)]
+        try:
+            for each, count in zip(started, counts, strict=True):
+                if isinstance(each, WorkerFailure):
+                    raise each
+                rests = each.ask_job("await_workers", self._budget.seconds, count, patience_s)
+                self.may_overlap &= rests
+        except BaseException:
+            self._launcher.end(workers)
+            raise
+        self._loadings_s.setdefault(sum(counts), []).append(self._budget.now() - began)
+        return workers
+
+    @contextmanager
+    def started_ahead(self, orders: Sequence[Order], counts: Sequence[int]) -> Iterator[None]:
+        """Start these servers side by side. They wait, idle, until `running` asks for them."""
+        workers: list[ProcessWorker] = []
+        try:
+            if len(orders) > 1 and self.may_overlap:
+                workers = self._started(orders, counts)
+        except WorkerFailure:  # They may need the same lock or port, so each gets a start alone.
+            self.may_overlap = False
+        if self.may_overlap:
+            self._waiting = dict(zip((order.candidate for order in orders), workers, strict=False))
+        else:
+            self._launcher.end(workers)
+        try:
+            yield
+        finally:
+            self._waiting = {}
+            self._launcher.end(workers)
+
     @contextmanager
     def running(
-        self, launch: Launch, workers: int, index: int = BASELINE, read_back: bool = False
+        self, launch: Launch, workers: int, index: int | None = None, read_back: bool = False
     ) -> Iterator[Running]:
-        """Raises WorkerFailure."""
-        self._budget.check()
-        began, order = self._budget.now(), Order(index, (launch,))
-        (worker,) = self._launcher.start([order])
-        if isinstance(worker, WorkerFailure):
-            raise worker
+        """Without `index`, it is a further server with default settings. Raises WorkerFailure."""
+        began, order = self._budget.now(), Order(index or BASELINE, (launch,))
+        ahead = None if index is None else self._waiting.pop(index, None)
+        worker = ahead or self._started([order], [workers])[0]
         try:
-            patience_s = self._patience_s(workers)
+            loaded, patience_s = self._budget.now(), self._patience_s(workers)
             accepting = worker.ask_job("warm_up", self._budget.seconds, workers, patience_s)
             start_s = self._budget.now() - began
-            worker.warm(order._replace(read_back=read_back), start_s, warms_up=True)
+            order = order._replace(read_back=read_back, grade=bool(self._request.quality))
+            worker.warm(order, start_s, warms_up=True)
             probed = self.probe(worker)
             # The worker is only the load generator, so its own figures say nothing.
             worker.readbacks = [
                 replace(
                     seen,
                     first_call_s=None,
-                    ready_s=start_s,
+                    ready_s=None if ahead else start_s,
                     peak_bytes=probed.memory_bytes,
                     busy_threads=probed.busy_threads,
                 )
                 for seen in worker.readbacks
             ]
-            self._starts_s.setdefault(workers, []).append(self._budget.now() - began + ENDING_S)
+            self._warmings_s.append(self._budget.now() - loaded + ENDING_S)
             yield Running(worker, accepting, probed)
         finally:
             self._launcher.end([worker])

@@ -1,9 +1,11 @@
 """A service's sweep: its first server, its race, and then the schedule that every sweep has."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
+from cputune.analysis.service import mostly_waits
 from cputune.engine.candidates import add_remarks, build_candidate, build_header, own_choice
 from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.request import Request
@@ -25,34 +27,74 @@ from cputune.settings.axis import Configuration
 from cputune.settings.launch import Launch, most_threads
 from cputune.settings.space import configurations
 
+# A leader with a smaller gain is not worth confirming while layouts are untried.
+NEAR_TIE = 1.15
 
-def _race_untried(experiment: ServiceExperiment) -> None:
-    """Once there is a challenger, a row is tried only if time remains to confirm the best."""
-    bench = experiment.bench
-    for index in experiment.untried():
-        spare_s = experiment.budget.left - experiment.time_shares().confirmation_s
-        if not experiment.usable() or bench.starts_s([index]) + bench.race_load_s < spare_s:
-            experiment.report(
-                "racing", f"Trying {label(experiment.run.candidates[index].configuration)}"
-            )
-            bench.measure(index, "race", 0, bench.race_load_s)
+
+def _likely_first(experiment: ServiceExperiment) -> list[int]:
+    """The untried rows, by how well their threads match the CPUs.
+
+    A server that mostly waits is limited by its workers, so there the most workers go first.
+    """
+    run, machine = experiment.run, experiment.run.header.machine
+    waits = mostly_waits(run, BASELINE)
+
+    def mismatch(index: int) -> int:
+        workers, threads = (
+            experiment.bench.workers(index),
+            most_threads(run.candidates[index].configuration),
+        )
+        demand = workers * (threads or machine.capacity)
+        cores = min(machine.cores, machine.capacity)
+        return -workers if waits else round(max(demand / machine.capacity, cores / demand))
+
+    return sorted(experiment.untried(), key=mismatch)
+
+
+def _kept_s(experiment: ServiceExperiment, are_layouts: bool) -> float:
+    """The time that the race leaves for confirmation. Layouts matter most, so they get more."""
+    if not experiment.usable():
+        return 0.0
+    if not are_layouts:
+        return experiment.time_shares().confirmation_s
+    is_tie = experiment.standings[experiment.fastest()].gain < math.log(NEAR_TIE)
+    return (
+        0.0 if is_tie and BASELINE not in experiment.broken else experiment.least_confirmation_s()
+    )
+
+
+def _race_untried(experiment: ServiceExperiment, are_layouts: bool = True) -> None:
+    """Each row gets one short run, as far as the time allows."""
+    bench, rows = experiment.bench, _likely_first(experiment)
+    while rows:
+        group = bench.side_by_side(rows)
+        spare_s = experiment.budget.left - _kept_s(experiment, are_layouts)
+        while group and bench.starts_s(group) + len(group) * bench.race_load_s > spare_s:
+            group.pop()
+        group = group or ([] if experiment.usable() else rows[:1])
+        if group:
+            names = (label(experiment.run.candidates[index].configuration) for index in group)
+            experiment.report("racing", f"Trying {' and '.join(names)}")
+            bench.measure(dict.fromkeys(group, bench.race_load_s), "race", 0)
             experiment.refit()
+        rows = [index for index in rows[1:] if index not in group]
 
 
-def _best(experiment: ServiceExperiment) -> Configuration:
+def _best(experiment: ServiceExperiment) -> int:
     rows, candidates = {BASELINE, *experiment.usable()}, experiment.run.candidates
     fitting = rows - experiment.broken.keys() or rows
-    return candidates[policy.leader(experiment.standings, fitting, candidates)].configuration
+    return policy.leader(experiment.standings, fitting, candidates)
 
 
 def _race(experiment: ServiceExperiment, request: Request, loaded: Collection[str]) -> None:
-    """With auto=True, layouts go on top of the best named row. Then come waiting and allocators."""
+    """Layouts go on top of the best named row or model. Then come waiting and allocators."""
+    service, candidates = service_of(request), experiment.run.candidates
 
-    def try_on_best(changes: Iterable[Configuration]) -> None:
-        best = _best(experiment)
+    def try_on_best(changes: Iterable[Configuration], are_layouts: bool = True) -> None:
+        best = candidates[_best(experiment)].configuration
         free = [change for change in changes if not change.keys() & request.grid.keys()]
         experiment.include([{**best, **change} for change in free], "default")
-        _race_untried(experiment)
+        _race_untried(experiment, are_layouts)
 
     experiment.report("racing", "Trying each configuration in a server of its own")
     _race_untried(experiment)
@@ -60,8 +102,12 @@ def _race(experiment: ServiceExperiment, request: Request, loaded: Collection[st
         return
     if request.grid:
         try_on_best(own_choice(request, loaded))
-    threads = most_threads(_best(experiment))
-    try_on_best(configurations(service_of(request).variations(loaded, threads)))
+    if service.model:
+        try_on_best(configurations(service.layouts(request.machine)))
+    best = _best(experiment)
+    if not mostly_waits(experiment.run, best):  # These settings only save CPU time.
+        threads = most_threads(candidates[best].configuration)
+        try_on_best(configurations(service.variations(loaded, threads)), are_layouts=False)
 
 
 def sweep_service(
@@ -83,7 +129,7 @@ def sweep_service(
             run = open_run(replace(header, candidates=rows))
             add_remarks(run, request, ())
             note_placement(run, service)
-            check = OutputCheck(worker.outputs[0], None, request.tolerance)
+            check = OutputCheck(worker.outputs[0], None, request.tolerance, request.quality)
             worker.outputs, worker.readbacks = [], []  # they are what the others are held to
             run.add(readback)
             bench = ServiceBench(run, servers, budget, check, request.seed)

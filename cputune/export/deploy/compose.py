@@ -33,4 +33,5 @@ FORMAT = Format(
     "compose.cputune.yaml",
     "An override for your Compose file: variables, worker count, mask and CPU limit.",
     label="Compose",
+    ships_snippet=True,
 )

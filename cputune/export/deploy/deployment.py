@@ -7,11 +7,14 @@ from typing import Literal
 from cputune.export.choice import Choice, one_line, shared
 from cputune.export.claim import Claim
 from cputune.export.deploy import demand
+from cputune.export.snippet import has_folder
+from cputune.records.load import MODULE
 from cputune.settings import allocators
 from cputune.settings.variables import BINDING_VARIABLES, version_notes
 
 MEASURED_CPUS = "CPUs measured: "
 WORKERS_VARIABLE = "WEB_CONCURRENCY"
+SNIPPET, SNIPPET_FOLDER = f"{MODULE}.py", f"{MODULE}_files"
 _UNMEASURED = "Gain of this file alone: not measured, as the sweep ran with more than it holds."
 # What each allocator's Debian package installs. The loader finds these on any architecture.
 _SONAMES = {"tcmalloc": "libtcmalloc_minimal.so.4", "jemalloc": "libjemalloc.so.2"}
@@ -88,6 +91,10 @@ class Deployment:
         return demand.pool_sizes(self.choice)
 
     @property
+    def ships_folder(self) -> bool:
+        return self.choice.serves_model and has_folder(self.choice)
+
+    @property
     def _preloads(self) -> list[str]:
         return allocators.preloaded(self._measured[0].get("LD_PRELOAD", ""))
 
@@ -122,6 +129,13 @@ class Deployment:
                 f"The pool size of {' and '.join(unsized)} was not measured, so it grows with the "
                 "CPUs that show. To fix it, sweep threads and export that row."
             )
+        if self.choice.serves_model:
+            remarks.append(f"The server must be able to import the {SNIPPET} of this same export.")
+        if self.ships_folder:
+            remarks.append(
+                f"{SNIPPET} needs {SNIPPET_FOLDER}/ beside it, and the packages in "
+                f"{SNIPPET_FOLDER}/requirements.txt."
+            )
         if len(self.choice.launches) > 1:
             remarks.append("The processes were measured on bare calls, with no server in front.")
         if self.packages:
@@ -137,7 +151,14 @@ class Deployment:
 
     def header(self, usage: str, *notes: str, left_out: tuple[str, ...] = ()) -> str:
         """Comment lines. Docker takes directives from the first, so they hold no user's text."""
-        claim = Claim(self.choice, self.variables_of(0), self.keeps_pinning, True, self._dropped)
+        claim = Claim(
+            self.choice,
+            self.variables_of(0),
+            self.keeps_pinning,
+            True,
+            self._dropped,
+            self.choice.serves_model,
+        )
         program = self.choice.summary.header.workload.program
         lines = [
             "Exported by cputune",

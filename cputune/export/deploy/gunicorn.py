@@ -70,4 +70,5 @@ FORMAT = Format(
     "gunicorn_cputune.py",
     "A configuration file for gunicorn: variables, worker count and each worker's mask.",
     label="gunicorn",
+    ships_snippet=True,
 )

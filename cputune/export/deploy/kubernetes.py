@@ -38,4 +38,5 @@ FORMAT = Format(
     "cputune-patch.yaml",
     "A patch for your Deployment: variables, worker count, and CPU request and limit.",
     label="Kubernetes",
+    ships_snippet=True,
 )

@@ -41,4 +41,5 @@ FORMAT = Format(
     "cputune.sbatch",
     "A job script: variables, the number of tasks, and the CPUs of each.",
     label="Slurm",
+    ships_snippet=True,
 )

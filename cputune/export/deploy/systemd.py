@@ -34,4 +34,5 @@ FORMAT = Format(
     "cputune.conf",
     "A drop-in for your service: variables, worker count, mask and CPU quota.",
     label="systemd",
+    ships_snippet=True,
 )

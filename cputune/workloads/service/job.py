@@ -17,6 +17,7 @@ from cputune.records.remarks import Remark
 from cputune.units import duration
 from cputune.workloads.job import Inspection, Job
 from cputune.workloads.service.endpoint import Endpoint
+from cputune.workloads.service.model import Supplied
 from cputune.workloads.service.replies import Probed, Tried
 from cputune.workloads.service.server import POLL_S, SHOWN_BYTES, Server, is_alive
 from cputune.workloads.service.traffic import (
@@ -39,6 +40,10 @@ FAILED_LIMITS = 2
 # A request counts as sent late if it left more than this share of the limit after it was due.
 LATE_LIMITS = 0.1
 RESTART_S = 1.0
+AFTER_FORK = (
+    "; the likely cause is a thread pool that was used before the server forked its workers, as "
+    "under --preload, so make the first call in each worker or remove that option"
+)
 
 
 def _parsed(body: bytes) -> object:
@@ -58,6 +63,7 @@ class ServiceJob(Job):
         limit_s: float,
         spare_cpus: Sequence[int],
         spare_cores: int,
+        supplied: Supplied | None,
     ) -> None:
         super().__init__(lambda: self._ask(0))
         self._endpoint, self._limit_s, self._spare_cpus = endpoint, limit_s, spare_cpus
@@ -65,9 +71,19 @@ class ServiceJob(Job):
         self._began, self._server = time.monotonic(), server
         self._generator = Generator(endpoint, server.port, server.check, max(spare_cores, 1))
         self._workers: set[psutil.Process] = set()
-        self._service_s = 0.0
+        self._service_s, self._has_answered, self._is_up = 0.0, False, False
+        self._supplied = supplied
+        self.precision = (
+            "float32" if supplied else ""
+        )  # JSON does not say how exact its numbers are.
         self._users = 0
         """How many keep the server busy; 0 until it is warm."""
+
+    def _likely_cause(self, problem: Problem) -> str:
+        """A fork has its parent's pool without the threads, and waits for them for ever."""
+        is_silent = problem in (UNANSWERED, DROPPED) and not self._has_answered
+        is_forked = "--preload" in self._server.argv or self._server.forks_after_loading()
+        return AFTER_FORK if is_silent and is_forked else ""
 
     def _refusal(self, problem: Problem, body: bytes, extent: str = "") -> CputuneError:
         reason = f"the endpoint gave {describe_problem(problem)}{extent}"
@@ -75,6 +91,7 @@ class ServiceJob(Job):
             reason += ", and redirects are not followed; give the final path"
         if not all(map(is_alive, self._workers)) and problem == DROPPED:
             reason = f"a worker of the server died, and {reason}"
+        reason += self._likely_cause(problem)
         text = body[:SHOWN_BYTES].decode(errors="replace").strip()
         return self._server.failure(reason, text and f"The response began: {text}")
 
@@ -89,6 +106,10 @@ class ServiceJob(Job):
 
     def first(self) -> object:
         return [self._ask(number) for number in range(len(self._endpoint.bodies[:CHECKED_BODIES]))]
+
+    def graded(self, output: object) -> list[object]:
+        assert isinstance(output, list)
+        return output
 
     def inspect(self) -> Inspection:
         return Inspection(unseen_processes=not psutil.LINUX)
@@ -109,7 +130,10 @@ class ServiceJob(Job):
         if answer.problem:
             path = "endpoint" if asked is not None else "readiness path"
             gave = describe_problem(answer.problem)
-            raise server.failure(f"the server never answered {waited}: its {path} gave {gave}")
+            cause = self._likely_cause(answer.problem)
+            raise server.failure(
+                f"the server never answered {waited}: its {path} gave {gave}{cause}"
+            )
         others = ", ".join(server.other_addresses())
         elsewhere = f"; it listens on {others}" if others else ""
         raise server.failure(
@@ -123,6 +147,7 @@ class ServiceJob(Job):
             users, seconds, max(2 * users, 3), timeout_s or self._timeout_s
         )
         errors, sent = traffic.errors, len(traffic.problems)
+        self._has_answered |= len(errors) < sent
         # Several users at once may be turned away by a healthy server that sheds load.
         tolerated = sent - 1 if users > 1 else max(1, 3 * MISS_SHARE * sent)
         if len(errors) > tolerated or len(errors) == sent:
@@ -132,12 +157,12 @@ class ServiceJob(Job):
             raise self._refusal(problem, traffic.error_body, extent)
         return traffic
 
-    def warm_up(self, workers: int, patience_s: float) -> int:
-        """Returns how many processes take connections.
+    def await_workers(self, workers: int, patience_s: float) -> bool:
+        """Wait until every worker has loaded. Returns whether the server then came to rest.
 
         The first answer comes from the first worker, while the others may still be loading.
         """
-        server = self._server
+        server, is_idle = self._server, False
         self._first_answer(patience_s)
         now = time.monotonic()
         deadline = now + max(LATE_WORKERS_S, LATE_WORKERS_FACTOR * (now - self._began))
@@ -145,12 +170,20 @@ class ServiceJob(Job):
             server.check()
             self._workers = set(filter(is_alive, self._workers | server.acceptors(3 * workers)))
             if len(self._workers) >= min(workers, len(server.listeners())):
-                server.wait_until_idle(min(deadline - time.monotonic(), LATE_WORKERS_S))
+                is_idle = server.wait_until_idle(min(deadline - time.monotonic(), LATE_WORKERS_S))
                 if len(self._workers) >= min(workers, len(server.listeners())):
                     break
             if time.monotonic() > deadline:
                 break
             time.sleep(POLL_S)
+        self._is_up = True
+        return is_idle
+
+    def warm_up(self, workers: int, patience_s: float) -> int:
+        """Returns how many processes take connections."""
+        server = self._server
+        if not self._is_up:
+            self.await_workers(workers, patience_s)
         self._users, before = (
             min(2 * max(workers, len(self._workers)), self._generator.most_users),
             0.0,
@@ -160,6 +193,11 @@ class ServiceJob(Job):
             if rate < STILL_RISING * before:
                 break
             before = rate
+        if self._supplied and not self._supplied.sign.exists():
+            raise server.failure(
+                "the server never called tuned.tune; add import tuned and "
+                "model = tuned.tune(model) to its code, and keep the PYTHONPATH that it is given"
+            )
         # What has ended by now was forked for one connection.
         self._workers = set(filter(is_alive, self._workers | server.acceptors(3 * workers)))
         self._listening = len(server.listeners())
@@ -203,6 +241,8 @@ class ServiceJob(Job):
             saturated = alone if hopeless else self._saturated(saturated_s)
         if saturated.generator_was_busy:
             remarks.append(Remark("generator-ceiling"))
+        if self._supplied and (warning := self._server.fallback()):
+            remarks.append(Remark("model-fell-back", {"warning": warning}))
         self._service_s = 1 / max(saturated.rate, alone.rate)
         return Probed(
             self._latencies(alone),

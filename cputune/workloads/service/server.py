@@ -4,17 +4,20 @@ The sweep ends it together with the worker, whose process group and marked envir
 """
 
 import os
+import re
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
 from cputune.errors import CputuneError
+from cputune.hardware.libraries import loaded_libraries
+from cputune.settings.runtimes import runtimes_in
 from cputune.workloads.command.programs import how_it_ended
 from cputune.workloads.job import SCRATCH_VARIABLE
 from cputune.workloads.service.isolation import server_environment
@@ -22,7 +25,7 @@ from cputune.workloads.service.isolation import server_environment
 HOST = "127.0.0.1"
 # A listener on any of these is the one that a connection to HOST reaches.
 _REACHED = (HOST, "0.0.0.0", "::", f"::ffff:{HOST}")
-SHOWN_BYTES = 2000
+SHOWN_BYTES, SEARCHED_BYTES = 2000, 2**20
 POLL_S = 0.05
 # Processes that together use less of a CPU than this, for this long, have finished loading.
 IDLE_SHARE, IDLE_S = 0.15, 0.2
@@ -41,15 +44,15 @@ def free_port() -> int:
 
 
 class Server:
-    def __init__(self, argv: Sequence[str], port: int) -> None:
-        self.port = port
+    def __init__(self, argv: Sequence[str], port: int, variables: Mapping[str, str]) -> None:
+        self.argv, self.port = argv, port
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the worker
         self._listeners: list[psutil.Process] = []
         self._runtime = tempfile.TemporaryDirectory(dir=os.environ.get(SCRATCH_VARIABLE))
         try:
             self._popen = subprocess.Popen(
                 argv,
-                env=server_environment(argv, Path(self._runtime.name)),
+                env={**server_environment(argv, Path(self._runtime.name)), **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,
@@ -97,6 +100,12 @@ class Server:
         tail = os.pread(self._log.fileno(), SHOWN_BYTES, max(end - SHOWN_BYTES, 0))
         return tail.decode(errors="replace").strip()
 
+    def fallback(self) -> str:
+        """The first warning of the module `tuned`. Its words are cputune's, and may be stored."""
+        start = os.pread(self._log.fileno(), SEARCHED_BYTES, 0).decode(errors="replace")
+        found = re.search(r"Warning: cputune: (.{1,200})", start)
+        return found[1].strip() if found else ""
+
     def failure(self, problem: str, *details: str) -> CputuneError:
         """The server's own text may hold secrets, so it goes in notes, which are never stored."""
         error = CputuneError(problem)
@@ -133,15 +142,26 @@ class Server:
                 used[process.pid] = sum(process.cpu_times()[:2])
         return used
 
-    def wait_until_idle(self, patience_s: float) -> None:
+    def wait_until_idle(self, patience_s: float) -> bool:
+        """Returns whether it came to rest."""
         deadline, before = time.monotonic() + patience_s, self.cpu_s()
         while time.monotonic() < deadline:
             time.sleep(IDLE_S)
             now = self.cpu_s()
             used_s = sum(now.values()) - sum(before.values())
             if now.keys() == before.keys() and used_s < IDLE_SHARE * IDLE_S:
-                return
+                return True
             before = now
+        return False
+
+    def forks_after_loading(self) -> bool:
+        """Whether a process that holds a thread pool's library has forked the other listeners."""
+        parents = set()
+        for process in self._listeners:
+            with suppress(psutil.Error):
+                parents.add(process.ppid())
+        masters = parents & {process.pid for process in self._listeners}
+        return any(runtimes_in(loaded_libraries(pid)) for pid in masters)
 
     def memory_bytes(self) -> int:
         """Pages that workers share count once, where the system can tell."""

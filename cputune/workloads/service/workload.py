@@ -1,18 +1,18 @@
-"""ct.service: what to start, what to send it, and which layouts are worth trying."""
+"""A service: what to start, what to send it, and which layouts are worth trying."""
 
+import copy
 import math
-import os
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
-from cputune.records.load import LIMIT, SERVICE, WORKERS
+from cputune.records.load import LIMIT, MODEL, SERVICE, WORKERS
 from cputune.settings.allocators import installed_allocators
 from cputune.settings.axes import ALLOCATOR, INSTANCES, THREADS, WAIT
-from cputune.settings.axis import Axis
+from cputune.settings.axis import Axis, Configuration
 from cputune.settings.launch import Options
-from cputune.settings.limits import amount
 from cputune.settings.params import NO_DEFAULT
 from cputune.settings.runtimes import RUNTIMES
 from cputune.settings.space import Grid, layouts
@@ -24,14 +24,14 @@ from cputune.workloads.command.programs import (
     has_placeholder,
 )
 from cputune.workloads.command.workload import command
+from cputune.workloads.interfaces import Graded
 from cputune.workloads.job import Job
-from cputune.workloads.service.endpoint import Endpoint, checked_endpoint
+from cputune.workloads.service.endpoint import Endpoint
+from cputune.workloads.service.model import UNCHANGED, ServedModel, model_of
 
 PORT = "port"
 WORKERS_VARIABLE = "WEB_CONCURRENCY"
 WORKER_COUNT = Axis(WORKERS, kind="count")
-# Beyond this a request's own timeout would outlast any budget.
-MAX_LIMIT_S = 60.0
 ONLY_SWEPT = (
     "a service's figure is the highest rate at which its p99 limit holds, which neither "
     "ct.versus, ct.check nor another objective measures; use ct.sweep"
@@ -47,7 +47,7 @@ def _layouts(machine: Machine) -> list[tuple[int, int | None]]:
     return [*full, (2 * most + 1, None), (most, None), (1, 1)]
 
 
-class Service(Workload):
+class Service(Workload, Graded):
     kind = SERVICE
     axes = tuple(axis for axis in Workload.axes if axis is not INSTANCES)
     warms_up = False
@@ -58,9 +58,16 @@ class Service(Workload):
     """The load generator's own, if there are enough. A sweep sets this on its own copy."""
     spare_cores = 0
     """The cores that those belong to. The generator runs a process on each."""
+    is_graded = False
+    """Whether a floor on quality allows the model's rows of lower precision."""
 
     def __init__(
-        self, argv: list[str], endpoint: Endpoint, limit_s: float, workers: int | None
+        self,
+        argv: list[str],
+        endpoint: Endpoint,
+        limit_s: float,
+        workers: int | None,
+        model: ServedModel | None,
     ) -> None:
         self.argv, self.endpoint, self.limit_s, self.workers = argv, endpoint, limit_s, workers
         # Arguments, paths, headers and bodies may hold secrets, so a result keeps none of them.
@@ -68,7 +75,9 @@ class Service(Workload):
         self.name = argv[2] if runs_module else command(argv).name
         self.program = f"the service {self.name}"
         count = "" if workers is None else f", workers={workers}"
-        self.code = f"ct.service(argv, p99={limit_s!r}{count}, **request)"
+        given = ", model=model_result" if model else ""
+        self.code = f"ct.service(argv, p99={limit_s!r}{count}{given}, **request)"
+        self.model, self.axes = model, (*self.axes, *(model.axes() if model else ()))
 
     @property
     def takes_count(self) -> bool:
@@ -85,6 +94,21 @@ class Service(Workload):
             raise InputError(f"{ONLY_SWEPT}, and leave objective out.")
         return self
 
+    def with_quality(self) -> "Service":
+        if not self.model:
+            raise InputError(
+                "a service has a lower precision only with model=; leave quality= out."
+            )
+        twin = copy.copy(self)
+        twin.is_graded = True
+        return twin
+
+    def is_lossy(self, configuration: Configuration) -> bool:
+        return bool(self.model and (row := self.model.row(configuration)) and row.is_lossy)
+
+    def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
+        return self.model.options(configuration) if self.model else {}
+
     def param_default(self, name: str) -> object:
         if name == PORT:
             raise InputError("cputune chooses the port; leave it out of params=.")
@@ -97,13 +121,21 @@ class Service(Workload):
         """The parameters that its own `default_space` sweeps."""
         return {WORKERS: sorted({workers for workers, _ in _layouts(machine)})}
 
+    def layouts(self, machine: Machine) -> list[Grid]:
+        """The ways to fill the CPUs, the likeliest first."""
+        return [{WORKERS: [w], THREADS.name: [t]} for w, t in layouts(machine)]
+
     def default_space(
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
+        """A model's rows start in the likeliest layout, and the best gets the other layouts."""
+        if self.model and (rows := self.model.best(self.is_graded)):
+            first = self.layouts(machine)[0]
+            return [{**first, **{axis: [value] for axis, value in row.items()}} for row in rows]
         has_pools = any(RUNTIMES[name].thread_variables for name in RUNTIMES.keys() & loaded)
-        layouts = [(count, threads if has_pools else None) for count, threads in _layouts(machine)]
+        usual = [(count, threads if has_pools else None) for count, threads in _layouts(machine)]
         baseline = self.params_in({})[WORKERS], None
-        return [{WORKERS: [w], THREADS.name: [t]} for w, t in layouts if (w, t) != baseline]
+        return [{WORKERS: [w], THREADS.name: [t]} for w, t in usual if (w, t) != baseline]
 
     def variations(self, loaded: Collection[str], threads: int | None) -> list[Grid]:
         """What to try on top of the best layout, which has this many threads."""
@@ -115,12 +147,27 @@ class Service(Workload):
         from cputune.workloads.service.job import ServiceJob
         from cputune.workloads.service.server import Server, free_port
 
-        port = free_port()
-        server = Server(filled(self.argv, self.params_in(options) | {PORT: port}), port)
-        return ServiceJob(server, self.endpoint, self.limit_s, self.spare_cpus, self.spare_cores)
+        port, params = free_port(), self.params_in(options)
+        supplied = self.model.supply(options, params) if self.model else None
+        variables = supplied.variables if supplied else {}
+        server = Server(filled(self.argv, params | {PORT: port}), port, variables)
+        spare = self.spare_cpus, self.spare_cores
+        return ServiceJob(server, self.endpoint, self.limit_s, *spare, supplied)
 
     def parameters(self) -> dict[str, Any]:
-        return {LIMIT: self.limit_s}
+        return {LIMIT: self.limit_s} | (self.model.parameters() if self.model else {})
+
+    @staticmethod
+    def snippet(parameters: dict[str, Any], options: Options) -> str:
+        if MODEL not in parameters:
+            return ""
+        model = model_of(parameters, options)
+        return model[0].snippet(model[1], options) if model else UNCHANGED
+
+    @staticmethod
+    def snippet_files(parameters: dict[str, Any], options: Options) -> dict[str, Path | bytes]:
+        model = model_of(parameters, options) if MODEL in parameters else None
+        return model[0].snippet_files(model[1], options) if model else {}
 
     def digest(self) -> str:
         """With the module of an argument such as app:app. Without headers, as tokens change."""
@@ -128,43 +175,5 @@ class Service(Workload):
 
         modules = [word.partition(":")[0].replace(".", "/") for word in self.argv if ":" in word]
         program = command([*self.argv, *(f"{module}.py" for module in modules)])
-        return digest_of((program.digest(), self.endpoint.method, self.endpoint.bodies))
-
-
-def service(
-    argv: Sequence[str | os.PathLike[str]],
-    *,
-    p99: float | str,
-    path: str = "/",
-    json: object = None,
-    data: bytes | str | Sequence[bytes | str] | None = None,
-    headers: Mapping[str, str] | None = None,
-    method: str | None = None,
-    ready: str | None = None,
-    workers: int | None = None,
-) -> Service:
-    """Your own HTTP server. A sweep finds the highest rate at which its p99 limit holds.
-
-    argv:    the command that starts it, with `{port}` where the port goes and `{workers}` where
-             the worker count goes. Without `{workers}`, the count is set as WEB_CONCURRENCY.
-    p99:     the limit, in seconds or as text such as "150ms".
-    json:    a list of payloads, which requests take in turn; or one that is not a list.
-    data:    raw bodies, in place of `json`.
-    method:  by default POST if there is a body, and else GET.
-    ready:   a path that answers GET with a status of 2xx once the server is ready.
-    workers: how many you run today, which is the baseline; by default 1.
-    """
-    words = command(argv).argv
-    if not has_placeholder(words, PORT):
-        raise InputError(
-            "the command has no {port}; put it where the server takes its port, as in "
-            "--bind 127.0.0.1:{port}. cputune chooses one for each start."
-        )
-    if (limit_s := amount(LIMIT, p99)) > MAX_LIMIT_S:
-        raise InputError(
-            f"p99={p99!r} is over {MAX_LIMIT_S:.0f} seconds; give seconds, such as 0.15, or text "
-            'such as "150ms".'
-        )
-    count = None if workers is None else int(WORKER_COUNT.checked(workers))
-    endpoint = checked_endpoint(method, path, headers, json, data, ready)
-    return Service(words, endpoint, limit_s, count)
+        parts = program.digest(), self.endpoint.method, self.endpoint.bodies
+        return digest_of((*parts, self.model.workload.digest) if self.model else parts)

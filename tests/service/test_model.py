@@ -1,0 +1,123 @@
+"""A model's rows in a service's sweep, and the one export of both."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cputune as ct
+from cputune.widgets.export_panel import ExportPanel
+from cputune.widgets.file_forms import ServiceForm
+from tests.real import race_only
+from tests.service.test_request import planned
+from tests.service.test_sweep import TINY, raced
+
+pytestmark = pytest.mark.long
+SERVER = [sys.executable, str(Path(__file__).with_name("model_server.py")), "{port}", "{workers}"]
+INT8 = {"backend": "onnxruntime", "precision": "int8"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The current folder, with a one-layer model, its saved sweep and an earlier export."""
+    onnx = pytest.importorskip("onnx")
+    folder, draw = tmp_path_factory.mktemp("served"), np.random.default_rng(0)
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]> g (float[1, 64] x) => (float[1, 32] y) '
+        "{ y = MatMul(x, w) }"
+    )
+    weight = draw.normal(size=(64, 32)).astype("float32")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("CPUTUNE_CACHE", str(folder / "cache"))
+        patch.setenv("SEEN", str(folder / "seen"))
+        onnx.save(model, "model.onnx")
+        work = ct.onnx_model("model.onnx", {"x": draw.normal(size=(1, 64)).astype("float32")})
+        options = {"precision": ["int8"], "threads": [2], "quality": ct.cosine(0.99)}
+        raced(work, backend=["onnxruntime"], **options).save("model.jsonl")
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def result(folder):
+    script = "import runpy, sys; sys.argv.pop(0); runpy.run_path(sys.argv[0])"
+    (folder / "tuned.py").write_text("raise ImportError('this is an earlier export')")
+    app = ct.service([sys.executable, "-c", script, *SERVER[1:]], p99=1, model="model.jsonl")
+    swept = raced(
+        app, params={"workers": [2]}, threads=[1], **{a: [v] for a, v in INT8.items()}, budget=100
+    )
+    (folder / "tuned.py").unlink()
+    return swept
+
+
+def test_the_best_rows_start_in_the_likeliest_layout_with_its_threads(folder):
+    request, rows = planned(ct.service(SERVER, p99=1, model=ct.load("model.jsonl")))
+    assert [row.configuration for row in rows] == [
+        {"workers": 1},
+        {"workers": 2, "threads": 1, **INT8},
+    ]
+    assert rows[1].launches[0].options == {**INT8, "threads": 1, "params": {"workers": "2"}}
+    assert (rows[1].lossy, repr(request.quality)) == (True, "ct.cosine(0.99)")
+
+
+def test_each_server_gets_its_rows_module_and_the_floor_judges_its_responses(folder, result):
+    row = result.summary.rows[1]
+    assert row.status == "ok"
+    assert 0.99 < row.quality < 1
+    assert set((folder / "seen").read_text().splitlines()) == {
+        "InferenceSession {}",
+        f"TunedSession {json.dumps({**INT8, 'threads': 1})}",
+    }
+
+
+def test_one_export_has_the_fragment_the_snippet_and_its_folder(folder, result, tmp_path):
+    saved = ct.load(result.save(tmp_path / "service.jsonl"))
+    text = saved.export("dockerfile", tmp_path / "cputune.dockerfile", row=1).read_text()
+    copied = [line.split()[1] for line in text.splitlines() if line.startswith("COPY")]
+    assert copied == ["tuned_files/requirements.txt", "tuned_files", "tuned.py"]
+    assert all((tmp_path / name).exists() for name in copied)
+    assert "pip install --no-cache-dir -r tuned_files/requirements.txt" in text
+    assert 'ENV WEB_CONCURRENCY="2"' in text
+    assert "library options" not in text
+    source = f"import tuned; print(tuned.options(), tuned.tune({str(folder / 'model.onnx')!r}))"
+    shown = subprocess.check_output([sys.executable, "-c", source], cwd=tmp_path, text=True)
+    assert "'threads': 1" in shown
+    assert "TunedSession" in shown
+
+
+def test_the_users_own_tuned_py_stops_the_whole_export(result, tmp_path):
+    (tmp_path / "tuned.py").write_text("mine = 1")
+    with pytest.raises(ct.OverwriteError):
+        result.export("gunicorn", tmp_path / "conf.py", row=1)
+    assert os.listdir(tmp_path) == ["tuned.py"]
+
+
+def test_the_dashboard_takes_a_saved_sweep_and_downloads_one_zip(result):
+    form = ServiceForm(lambda: None)
+    form.command.value, form.p99.value, form.model.value = "sh {port}", "1", "model.jsonl"
+    assert form.workload().model.best(is_graded=True) == [INT8]
+    panel = ExportPanel()
+    panel.show(result, 1, picked=True)
+    panel.format.value = "compose"
+    with panel._download()[1] as download:
+        names = zipfile.ZipFile(download).namelist()
+    assert {"compose.cputune.yaml", "tuned.py", "tuned_files/requirements.txt"} <= set(names)
+
+
+def test_the_shell_names_a_server_that_never_calls_the_module(folder):
+    command = [sys.executable, "-m", "cputune.shell.cli", "tune", "--service", "--p99", "1"]
+    done = subprocess.run(
+        [*command, "--model", "model.jsonl", "--", *TINY], capture_output=True, text=True
+    )
+    assert (done.returncode, "never called tuned.tune" in done.stderr) == (2, True)
+
+
+def test_a_result_without_a_model_is_refused():
+    with pytest.raises(ct.InputError, match="had no model"):
+        ct.service(SERVER, p99=1, model=race_only(ct.command(["true"]), threads=[1]))
