@@ -19,7 +19,7 @@ from tests.service.test_sweep import TINY, raced
 
 pytestmark = pytest.mark.long
 SERVER = [sys.executable, str(Path(__file__).with_name("model_server.py")), "{port}", "{workers}"]
-INT8 = {"backend": "onnxruntime", "precision": "int8"}
+INT8 = {"precision": "int8"}
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +49,7 @@ def result(folder):
     script = "import runpy, sys; sys.argv.pop(0); runpy.run_path(sys.argv[0])"
     (folder / "tuned.py").write_text("raise ImportError('this is an earlier export')")
     app = ct.service([sys.executable, "-c", script, *SERVER[1:]], p99=1, model="model.jsonl")
-    swept = raced(
-        app, params={"workers": [2]}, threads=[1], **{a: [v] for a, v in INT8.items()}, budget=100
-    )
+    swept = raced(app, params={"workers": [2]}, threads=[1], precision=["int8"], budget=100)
     (folder / "tuned.py").unlink()
     return swept
 

@@ -122,9 +122,11 @@ class ServedModel:
             offered = "; ".join(label(row.settings) for row in self.rows if row.settings)
             asked = label(self._asked(configuration))
             raise UnsupportedError(f"{asked} is not among the model's best rows ({offered}).")
-        taken: tuple[str, ...] = (THREADS.name,) if BACKEND.name in row.settings else ()
-        with suppress(KeyError, UnsupportedError):
-            taken = backend_class(str(row.settings[BACKEND.name])).axes
+        adapter = getattr(saved_class(self.workload), "adapter", None)
+        backend = row.settings.get(BACKEND.name, adapter.own_backend if adapter else "")
+        taken: tuple[str, ...] = ()
+        with suppress(UnsupportedError):  # A library such as PyTorch follows the variables.
+            taken = backend_class(str(backend)).axes
         layout = (name for name in (THREADS.name, WAIT.name) if name in taken)
         return row.settings | {
             name: configuration[name] for name in layout if name in configuration
