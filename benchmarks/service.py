@@ -1,10 +1,13 @@
-"""Is a service's reported rate right? python -m benchmarks.service [fixed] [minilm]
+"""Is a service's reported rate right? python -m benchmarks.service [fixed] [minilm] [shipped]
 
 fixed:  a server that sleeps for a fixed time, against a simulation of its queue (4 minutes).
 minilm: MiniLM behind FastAPI and gunicorn, against a long load test (14 minutes).
+shipped: a sweep of MiniLM, then one of its server with model=. The export runs from a read-only
+        folder in a new environment, against each backend and layout by hand. It installs packages.
 
 The simulation and the load test share no code with cputune. Exits with 1 if a bound is missed.
-It needs gunicorn, uvicorn and fastapi, and for minilm torch and transformers.
+It needs gunicorn, uvicorn and fastapi, for minilm also torch and transformers, and for shipped
+the torch and openvino extras.
 """
 
 import asyncio
@@ -18,14 +21,17 @@ import subprocess
 import sys
 import tempfile
 import time
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, chdir, closing, contextmanager
 from http.client import HTTPConnection
+from importlib.metadata import version
 from pathlib import Path
 
 import aiohttp
 
 import cputune as ct
+from cputune.settings.telemetry import OPT_OUTS
 
 SERVICE_S, FIXED_LIMIT_S, MINILM_LIMIT_S = 0.02, 0.1, 0.15
 FIXED = f"""
@@ -35,23 +41,51 @@ def app(environ, start_response):
     start_response("200 OK", [("Content-Length", "2")])
     return [b"ok"]
 """
-MINILM = """
-import os, fastapi, torch, transformers
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-tokenizer = transformers.AutoTokenizer.from_pretrained(NAME, local_files_only=True)
-model = transformers.AutoModel.from_pretrained(NAME, local_files_only=True).eval()
+APP = """
+import os, fastapi, transformers
+tokenizer = transformers.AutoTokenizer.from_pretrained({name!r}, local_files_only=True)
+{model}
 app = fastapi.FastAPI()
 
 @app.post("/embed")
 async def embed(request: dict):
-    with torch.inference_mode():
-        states = model(**tokenizer(request["text"], return_tensors="pt")).last_hidden_state
-    return {"embedding": states.mean(1)[0].tolist()}
+    return {{"embedding": states(request["text"]).mean(1)[0].tolist()}}
 
 @app.get("/pid")
 async def pid():
     return os.getpid()
 """
+TORCH = """
+import torch
+model = transformers.AutoModel.from_pretrained(tokenizer.name_or_path, local_files_only=True).eval()
+
+def states(text):
+    with torch.inference_mode():
+        return model(**tokenizer(text, return_tensors="pt")).last_hidden_state
+"""
+TUNED = TORCH + "\nimport tuned\nmodel = tuned.tune(model)"
+BY_HAND = {
+    "torch": TORCH,
+    "onnxruntime": """
+import onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+session = onnxruntime.InferenceSession("model.onnx", options)
+
+def states(text):
+    return session.run(None, dict(tokenizer(text, return_tensors="np")))[0]
+""",
+    "openvino": """
+import openvino
+options = {"INFERENCE_NUM_THREADS": os.environ["OMP_NUM_THREADS"], "ENABLE_CPU_PINNING": False}
+compiled = openvino.compile_model("model.onnx", "CPU", options | {"INFERENCE_PRECISION_HINT": "f32"})
+
+def states(text):
+    return compiled(dict(tokenizer(text, return_tensors="np")))[0]
+""",
+}
+APP_PACKAGES = ("fastapi", "gunicorn", "uvicorn", "torch", "transformers")
 SENTENCE = "The quick brown fox jumps over the lazy dog by the river. "
 TEXTS = [{"text": SENTENCE * repeats} for repeats in (1, 2, 3, 2)]
 GUNICORN = [sys.executable, "-m", "gunicorn", "app:app", "-b", "127.0.0.1:{port}"]
@@ -109,12 +143,12 @@ def fixed():
     passed = True
     for row in result.frame.drop_duplicates("workers").itertuples():
         expected, ideal = (simulated_rate(row.workers, s) for s in (service_s, SERVICE_S))
-        ratio = row.throughput / expected
+        ratio = row.safe_rate / expected
         passed &= 0.8 <= ratio <= 1.1
         print(
-            f"workers={row.workers}: reported {row.throughput:.1f}/s, simulated {expected:.1f}/s, "
+            f"workers={row.workers}: safe rate {row.safe_rate:.1f}/s, simulated {expected:.1f}/s, "
             f"ratio {ratio:.2f} (bounds 0.80-1.10); for the sleep alone, {ideal:.1f}/s and "
-            f"{row.throughput / ideal:.2f}"
+            f"{row.safe_rate / ideal:.2f}"
         )
     return passed
 
@@ -142,13 +176,13 @@ async def warm(origin, workers, server):
 
 
 @contextmanager
-def listening(arguments, variables=None):
+def listening(arguments, variables=None, python=sys.executable):
     with socket.socket() as listener:  # handed to gunicorn, so that nothing else can answer
         listener.bind(("127.0.0.1", 0))
         listener.listen(2048)
         origin, handed = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
         server = subprocess.Popen(
-            [*GUNICORN[:-1], f"fd://{handed}", *arguments],
+            [python, *GUNICORN[1:-1], f"fd://{handed}", *arguments],
             # The runtime directory keeps it off the control socket of any other gunicorn.
             env=os.environ | {"XDG_RUNTIME_DIR": os.getcwd()} | (variables or {}),
             pass_fds=[handed],
@@ -163,8 +197,8 @@ def listening(arguments, variables=None):
 
 
 @contextmanager
-def running(workers, variables, arguments):
-    with listening([*UVICORN_WORKERS, *arguments], variables) as (origin, server):
+def running(workers, variables, arguments, python=sys.executable):
+    with listening([*UVICORN_WORKERS, *arguments], variables, python) as (origin, server):
         asyncio.run(warm(origin, workers, server))
         yield origin
 
@@ -199,12 +233,12 @@ def holds(origin, rate, seed=0):
     return misses <= REQUESTS / 100
 
 
-def better_than(pick, rate, others):
-    """The layouts that miss less often than the pick, though they get 5% more requests a second.
+def better_than(pick, rate, others, margin=1.05):
+    """The layouts that miss less often than the pick, at `margin` times its rate.
 
     They take turns, since the machine's speed drifts. The rate is one that the pick cannot hold.
     """
-    rates = {"the pick": rate} | dict.fromkeys(others, 1.05 * rate)
+    rates = {"the pick": rate} | dict.fromkeys(others, margin * rate)
     origins, seen = {"the pick": pick, **others}, {name: [0, 0] for name in rates}
     for seed in range(TURNS):
         for name in random.sample(list(rates), len(rates)):
@@ -216,34 +250,47 @@ def better_than(pick, rate, others):
     return [name for name in others if shares[name] <= shares["the pick"]]
 
 
-def minilm():
+def pretrained():
     import transformers
 
-    for part in (transformers.AutoTokenizer, transformers.AutoModel):
-        part.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    with application(MINILM), ExitStack() as servers:
+    parts = (transformers.AutoTokenizer, transformers.AutoModel)
+    return [part.from_pretrained(NAME) for part in parts]
+
+
+def runs_held(exported, rate):
+    print("From the export, each run in a new server with new arrivals:")
+    held = 0
+    for seed in range(1, RUNS + 1):
+        with running(*exported) as origin:
+            held += holds(origin, rate, seed)
+    print(f"held in {held} of {RUNS} runs (bound: {RUNS - 1})\n")
+    return held
+
+
+def too_fast_for(origin, rate):
+    rate *= STEP
+    while holds(origin, rate):
+        rate *= STEP
+    return rate
+
+
+def minilm():
+    pretrained()
+    with application(APP.format(name=NAME, model=TORCH)), ExitStack() as servers:
         argv = [*GUNICORN, *UVICORN_WORKERS, "-w", "{workers}"]
         result = ct.sweep(ct.service(argv, path="/embed", json=TEXTS, p99=MINILM_LIMIT_S))
         print(result, end="\n\n")
         row = result.summary.winner or result.summary.rows[0]
-        if not row.throughput:
+        if not row.safe_rate:
             return False
         print("Its trials (rate: misses/requests):")
         print(", ".join(f"{t.rate:.0f}: {t.misses}/{t.requests}" for t in row.trials), end="\n\n")
-        workers, reported = row.configuration["workers"], row.throughput
+        workers, reported = row.configuration["workers"], row.safe_rate
         exported = workers, {}, ["-c", str(result.export("gunicorn", "tuned.conf.py"))]
-
-        print("From the export, each run in a new server with new arrivals:")
-        held = 0
-        for seed in range(1, RUNS + 1):
-            with running(*exported) as origin:
-                held += holds(origin, reported, seed)
-        print(f"held in {held} of {RUNS} runs (bound: {RUNS - 1})\n")
+        held = runs_held(exported, reported)
 
         print("The pick at higher rates, and then every layout in turns, on equal arrivals:")
-        pick, rate = servers.enter_context(running(*exported)), STEP * reported
-        while holds(pick, rate):
-            rate *= STEP
+        rate = too_fast_for(pick := servers.enter_context(running(*exported)), reported)
         cpus, others = len(result.machine.cpus), {}
         layouts = {(w, t) for w in (1, cpus, 2 * cpus + 1) for t in (1, cpus)}
         for count, threads in sorted(layouts - {(workers, row.configuration.get("threads", cpus))}):
@@ -254,8 +301,74 @@ def minilm():
     return held >= RUNS - 1 and not better
 
 
+def new_environment(folder, requirements):
+    """Its Python. It has the app's own packages and the export's, and nothing of cputune."""
+    venv.create(folder, with_pip=True)
+    own = [f"{name}=={version(name).partition('+')[0]}" for name in APP_PACKAGES]
+    listed = ["-r", str(requirements)] if requirements.exists() else []
+    python = str(folder.absolute() / "bin" / "python")
+    subprocess.run([python, "-m", "pip", "install", "-q", *own, *listed], check=True)
+    return python
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))}
+
+
+def write_by_hand(model, inputs):
+    """A module for each backend, and the graph that two of them read."""
+    import torch
+
+    shapes = {name: {1: torch.export.Dim.DYNAMIC} for name in inputs}
+    torch.onnx.export(model, (), "model.onnx", kwargs=inputs, dynamic_shapes=shapes, verbose=False)
+    for backend, source in BY_HAND.items():
+        Path(backend + "_app").mkdir()
+        Path(backend + "_app", "app.py").write_text(APP.format(name=NAME, model=source))
+        for file in Path().glob("model.onnx*"):
+            os.link(file, Path(backend + "_app", file.name))
+
+
+def shipped():
+    tokenizer, model = pretrained()
+    samples = [dict(tokenizer(each["text"], return_tensors="pt")) for each in TEXTS]
+    source = APP.format(name=NAME, model=TUNED)
+    with application(source), ExitStack() as servers:
+        print(swept := ct.sweep(ct.torch_module(model.eval()).over(samples)), end="\n\n")
+        argv = [*GUNICORN, *UVICORN_WORKERS, "-w", "{workers}"]
+        app = ct.service(argv, path="/embed", json=TEXTS, p99=MINILM_LIMIT_S, model=swept)
+        print(result := ct.sweep(app), end="\n\n")
+        if not (row := result.summary.winner):
+            return False
+        (folder := Path("deployed").absolute()).mkdir()
+        (folder / "app.py").write_text(source)
+        configuration = result.export("gunicorn", folder / "gunicorn_cputune.py")
+        python = new_environment(Path("environment"), folder / "tuned_files/requirements.txt")
+        # Root ignores the permissions, so any change to the folder is also looked for afterwards.
+        subprocess.run(["chmod", "-R", "a-w", folder], check=True)
+        servers.callback(subprocess.run, ["chmod", "-R", "u+w", folder])
+        before, workers = stamps(folder), row.configuration["workers"]
+        bare = {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": "1", "CPUTUNE_CACHE": os.devnull}
+        exported = workers, bare, ["--chdir", str(folder), "-c", str(configuration)], python
+        held = runs_held(exported, row.safe_rate)
+
+        print("The export at higher rates, and then each backend and layout by hand, in turns:")
+        write_by_hand(model, samples[0])
+        rate = too_fast_for(pick := servers.enter_context(running(*exported)), row.safe_rate)
+        cores, others = result.machine.cores, {}
+        for backend in BY_HAND:
+            for count, threads in {(cores, 1), (1, cores)}:
+                arguments = ["--chdir", f"{backend}_app", "-w", str(count)]
+                variables = OPT_OUTS | {"OMP_NUM_THREADS": str(threads)}
+                name = f"{backend}, workers={count}, threads={threads}"
+                others[name] = servers.enter_context(running(count, variables, arguments))
+        better = better_than(pick, rate, others, margin=1.1)
+        print(f"over 10% better than the export: {'; '.join(better) or 'none'}")
+        print(f"the read-only folder is {'un' * (is_same := stamps(folder) == before)}changed")
+    return held >= RUNS - 1 and not better and is_same
+
+
 if __name__ == "__main__":
-    parts = {"fixed": fixed, "minilm": minilm}
+    parts = {"fixed": fixed, "minilm": minilm, "shipped": shipped}
     if unknown := set(sys.argv[1:]) - parts.keys():
         sys.exit(f"there is no part {unknown.pop()}; use {' or '.join(parts)}.")
     passed = [parts[name]() for name in sys.argv[1:] or parts]

@@ -1,7 +1,8 @@
 """Keeping converted models usable on both sides of a fork.
 
 A child process inherits a backend's thread pool without its threads, and would hang or abort in
-it. So every backend is closed before a fork, and each side opens its own at its next call.
+it. So a backend is closed before a fork, and each side opens its own at its next call. One that
+has no threads stays open, and both sides then share its weights.
 """
 
 import os
@@ -23,7 +24,7 @@ _inherited: list[Any] = []
 
 
 def close_before_forking(owner: object, backends: dict[Any, Any]) -> None:
-    """While `owner` lives, `backends` is emptied before each fork."""
+    """While `owner` lives, each fork first closes those of `backends` that need it."""
     _open[owner] = backends
 
 
@@ -34,9 +35,11 @@ def require_safe() -> None:
 
 def _before() -> None:
     LOCK.acquire()
+    is_alone = threading.active_count() == 1  # A call in another thread could hold a lock.
     for backends in list(_open.values()):
-        _closing.update(backends.values())
-        backends.clear()
+        for key in list(backends):
+            if not (is_alone and getattr(backends[key], "survives_fork", False)):
+                _closing.add(backends.pop(key))
     deadline = time.monotonic() + LONGEST_WAIT_S
     while _closing and time.monotonic() < deadline:  # Other threads are finishing their calls.
         time.sleep(0.001)

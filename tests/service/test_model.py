@@ -119,3 +119,16 @@ def test_the_shell_names_a_server_that_never_calls_the_module(folder):
 def test_a_result_without_a_model_is_refused():
     with pytest.raises(ct.InputError, match="had no model"):
         ct.service(SERVER, p99=1, model=race_only(ct.command(["true"]), threads=[1]))
+
+
+def test_workers_that_are_forked_after_tune_share_its_session(folder, result, tmp_path, python):
+    result.to_python(tmp_path / "tuned.py", row=1)
+    python(f"""
+import os, numpy, tuned, weakref
+session, feed = tuned.tune({str(folder / "model.onnx")!r}), {{"x": numpy.ones((1, 64), "float32")}}
+before, opened = session.run(None, feed), weakref.ref(*session.models[0].opened.values())
+child = os.fork()
+assert (session.run(None, feed)[0] == before[0]).all()
+assert list(session.models[0].opened.values()) == [opened()]
+assert not child or os.waitpid(child, 0)[1] == 0
+""")

@@ -40,6 +40,9 @@ class ModelBackend(ABC):
     converting_s: ClassVar[float] = 15.0
     """Roughly how long a model of tens of millions of weights takes to convert."""
 
+    survives_fork = False
+    """Whether this instance has no thread of its own, so that forks can share its weights."""
+
     def __init_subclass__(cls) -> None:
         cls.label = vars(cls).get("label", getattr(cls, "name", ""))
 

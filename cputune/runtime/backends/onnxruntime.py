@@ -59,6 +59,7 @@ class OnnxRuntime(ModelBackend):
         self._session = open_session(self._path, settings)
         # Its pool is the caller and the threads that have appeared.
         self._threads = len(thread_ids() - before) + 1 if before else options.get("threads")
+        self.survives_fork = options.get("threads") == 1
         self._names = [value.name for value in self._session.get_inputs()]
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
