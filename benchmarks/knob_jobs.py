@@ -12,7 +12,7 @@ def grid_setup():
     from sklearn.model_selection import GridSearchCV
 
     features, labels = make_classification(4000, 30, n_informative=12, random_state=0)
-    model = LGBMClassifier(n_estimators=40, random_state=0, verbose=-1)
+    model = LGBMClassifier(n_estimators=25, random_state=0, verbose=-1)
     grid = {"num_leaves": [15, 31], "learning_rate": [0.05, 0.1]}
     return GridSearchCV(model, grid, cv=3, n_jobs=-1), features, labels
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
+from cputune.analysis.inner_knobs import with_inner_knobs
 from cputune.hardware.machine import Machine
 from cputune.records.profile import Finding, Site, TimeProfile
 from cputune.settings.runtimes import RUNTIMES
@@ -227,4 +228,4 @@ RULES: tuple[Callable[[TimeProfile, Machine], Finding | None], ...] = (
 def findings(profile: TimeProfile, machine: Machine) -> tuple[Finding, ...]:
     """The one that accounts for most of the time comes first."""
     found = filter(None, (rule(profile, machine) for rule in RULES))
-    return tuple(sorted(found, key=lambda finding: -finding.share))
+    return tuple(with_inner_knobs(sorted(found, key=lambda each: -each.share), profile, machine))

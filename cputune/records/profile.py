@@ -16,6 +16,7 @@ Cause = Literal[
     "page-faults",
     "slow-precision",
     "throttled",
+    "one-cpu",
 ]
 
 
@@ -50,6 +51,14 @@ class Site:
     def __str__(self) -> str:
         called = " ".join(filter(None, [self.library, self.callee]))
         return f"{self.place}, which calls {called}" if called else self.place
+
+
+@dataclass(frozen=True, slots=True)
+class InnerKnob:
+    """A line that makes an object, or calls a function, with a keyword such as n_jobs."""
+
+    site: Site
+    keyword: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +113,7 @@ class TimeProfile:
     slow_precision: str = ""
     """The 16-bit format of the work, if this CPU has no instructions for it."""
     includes_first_call: bool = False
+    inner_knobs: tuple[InnerKnob, ...] = ()
 
     @property
     def native(self) -> float | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cputune.records.entries import Writing
+from cputune.records.profile import InnerKnob
 from cputune.records.remarks import Remark
 
 SCRATCH_VARIABLE = "CPUTUNE_SCRATCH"
@@ -91,6 +92,10 @@ class Job:
         loading a framework, so tensors become NumPy arrays.
         """
         return [output]
+
+    def inner_knobs(self) -> list[InnerKnob]:
+        """For a profile: the lines at which the call makes a pool that no axis can reach."""
+        return []
 
     def operators(self) -> dict[str, float]:
         """Each operator's share of a model's time, where only the library can tell."""

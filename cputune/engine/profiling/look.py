@@ -8,6 +8,7 @@ from operator import sub
 from typing import NamedTuple
 
 from cputune.engine.profiling.sampler import Sampler
+from cputune.engine.profiling.stacks import shown_file
 from cputune.engine.profiling.tally import Seen, tally
 from cputune.engine.profiling.ticks import Used, Watch, used_by
 from cputune.engine.workers.contract import Budget
@@ -15,7 +16,7 @@ from cputune.engine.workers.instances import ProcessWorker
 from cputune.engine.workers.process import wait
 from cputune.hardware.libraries import loaded_libraries
 from cputune.hardware.machine import Machine
-from cputune.records.profile import TimeProfile
+from cputune.records.profile import InnerKnob, TimeProfile
 from cputune.runtime.host import cpu_flags
 from cputune.settings.runtimes import PYTORCH, runtimes_in
 from cputune.worker.profiled import Profiled
@@ -54,6 +55,11 @@ def _lacking(precision: str) -> str:
     return precision if flags and flags.isdisjoint(_INSTRUCTIONS.get(precision, flags)) else ""
 
 
+def _inner_knobs(worker: ProcessWorker, budget: Budget) -> tuple[InnerKnob, ...]:
+    found = worker.ask_job("inner_knobs", budget.seconds)
+    return tuple(replace(k, site=replace(k.site, file=shown_file(k.site.file))) for k in found)
+
+
 def look(
     worker: ProcessWorker,
     candidate: int,
@@ -64,7 +70,7 @@ def look(
     is_command: bool,
 ) -> TimeProfile:
     """Profiles the worker's first instance, and leaves it running. Raises WorkerFailure."""
-    process = worker.processes[0]
+    process, knobs = worker.processes[0], _inner_knobs(worker, budget)
     process.ask("admit_profiler", os.getpid())
     wait([process], budget, budget.seconds, "set-up")
     worker.check()
@@ -95,4 +101,6 @@ def look(
     )
     found = tally(seen, candidate, made.calls, len(machine.cpus))
     lacking = _lacking(precision or found.slow_precision)
-    return replace(found, slow_precision=lacking, includes_first_call=spec.is_first)
+    return replace(
+        found, slow_precision=lacking, includes_first_call=spec.is_first, inner_knobs=knobs
+    )

@@ -117,7 +117,7 @@ def inside_call(stack: Stack) -> Stack | None:
     return None
 
 
-def _shown_file(file: str) -> str:
+def shown_file(file: str) -> str:
     is_cell = re.search(r"ipykernel_\d+/|^<(ipython-input|cell)", file)
     return "cell" if is_cell else os.path.basename(file)
 
@@ -144,7 +144,7 @@ def _site(stack: Stack) -> Site | None:
     inside = takewhile(lambda frame: package_of(frame.file) == library, called)
     callee = next((frame.function for frame in inside if _is_public(frame)), "")
     name = at.function.rpartition("<locals>.")[2]
-    return Site(_shown_file(at.file), at.line, name, library, callee, bool(own))
+    return Site(shown_file(at.file), at.line, name, library, callee, bool(own))
 
 
 def _operator(stack: Stack) -> str:

@@ -4,11 +4,12 @@ import copy
 import inspect
 import resource
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import ModuleType
 from typing import Any, Self
 
 from cputune.errors import InputError
+from cputune.records.profile import InnerKnob
 from cputune.runtime.holders import found_in
 from cputune.runtime.knobs.estimators import is_estimator
 from cputune.runtime.knobs.loaders import loaders_in
@@ -18,6 +19,7 @@ from cputune.settings.params import NO_DEFAULT, PARAMS
 from cputune.units import counted
 from cputune.workloads.base import Workload
 from cputune.workloads.calls.samples import Sample, SampledJob, checked_samples
+from cputune.workloads.function.inner_knobs import inner_knobs
 from cputune.workloads.function.keywords import keyword_of
 from cputune.workloads.job import Inspection, Job
 
@@ -29,6 +31,19 @@ def _ended_children_s() -> float:
 class FunctionJob(SampledJob):
     findings: Collection[str] = ()
     _children_s = 0.0
+
+    def __init__(
+        self,
+        fn: Callable[..., object],
+        args: tuple[Any, ...],
+        keywords: Mapping[str, Any],
+        samples: list[Sample] | None,
+    ) -> None:
+        super().__init__(fn, args, keywords, samples)
+        self._function, self._swept = fn, set(keywords)
+
+    def inner_knobs(self) -> list[InnerKnob]:
+        return [knob for knob in inner_knobs(self._function) if knob.keyword not in self._swept]
 
     def rehearse(self) -> None:
         self._children_s = _ended_children_s()
