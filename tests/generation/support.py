@@ -1,5 +1,7 @@
 """Tiny models with random weights. Their logits are spread widely, so that ties are rare."""
 
+from importlib.util import find_spec
+
 import pytest
 
 VOCABULARY, PAD, END = 96, 0, 1
@@ -9,6 +11,9 @@ ENGLISH, GERMAN, NO_TIMESTAMPS, MELS, FRAMES = 50259, 50261, 50363, 8, 40
 
 
 def libraries():
+    for engine in ("ctranslate2", "onnxruntime_genai"):
+        if not find_spec(engine):  # Importing is left to cputune, which turns telemetry off.
+            pytest.skip(f"{engine} is not installed", allow_module_level=True)
     return pytest.importorskip("torch"), pytest.importorskip("transformers")
 
 
@@ -131,3 +136,16 @@ def tokenizer():
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=inner, pad_token="w0", eos_token="w1", padding_side="left"
     )
+
+
+class Collected:
+    """A streamer."""
+
+    def __init__(self):
+        self.parts = []
+
+    def put(self, tokens):
+        self.parts.append(tokens.tolist())
+
+    def end(self):
+        self.parts.append("end")

@@ -8,25 +8,13 @@ from collections import Counter
 import pytest
 
 from tests.generation import support
-from tests.generation.support import build, inputs
+from tests.generation.support import Collected, build, inputs
 
+torch, transformers = support.libraries()
 pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("error:cputune")]
 CT2, GENAI = "ctranslate2", "onnxruntime_genai"
 TEXT = [("llama", GENAI), ("llama", CT2), ("gpt2", CT2), ("t5", CT2), ("marian", CT2)]
 PAIRS = [*TEXT, ("whisper", CT2)]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _own_cache(tmp_path_factory):
-    global torch, transformers
-    torch, transformers = support.libraries()
-    pytest.importorskip(CT2), pytest.importorskip(GENAI)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CPUTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        yield
-        torch.set_num_threads(threads)
 
 
 def tuned(model, backend, **options):
@@ -50,17 +38,6 @@ def assert_same(model, twin, given, **options):
         expected.tolist(),
     )
     return got
-
-
-class Collected:
-    def __init__(self):
-        self.parts = []
-
-    def put(self, tokens):
-        self.parts.append(tokens.tolist())
-
-    def end(self):
-        self.parts.append("end")
 
 
 @pytest.mark.parametrize(("kind", "backend"), PAIRS)

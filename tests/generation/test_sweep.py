@@ -36,7 +36,6 @@ print(answer(tuned.tune(load())))
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
-    pytest.importorskip("ctranslate2"), pytest.importorskip("onnxruntime_genai")
     made = cell(SOURCE)
     workload = ct.function(made["answer"], setup=made["load"])
     result = race_only(

@@ -15,13 +15,13 @@ from cputune.runtime.generation import requests
 from cputune.runtime.generation.converting import logits_in_pytorch
 from cputune.runtime.generation.engine import Engine, Request, Rules
 
-# With this many, a share of 0.9 has a standard error of 0.02.
-POSITIONS = 256
+# With 256, a share of 0.9 has a standard error of 0.02. Texts are added until there are enough.
+POSITIONS, ENOUGH_POSITIONS = 256, 200
 # No text gives more than its part of them, or this many if that is more.
 LEAST_PER_TEXT = 16
 # Further texts are written as one batch. A decoder reads its prompt again for each.
 TEXTS_WITH_ENCODER, TEXTS_OF_SHORT_PROMPT, TEXTS_OF_LONG_PROMPT, LONG_PROMPT = 16, 8, 4, 64
-MOST_STEPS = 64
+MOST_STEPS, MOST_BATCHES = 64, 4
 # Logits are tied if they differ by this share of the largest: in 16 bits, by four roundings.
 FLOAT32_TIE, TIED_ROUNDINGS, MOST_TIED = 1e-4, 4, 32
 
@@ -51,7 +51,7 @@ def _inputs(call: Call, row: int) -> tuple[list[int], Any]:
     return prompts[index], None if sources is None else sources[index]
 
 
-def _further_texts(call: Call, missing: int) -> Iterator[tuple[list[int], Any]]:
+def _further_texts(call: Call, missing: int, batch: int) -> Iterator[tuple[list[int], Any]]:
     """The original's greedy texts after its next likeliest first tokens, each with its logits."""
     model, (prompt, source) = call.stand_in.model, _inputs(call, 0)
     rows = TEXTS_OF_LONG_PROMPT if len(prompt) > LONG_PROMPT else TEXTS_OF_SHORT_PROMPT
@@ -64,7 +64,8 @@ def _further_texts(call: Call, missing: int) -> Iterator[tuple[list[int], Any]]:
     def branch(tokens: Any, scores: Any) -> Any:
         if tokens.shape[1] > len(prompt):
             return scores
-        firsts = scores[0].topk(rows + 1).indices[1:, None]
+        ranks = (batch * rows + 1 + torch.arange(rows)) % scores.shape[1]
+        firsts = scores[0].argsort(descending=True)[ranks, None]
         return torch.full_like(scores, -torch.inf).scatter(1, firsts, 0.0)
 
     given = torch.tensor([prompt] * rows)
@@ -123,8 +124,10 @@ class Agreement:
                 logits = logits_in_pytorch(call.stand_in.model, *_inputs(call, row), tokens)
                 yield Text(index, row, tokens, _best(logits, self._tie))
                 missing -= len(tokens)
-        if self._is_graded and written and missing > 0:
-            for tokens, logits in _further_texts(self._calls[0], missing):
+        for batch in range(MOST_BATCHES if self._is_graded and written else 0):
+            if missing <= POSITIONS - ENOUGH_POSITIONS:
+                return
+            for tokens, logits in _further_texts(self._calls[0], missing, batch):
                 if missing > 0 and tokens[1:]:  # The first position is that of the real text.
                     yield Text(0, 0, tokens, [[], *_best(logits[1:], self._tie)])
                     missing -= len(tokens) - 1

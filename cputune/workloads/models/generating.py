@@ -16,7 +16,7 @@ from cputune.records.header import SAME_TOKEN
 from cputune.records.replies import NextTokens
 from cputune.settings.launch import Options
 from cputune.settings.params import PARAMS
-from cputune.workloads.function.workload import FunctionJob
+from cputune.workloads.function.training import TrainingJob
 from cputune.workloads.job import Inspection
 
 
@@ -37,7 +37,9 @@ class Watch:
         return Agreement(self.replay, is_graded=self.measure == SAME_TOKEN, row=self.changes)
 
 
-class GeneratingJob(FunctionJob):
+class GeneratingJob(TrainingJob):
+    """A model that can generate may just as well be trained, or only be called."""
+
     watch: Watch
     _graded: list[object] | None = None
 
