@@ -1,6 +1,7 @@
 """How often real sweeps give the right verdict, and the right winner.
 
-python -m benchmarks.accuracy [close] [stalls] [identical] [small] [layer] [crowded] [quota]
+python -m benchmarks.accuracy [close] [stalls] [identical] [small] [loop] [layer] [crowded]
+    [quota]
 
 The first four plant known costs in calls that spin on the clock, and give each process a
 random bias of its own. `quota` must be started under a CPU quota, as by
@@ -32,6 +33,15 @@ def call(state):
     while time.perf_counter() < end:
         pass
     return 0
+"""
+LOOP = """
+import os
+def setup():
+    return 2000 if os.environ.get("ARM") == "best" else 2150
+def call(steps):
+    total = 0
+    for step in range(steps):
+        total += step * step
 """
 MATRIX = np.random.default_rng(0).random((256, 256), np.float32)
 PRODUCT = "import numpy as np; a = np.ones((256, 256), np.float32); call = lambda: a @ a\n"
@@ -71,6 +81,13 @@ def identical():
 
 def small():
     planted("a 6% gain, 3% bias", {"a": 106, "b": 106, "best": 100, "d": 106}, 106, 0.03)
+
+
+def loop():
+    """A real Python loop, whose processes differ by themselves. One row does 7.5% less of it."""
+    made, arms = defined(LOOP), {"ARM": ["a", "b", "best", "d", "e", "f"]}
+    workload = ct.function(made["call"], setup=made["setup"])
+    tally("a 7.5% gain", lambda seed: ct.sweep(workload, env=arms, budget=40, seed=seed), 10)
 
 
 def layer():
@@ -128,6 +145,6 @@ def quota():
 
 
 if __name__ == "__main__":
-    parts = {p.__name__: p for p in (close, stalls, identical, small, layer, crowded, quota)}
+    parts = {p.__name__: p for p in (close, stalls, identical, small, loop, layer, crowded, quota)}
     for name in sys.argv[1:] or parts:
         parts[name]()

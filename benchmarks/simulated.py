@@ -30,10 +30,12 @@ def errors():
     for name, noise, gain, sweeps in [
         ("hostile, no gain", HOSTILE, 1.0, SWEEPS),
         ("hostile, 6% planted", HOSTILE, 1.06, SWEEPS),
+        ("processes 20% apart, no gain", Noise(bias=0.2, jitter=0.02), 1.0, SWEEPS),
         ("quiet, no gain", QUIET, 1.0, SWEEPS),
         ("quiet, 6% planted", QUIET, 1.06, SWEEPS),
+        ("hostile, 3x planted", HOSTILE, 3.0, SWEEPS),
     ]:
-        outcomes, covered = Counter(), 0
+        outcomes, covered, pairs = Counter(), 0, []
         for seed in range(sweeps):
             truth = {"e": gain}.get
             result = simulate(eight, lambda c, t=truth: 1e-3 / t(c.get("ARM"), 1), noise, seed=seed)
@@ -41,7 +43,11 @@ def errors():
             real = truth(verdict.configuration["ARM"], 1)
             outcomes["false gain" if verdict.improved and real == 1 else verdict.outcome] += 1
             covered += verdict.low <= real <= verdict.high
-        print(f"{name}: {dict(outcomes)} of {sweeps}; interval covers {covered / sweeps:.1%}")
+            pairs.append(verdict.pairs)
+        print(
+            f"{name}: {dict(outcomes)} of {sweeps}; interval covers {covered / sweeps:.1%}; "
+            f"median {median(pairs):.0f} pairs"
+        )
 
 
 def _rows(rng):

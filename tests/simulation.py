@@ -2,14 +2,14 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cputune.api.result import Result
 from cputune.engine.calls.bench import Bench
 from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.calls.long_race import race_for
-from cputune.engine.calls.pace import Pace
+from cputune.engine.calls.pace import LONG_CALL_S, Pace
 from cputune.engine.calls.variables_alone import with_variables_alone
 from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.selection.schedule import schedule
@@ -22,6 +22,7 @@ from cputune.records.run import Run
 from cputune.settings.launch import Launch, resolve
 from cputune.settings.runtimes import GNU_OPENMP
 from cputune.settings.space import configurations
+from cputune.worker.timing import SliceSpec
 from cputune.workloads.layers.weighted import Weighted
 
 
@@ -49,6 +50,8 @@ class Noise:
     bursts_per_s: float = 0.0
     burst_s: float = 0.2
     burst_factor: float = 1.8
+    bursts_show: bool = False
+    """Whether the kernel's counters tell of a burst. They miss a neighbour's use of caches."""
 
 
 EXACT = Noise()
@@ -99,6 +102,7 @@ class SimulatedWorker:
         if spec.lead_in_s is not None:
             launcher.advance(self.run(seconds, spec.lead_in_s, 1)[1])
         calls, elapsed_s = self.run(seconds, spec.seconds, spec.min_calls)
+        disturbed = launcher.noise.burst_factor - 1 if launcher.is_seen_disturbed() else 0.0
         elapsed_s *= launcher.slowdown() * math.exp(launcher.rng.gauss(0, launcher.noise.jitter))
         launcher.advance(min(elapsed_s, lost_after_s))
         if elapsed_s > lost_after_s:
@@ -106,7 +110,8 @@ class SimulatedWorker:
         p99_s = 1.5 * elapsed_s / calls if spec.min_calls > 1 else None
         each = tuple(elapsed_s / calls * share for share in (0.9, 1.0, 1.1))
         together = calls * self.processes
-        return Timing(together, elapsed_s * self.processes, elapsed_s, elapsed_s, p99_s, each)
+        timing = Timing(together, elapsed_s * self.processes, elapsed_s, elapsed_s, p99_s, each)
+        return replace(timing, disturbed=min(disturbed, 1.0))
 
 
 class SimulatedLauncher:
@@ -133,6 +138,9 @@ class SimulatedLauncher:
         if self.rng.random() < self.noise.bursts_per_s * seconds:
             self.burst_end = self.now + self.rng.expovariate(1 / self.noise.burst_s)
 
+    def is_seen_disturbed(self):
+        return self.noise.bursts_show and self.now < self.burst_end
+
     def slowdown(self):
         return math.exp(self.level) * (self.noise.burst_factor if self.now < self.burst_end else 1)
 
@@ -151,8 +159,15 @@ class SimulatedLauncher:
             if not callable(seconds):
                 seconds = stalling.usual_s if stalling else seconds
                 seconds *= math.exp(self.rng.gauss(0, self.noise.bias))
-            results.append(SimulatedWorker(self, order, seconds, stalling))
-            self.live.add(results[-1])
+            worker = SimulatedWorker(self, order, seconds, stalling)
+            try:
+                if not callable(seconds) and seconds >= LONG_CALL_S:
+                    worker.first_timing = worker.take(SliceSpec(0, 1, None), 0, order.lost_after_s)
+            except Lost as lost:
+                results.append(lost)
+                continue
+            results.append(worker)
+            self.live.add(worker)
         self.peak_processes = max(self.peak_processes, self.most_processes - self.room())
         return results
 
@@ -224,7 +239,7 @@ def simulate(
         header.machine,
         budget,
         header.objective,
-        start_s=start_s,
+        start_s=launcher.now,
         setup_s=start_s,
         call_s={0: call_s},
     )
@@ -232,10 +247,11 @@ def simulate(
         pace.fit_p99()
     run.add(baseline.readbacks[0])
     bench = Bench(run, launcher, clock, pace, OutputCheck(None), seed)
-    experiment = CallExperiment(bench, partial(simulated_candidate, header.machine), later=later)
+    reports, build = [], partial(simulated_candidate, header.machine)
+    experiment = CallExperiment(bench, build, reports.append, later)
     run.add(
         with_variables_alone(experiment, schedule(experiment, race_for(experiment, baseline).run))
     )
     result = Result(run)
-    result.launcher = launcher
+    result.launcher, result.reports = launcher, reports
     return result

@@ -9,6 +9,7 @@ from cputune.records import file
 from cputune.records.entries import Resumed
 from cputune.records.header import Header
 from cputune.records.run import Run
+from cputune.records.verdict import Verdict
 
 
 def _identity(header: Header) -> dict[str, object]:
@@ -49,7 +50,8 @@ def opened_run(header: Header, path: Path | None, overwrite: bool, earlier: Run 
                 "another name, or pass overwrite=True."
             )
     if run:
-        run.add(Resumed(now(), keeps_pairs=earlier is not None))
+        is_over = any(each.outcome in ("improved", "keep") for each in run.latest(Verdict))
+        run.add(Resumed(now(), keeps_pairs=earlier is not None or not is_over))
     run = run or Run(header)
     if path:
         write_atomically(path, file.encode(run))

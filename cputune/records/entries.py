@@ -145,4 +145,4 @@ class Resumed:
 
     created: str
     keeps_pairs: bool = False
-    """Whether earlier pairs of confirmation still count. They do in `Result.resume`."""
+    """Whether earlier pairs of confirmation still count. Not so when a finished sweep is rerun."""

@@ -124,6 +124,12 @@ class Verdict:
     def improved(self) -> bool:
         return self.outcome in ("improved", "faster")
 
+    @property
+    def is_open(self) -> bool:
+        """Whether more time could change the answer."""
+        is_undecided = self.outcome in ("inconclusive", "unconfirmed")
+        return is_undecided or bool(self.rivals) or self.tried < self.total
+
     def noted(self, kind: str) -> list[Remark]:
         return [note for note in self.notes if note.kind == kind]
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from rich.table import Table
 
 from cputune import disk
 from cputune.api.result import Result
-from cputune.errors import InputError
+from cputune.errors import CputuneError, InputError
 from cputune.export import formats
 from cputune.present import table
 from cputune.present.errors import error_text
+from cputune.widgets import history
 
 SHOWN_ROWS = 40
 _MORE = "--json shows them all"
@@ -64,6 +66,24 @@ def export_all(result: Result, exports: Exports, overwrite: bool) -> tuple[list[
             lines.append(f"cputune: {path} is not written: {error_text(error)}")
             failed = True
     return lines, failed
+
+
+def way_on(result: Result, save: Path | None) -> Callable[[str], str]:
+    """Puts the remark on an unconfirmed leader in the shell's terms, which need a result file."""
+    if not (notes := result.verdict.noted("unconfirmed-leader")):
+        return str
+    try:
+        name = result.run.header.workload.name
+        path = shlex.quote(
+            str(save or result.save(history.new_file(Path(history.DEFAULT_FOLDER), name)))
+        )
+    except (OSError, CputuneError):
+        return str
+    commands = (
+        f"`cputune export {path} python tuned.py --row {result.verdict.leader}` exports it as it "
+        f"is, and the same command with `--save {path}` goes on from here"
+    )
+    return lambda text: text.replace(str(notes[0]), commands)
 
 
 def print_table(result: Result, worded: Callable[[str], str]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import ipywidgets as w
 from IPython.display import display
 
 from cputune.api.result import Result, load
+from cputune.api.sweep import sweep
 from cputune.api.update import Update
 from cputune.disk import AnyPath, reaching
 from cputune.errors import CputuneError, InputError
@@ -24,7 +26,6 @@ from cputune.widgets.runner import Runner
 from cputune.widgets.stop_button import StopButton
 from cputune.workloads.base import Workload
 
-DEFAULT_FOLDER = "cputune-runs"
 _EARLIER = "Reopen an earlier sweep…"
 _MOVED = "The sweep goes on, and a newer dashboard shows it."
 
@@ -44,6 +45,10 @@ class Dashboard(w.VBox):  # type: ignore[misc]
         self._made_by = _execution()
         self._listing = self._refused = False
         self.run_button = w.Button(description="Run", button_style="primary", icon="play")
+        self.continue_button = w.Button(
+            description="Continue", icon="forward", tooltip="Go on from what has been measured"
+        )
+        self._path: Path | None = None
         self.stop_button = StopButton(self.stop)
         self.page = Page()
         self.progress = w.FloatProgress(max=1)
@@ -54,13 +59,21 @@ class Dashboard(w.VBox):  # type: ignore[misc]
         bar, above = [self.earlier], []
         if not isinstance(subject, Result):
             self.controls = Controls(subject, machine(), self._describe)
-            bar = [self.run_button, self.stop_button, self.status, self.earlier]
+            bar = [
+                self.run_button,
+                self.continue_button,
+                self.stop_button,
+                self.status,
+                self.earlier,
+            ]
             above = [self.controls.widget]
         below = [self.progress, self.notice, self.panel.widget, self.page]
         super().__init__([*above, parts.classed(parts.line(*bar), "ct-bar"), *below])
         parts.classed(self, "ct-dashboard", *fragments.CLASSES.split())
         parts.reveal(self.progress, False)
         self.run_button.on_click(lambda _: self.run())
+        self.continue_button.on_click(lambda _: self.resume())
+        parts.reveal(self.continue_button, False)
         parts.watch([self.earlier], self._reopen)
         self._list_earlier()
         if self.controls:
@@ -91,10 +104,19 @@ class Dashboard(w.VBox):  # type: ignore[misc]
             path = None
             problem = f"This sweep is not being saved: {self._folder}: {error.strerror}."
             parts.say(self.notice, f"{problem} Give ct.dashboard another folder=.", error=True)
-        runner = Runner(workload, {**options, "save": path}, self)
+        runner = Runner(workload.name, path, partial(sweep, workload, save=path, **options), self)
         self._watch(runner, "Starting")
         self.panel.exports.typed_code = self.controls.picker.source.code
         runner.start()
+
+    def resume(self) -> None:
+        """Press Continue: the sweep on show goes on for as long again. It returns at once."""
+        if (result := self.result) and result.can_resume and self.controls and not self._runner:
+            code, name = self.panel.exports.typed_code, result.run.header.workload.name
+            runner = Runner(name, self._path, result.resume, self)
+            self._watch(runner, "Continuing")
+            self.panel.exports.typed_code = code
+            runner.start()
 
     def stop(self) -> None:
         """Press Stop. What was measured is kept."""
@@ -119,6 +141,7 @@ class Dashboard(w.VBox):  # type: ignore[misc]
     def _watch(self, runner: Runner, status: str) -> None:
         self._runner, self.progress.value = runner, 0
         self.panel.clear()
+        parts.reveal(self.continue_button, False)
         parts.say(self.status, status)
         self._arm()
 
@@ -163,6 +186,8 @@ class Dashboard(w.VBox):  # type: ignore[misc]
             return
         self.progress.value = update.fraction
         parts.say(self.status, update.message)
+        if update.stage == "planning":
+            parts.say(self.notice, f"{update.message}.")
         if result := update.result():
             self.panel.show(result, live=True)
         self.panel.canvas.await_paint(runner.stop.is_set)
@@ -176,6 +201,7 @@ class Dashboard(w.VBox):  # type: ignore[misc]
                     runner.path.unlink()
             if problem or runner.path:
                 parts.say(self.notice, problem, error=True)
+            self._path = runner.path
             self._present(result)
             self._list_earlier(runner.path)
         finally:
@@ -204,6 +230,8 @@ class Dashboard(w.VBox):  # type: ignore[misc]
     def _present(self, result: Result | None) -> None:
         if result:
             self.panel.show(result)
+        can_go_on = result and result.can_resume and result.verdict.is_open
+        parts.reveal(self.continue_button, can_go_on)
         self.page.keep(result)
 
     def _ipython_display_(self) -> None:
@@ -216,7 +244,7 @@ class Dashboard(w.VBox):  # type: ignore[misc]
 
 
 def dashboard(
-    subject: Workload | Result | AnyPath | None = None, *, folder: AnyPath = DEFAULT_FOLDER
+    subject: Workload | Result | AnyPath | None = None, *, folder: AnyPath = history.DEFAULT_FOLDER
 ) -> Dashboard:
     """Tune in widgets: the workload given, or one picked there. A result or its file is explored.
 

@@ -11,6 +11,7 @@ import msgspec
 
 from cputune.records.verdict import Verdict
 
+DEFAULT_FOLDER = "cputune-runs"
 MAX_LISTED, MAX_NAME = 200, 40
 # A verdict is a file's last line, and far shorter than this.
 TAIL_BYTES = 2**16

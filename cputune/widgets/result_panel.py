@@ -33,9 +33,10 @@ def _listed(summary: Summary, selected: Row) -> list[tuple[str, int]]:
 
 
 def _named(summary: Summary) -> Row:
-    """The winner; else the row that led when the sweep was stopped; else the baseline."""
+    """The winner; else the row that leads, or led when the sweep was stopped; else the baseline."""
     verdict = summary.verdict
-    if verdict.outcome == "unconfirmed" and verdict.candidate is not None:
+    leads = verdict.outcome == "unconfirmed" or verdict.leader is not None
+    if leads and verdict.candidate is not None:
         return summary.rows[verdict.candidate]
     return summary.winner or summary.rows[0]
 

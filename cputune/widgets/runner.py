@@ -3,16 +3,15 @@
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar, Protocol
 
 from cputune.api.result import Result
-from cputune.api.sweep import sweep
 from cputune.api.update import Update
 from cputune.errors import CputuneError
 from cputune.present.errors import error_text
 from cputune.widgets.interrupt import set_on_interrupt
-from cputune.workloads.base import Workload
 
 MIN_REDRAW_GAP_S = 0.4
 # Redraws come out of the sweep's budget: this keeps them to a seventh of it.
@@ -32,14 +31,17 @@ class Runner:
     _running: ClassVar[list["Runner"]] = []
     _joining = threading.Lock()
 
-    def __init__(self, workload: Workload, options: Mapping[str, Any], watcher: Watcher) -> None:
-        self.name, self.path = workload.name, options.get("save")
+    def __init__(
+        self, name: str, path: Path | None, sweep: Callable[..., Result], watcher: Watcher
+    ) -> None:
+        """`sweep` takes `progress` and `stop`, and saves to `path` if there is one."""
+        self.name, self.path = name, path
         self.watchers = [watcher]
         self.stop, self.done = threading.Event(), threading.Event()
         self._due, self._message = 0.0, ""
         self._partial: Callable[[], Result | None] = lambda: None
         self._thread = threading.Thread(
-            target=self._run, args=(workload, options), name="cputune-sweep", daemon=True
+            target=self._run, args=(sweep,), name="cputune-sweep", daemon=True
         )
 
     def start(self) -> None:
@@ -71,17 +73,18 @@ class Runner:
     def _progress(self, update: Update) -> None:
         self._partial, began = update.result, time.monotonic()
         ending = update.stage == "done" or self.stop.is_set()
-        if began >= self._due and update.message != self._message and not ending:
+        is_due = began >= self._due or update.stage == "planning"
+        if is_due and update.message != self._message and not ending:
             self._message = update.message
             self.watchers[-1].redraw(self, update)
             now = time.monotonic()
             if self._message:  # or else `hurry` was called meanwhile
                 self._due = now + max(MIN_REDRAW_GAP_S, MEASURING_PER_REDRAW * (now - began))
 
-    def _run(self, workload: Workload, options: Mapping[str, Any]) -> None:
+    def _run(self, sweep: Callable[..., Result]) -> None:
         try:
             with set_on_interrupt(self.stop):
-                result = sweep(workload, progress=self._progress, stop=self.stop, **options)
+                result = sweep(progress=self._progress, stop=self.stop)
         except CputuneError as error:
             self._ended(self._partial(), error_text(error))
         except Exception:  # a thread's traceback would reach no cell

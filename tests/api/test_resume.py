@@ -1,4 +1,6 @@
 import json
+import pickle
+import threading
 
 import pytest
 
@@ -24,8 +26,40 @@ def test_measurements_are_saved_as_they_arrive_and_a_cut_file_resumes(tmp_path):
     second = ct.sweep(sleeper(), env=FAST, save=path)
     assert second.verdict.improved
     assert second.run.heats("race") == first.run.heats("race")
-    assert not set(second.run.latest(Slice)) & set(first.run.all(Slice))
     assert ct.load(path).summary == second.summary
+    third = ct.sweep(sleeper(), env=FAST, save=path)  # A finished sweep is confirmed afresh.
+    assert not set(third.run.latest(Slice)) & set(second.run.all(Slice))
+
+
+def stopped_after_one_pair(**options):
+    stop = threading.Event()
+
+    def progress(update):
+        if update.stage == "confirming" and update.result().run.heats("confirm"):
+            stop.set()
+
+    return ct.sweep(sleeper(), env=FAST, progress=progress, stop=stop, **options)
+
+
+def test_resume_keeps_the_race_and_the_pairs_and_adds_to_the_file(tmp_path):
+    first = stopped_after_one_pair(save=tmp_path / "run.jsonl")
+    (pair,) = first.run.heats("confirm").values()
+    second = first.resume(budget=100)
+    assert (first.verdict.outcome, second.verdict.outcome) == ("unconfirmed", "improved")
+    assert second.run.heats("race") == first.run.heats("race")
+    assert pair in second.run.heats("confirm").values()
+    assert second.verdict.pairs == len(second.run.heats("confirm"))
+    assert ct.load(tmp_path / "run.jsonl").verdict == second.verdict
+
+
+def test_resume_refuses_changed_data_and_a_result_without_its_workload():
+    data = [1, 2]
+    result = race_only(ct.function(sum, data), env=FAST)
+    data.append(3)
+    with pytest.raises(ct.InputError, match="after a change in code or data"):
+        result.resume()
+    with pytest.raises(ct.InputError, match="with save= naming its file"):
+        pickle.loads(pickle.dumps(result)).resume()
 
 
 def test_another_sweeps_file_is_neither_mixed_in_nor_overwritten(tmp_path):

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,8 +10,9 @@ import pytest
 from dotenv import dotenv_values
 
 import cputune as ct
-from cputune.shell import arguments
+from cputune.shell import arguments, output
 from tests.charts.support import known
+from tests.simulation import simulate
 
 pytestmark = pytest.mark.slow
 
@@ -151,3 +153,14 @@ def test_lab_copies_the_notebooks_and_keeps_edits(cputune, tmp_path):
     tuner.write_text("mine")
     assert "kept your" in cputune("lab", "work", "--copy-only").stdout
     assert tuner.read_text() == "mine"
+
+
+def test_an_unconfirmed_leader_is_saved_and_the_line_shown_exports_it(
+    cputune, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    result = simulate({"threads": [1]}, lambda configuration: 10 if configuration else 30)
+    text = output.way_on(result, None)(str(result.verdict))
+    _, *words = shlex.split(text.split("`")[1])
+    assert cputune(*words).returncode == 0
+    assert '"OMP_NUM_THREADS": "1"' in (tmp_path / "tuned.py").read_text().replace("'", '"')

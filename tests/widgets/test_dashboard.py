@@ -3,6 +3,8 @@
 import threading
 import time
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -15,6 +17,7 @@ from cputune.widgets.canvas import Canvas
 from cputune.widgets.runner import Runner
 from cputune.widgets.stop_button import StopButton
 from tests.charts.support import hostile, known
+from tests.real import sleeper
 from tests.simulation import simulate
 
 pytestmark = pytest.mark.slow
@@ -125,7 +128,7 @@ def test_every_worker_is_suspended_during_a_redraw():
 
     workload = ct.function(sorted, [2, 1])
     watcher = SimpleNamespace(redraw=redraw, ended=lambda _, *outcome: ended.extend(outcome))
-    runner = Runner(workload, {"env": {"A": [1]}}, watcher)
+    runner = Runner("nap", None, partial(ct.sweep, workload, env={"A": [1]}), watcher)
     runner.start()
     runner.done.wait()
     assert ended[1] == ""
@@ -183,3 +186,24 @@ def test_lab_inside_its_own_folder_opens_that_copy(tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path / DEFAULT_FOLDER / inside)
         assert "already has the notebooks" in copy_notebooks(DEFAULT_FOLDER)[0]
         assert not DEFAULT_FOLDER.exists()
+
+
+def test_continue_goes_on_from_a_stopped_sweep_in_the_same_file(monkeypatch):
+    board = ct.dashboard(sleeper())
+    board.controls.reread()
+    monkeypatch.setattr(board.controls, "reread", lambda: None)
+    board.controls.sweep = sleeper(), {"env": {"MODE": ["fast"]}}
+    monkeypatch.setattr("cputune.widgets.runner.MIN_REDRAW_GAP_S", 0)
+    monkeypatch.setattr("cputune.widgets.runner.MEASURING_PER_REDRAW", 0)
+    board.redraw = lambda runner, update: update.stage == "confirming" and board.stop()
+    board.run()
+    stopped = board.wait(60)
+    assert stopped.verdict.outcome == "unconfirmed"
+    assert board.continue_button.layout.display != "none"
+    board.redraw = lambda runner, update: None
+    board.continue_button.click()
+    finished = board.wait(60)
+    assert finished.verdict.improved
+    assert finished.run.heats("race") == stopped.run.heats("race")
+    assert board.continue_button.layout.display == "none"
+    assert [ct.load(path).verdict for path in Path("cputune-runs").iterdir()] == [finished.verdict]

@@ -10,6 +10,8 @@ from cputune.units import duration
 
 PROMISING = 3
 """This many rows are tried even if that leaves no time to confirm one of them."""
+TELLING_SETUPS = 4
+"""A first call is enough to judge a row by if it takes as long as this many set-ups."""
 
 
 class LongRace(Race):
@@ -53,7 +55,11 @@ class LongRace(Race):
         first, heat = worker.first_timing, bench.new_heat()
         waiting = max(min(PROMISING - self._tried - 1, len(self._admission.waiting)), 0)
         has_time = first and bench.budget.left - first.elapsed_s > waiting * self._least_s()
-        needs_second = bench.pace.warms_up and has_time
+        # A row may warm up where the baseline does not, but hardly for longer than a set-up takes.
+        is_telling = BASELINE in bench.long_calls.without_warm_up and (
+            bench.pace.call_s[BASELINE] > TELLING_SETUPS * bench.pace.setup_s
+        )
+        needs_second = bench.pace.warms_up and has_time and not is_telling
         made = worker.watched or (None if needs_second else first)
         try:
             timing = bench.take(index, worker, "race", heat, 0, made).timing

@@ -27,6 +27,7 @@ from cputune.hardware.load import outside_load
 from cputune.hardware.machine import Machine
 from cputune.records.replies import Setup
 from cputune.settings.launch import Launch
+from cputune.settings.runtimes import PYTORCH
 from cputune.settings.telemetry import OPT_OUTS
 from cputune.settings.variables import BINDING_VARIABLES
 from cputune.worker import watchdog
@@ -168,11 +169,13 @@ class ProcessLauncher:
         """A template that takes longer than a whole set-up may is left for a new interpreter."""
         needed = [launch for order in orders if order.may_fork for launch in order.launches]
         deadline = self._budget.now() + max(order.start_timeout_s for order in orders)
-        while self._import_log and needed and self._budget.now() < deadline:
-            if self._templates.advance(self.width, needed, self.room() - 2):
-                return
-            self._budget.check()
-            time.sleep(TEMPLATE_POLL_S)
+        # The plain one comes first, as its start shows whether others are worth having.
+        for launches in ([Launch()], needed) if needed and self._import_log else ():
+            while self._budget.now() < deadline:
+                if self._templates.advance(self.width, launches, self.room() - 2):
+                    break
+                self._budget.check()
+                time.sleep(TEMPLATE_POLL_S)
 
     def _set_up(
         self, orders: Sequence[Order], request: str, import_log: str = ""
@@ -187,7 +190,10 @@ class ProcessLauncher:
         return workers
 
     def convert(self, order: Order) -> None:
-        launch = Launch(options=order.launches[0].options)
+        # A pool that takes every CPU spins against templates, and against any other program.
+        threads = max(int(min(self._machine.capacity, self._machine.cores)) // 2, 1)
+        variables = dict.fromkeys(PYTORCH.thread_variables, str(threads))
+        launch = Launch(variables, options=order.launches[0].options)
         order = order._replace(launches=(launch,), start_timeout_s=math.inf)
         (worker,) = self._set_up([order], "convert")
         try:

@@ -38,6 +38,8 @@ def copied(holder: Any, *, shares_weights: bool = False) -> Any:
     """A copy with modules of its own. The rest, such as a tokeniser beside them, is shared."""
     import torch
 
+    from .team import on_one_thread
+
     modules, shared = _search(holder)
     for layer in (layer for module in modules for layer in module.modules()):
         for value in vars(layer).values():
@@ -49,5 +51,7 @@ def copied(holder: Any, *, shares_weights: bool = False) -> Any:
                 shared[id(value)] = value
         if shares_weights:
             shared |= {id(t): t for t in (*layer.parameters(False), *layer.buffers(False))}
-    with torch.inference_mode(False):  # or its weights could not be updated outside that mode
+    # In inference mode, its weights could not be updated later. On a busy machine, a pool of
+    # threads would wait for a CPU at each tensor.
+    with torch.inference_mode(False), on_one_thread():
         return copy.deepcopy(holder, shared)
