@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 from cputune.engine.lock import LOCK_VARIABLE
+from cputune.engine.profiling import in_sweep
 from cputune.settings.variables import TUNING_VARIABLES
+
+PROFILED_SHARE = in_sweep.BASELINE_SHARE
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -26,6 +29,20 @@ def interruptible():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def sweeps_without_profiles():
+    """A profile adds a second to a sweep, and prunes rows by what it happens to sample."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(in_sweep, "BASELINE_SHARE", 0.0)
+        yield
+
+
+@pytest.fixture
+def profiled(monkeypatch):
+    """Sweeps take their profiles, as they do outside the tests."""
+    monkeypatch.setattr(in_sweep, "BASELINE_SHARE", PROFILED_SHARE)
 
 
 @pytest.fixture

@@ -28,7 +28,8 @@ CROWDED = 1.3
 LEAST_THROTTLED = 0.1
 # The kernel counts CPU time in hundredths of a second, so less than this says little.
 LEAST_CPU_S = 0.2
-# A page fault costs a microsecond or two, or up to a hundred for a huge page.
+# A page fault costs from about half a microsecond, to a hundred for a huge page.
+LEAST_FAULT_S = 5e-7
 MANY_FAULTS_PER_S, FEW_FAULTS_PER_S = 5000, 200
 VERSUS = "ct.versus(old, new) confirms a rewrite and checks its answer"
 
@@ -42,9 +43,11 @@ def _at(site: Site | None) -> str:
 
 
 def faulting(profile: TimeProfile) -> float:
-    """At most this share of the time goes into page faults."""
-    is_few = profile.faults_per_s < FEW_FAULTS_PER_S
-    return 0.0 if is_few else profile.kernel * (1 - profile.waiting)
+    """About this share of the time goes into page faults, if all the kernel's time does."""
+    if profile.faults_per_s < FEW_FAULTS_PER_S:
+        return 0.0
+    least = LEAST_FAULT_S * profile.faults_per_s / max(profile.busy_cores, 1)
+    return max(profile.kernel * (1 - profile.waiting), least)
 
 
 def crowded_out(profile: TimeProfile, machine: Machine) -> float:
@@ -132,6 +135,8 @@ def _oversubscribed(profile: TimeProfile, machine: Machine) -> Finding | None:
     if threads.wanted < CROWDED * cpus:
         return None
     processes = max(round(threads.processes), 1)
+    if processes == 1 and profile.native is not None and profile.native < NOTABLE:
+        return None  # Python threads wake only to find that another holds the interpreter.
     each = max(round(threads.wanted / processes), 1)
     site = _costliest(profile, lambda site: site.native)
     # Threads that wait for a descheduled teammate are a symptom of this, so it ranks above them.

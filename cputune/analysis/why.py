@@ -17,7 +17,7 @@ NOTICEABLE = 1.06
 COUNTER_RATIO, LEAST_PER_CALL = 2.0, 1.0
 LEAST_THROTTLED = 0.05
 
-BACKENDS_LESSON, QUEUES_LESSON = 8, 9
+BACKENDS_LESSON, QUEUES_LESSON, PROFILE_LESSON = 8, 9, 10
 LESSONS = {
     1: "Why timings lie",
     2: "Threads",
@@ -28,6 +28,7 @@ LESSONS = {
     7: "Your own model",
     8: "Precision and backends",
     9: "Queues and tails",
+    10: "Where the time goes",
 }
 
 
@@ -107,6 +108,8 @@ def _counters(row: Row, baseline: Row, who: str) -> Iterator[str]:
 
 def explain(summary: Summary) -> Why:
     verdict, baseline = summary.verdict, summary.rows[BASELINE]
+    if verdict.candidate is None and baseline.profile:
+        return Why((f"The time is spent {baseline.profile.in_words()}.",), PROFILE_LESSON)
     if verdict.candidate is None:
         return Why(("No alternative was measured, so there is nothing to explain.",))
     row = summary.rows[verdict.candidate]

@@ -41,7 +41,7 @@ def _bars(name: str, profile: TimeProfile) -> list[tuple[str, dict[str, float], 
     bars = [(name or "The whole call", profile.shares, True)]
     for site in profile.sites[:MAX_LINES]:
         called = f" → {site.callee or site.library}" if site.library else ""
-        label = f"{style.short(site.place, 40)}{style.short(called, 30)}"
+        label = f"{style.short(site.place, 40)}{style.short(called, 40)}"
         shares = {"python": site.python, "native": site.native, "waiting": site.waiting}
         bars.append((label, shares, False))
     for operator, share in list(profile.operators.items())[:MAX_OPERATORS]:
@@ -115,7 +115,7 @@ def cores_chart(profiles: Profiles, machine: Machine) -> alt.LayerChart:
     if not steps:
         return style.message(CORES_HEADING, "No thread was seen at work. Only Linux shows them.")
     shown = [kind for kind in _GROUPS.values() if any(step["group"] == kind[0] for step in steps)]
-    x = alt.X("start:Q", title="Seconds under the profiler", axis=alt.Axis(grid=False))
+    x = alt.X("start:Q", title="Seconds under the profiler", axis=alt.Axis(grid=False, tickCount=8))
     y = alt.Y(
         "low:Q",
         scale=alt.Scale(domain=[0, 1.2 * top], nice=False),

@@ -10,6 +10,7 @@ from itertools import takewhile
 
 import cputune
 from cputune.analysis.quality import Floor, identity
+from cputune.engine.profiling.steering import steered
 from cputune.engine.request import Request
 from cputune.errors import UnsupportedError
 from cputune.records.header import (
@@ -115,7 +116,14 @@ def own_choice(request: Request, working: Collection[str]) -> list[Configuration
     workload = request.workload.with_findings(working)
     grids = workload.default_space(working, request.machine, request.objective)
     others = ({a: v for a, v in grid.items() if a not in request.grid} for grid in grids)
-    return list(filter(None, configurations(others)))
+    return steered(list(filter(None, configurations(others))), request)
+
+
+def ruled_out(request: Request, working: Collection[str], run: Run) -> bool:
+    """Whether the profile kept a row out of the run. A resumed one may have it from before."""
+    kept = [*own_choice(request, working), *(row.configuration for row in run.candidates)]
+    unsteered = own_choice(replace(request, profile=None), working)
+    return any(row not in kept for row in unsteered)
 
 
 def stages(

@@ -12,6 +12,7 @@ from cputune.envfile.baseline import Baseline, BaselineArgument, read_baseline
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
 from cputune.records.header import Objective, Question
+from cputune.records.profile import TimeProfile
 from cputune.settings.axes import AXES, LAUNCH_AXES
 from cputune.settings.axis import Axis, Configuration
 from cputune.settings.limits import checked_limits
@@ -51,6 +52,8 @@ class Request:
     baseline: Baseline
     arguments: dict[str, Any]
     """The keywords of `sweep` that repeat it, but for `params` and `quality`."""
+    profile: TimeProfile | None = None
+    """The baseline's, once a sweep has taken it. It orders and prunes cputune's own choice."""
 
     @property
     def axes(self) -> tuple[Axis, ...]:

@@ -10,11 +10,13 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from cputune.analysis.findings import findings
 from cputune.analysis.why import LESSONS, explain
 from cputune.bundled import bundled
 from cputune.hardware.cpulist import format_cpus
 from cputune.present.table import basis, cells, compared_texts, headings, interval
 from cputune.records.load import SERVICE
+from cputune.records.profile import Finding
 from cputune.records.summary import Row, Summary
 from cputune.settings.axes import label
 from cputune.units import counted, duration, rate, size
@@ -65,6 +67,19 @@ def _texts(texts: Mapping[str, str]) -> Markup:
     return Markup('<div class="ct-columns">{}</div>').format(columns) if texts else Markup()
 
 
+def finding_lines(found: Iterable[Finding], heading: str = "Finding") -> Markup:
+    line = Markup('<div class="ct-why"><b>{}.</b> {}</div>')
+    return joined(line.format(heading, str(finding)) for finding in found)
+
+
+def _baseline_findings(summary: Summary) -> Markup:
+    """Those that the verdict does not already state."""
+    profile, stated = summary.rows[0].profile, summary.verdict.noted("finding")
+    found = findings(profile, summary.header.machine) if profile else ()
+    causes = {note.data["cause"] for note in stated}
+    return finding_lines((f for f in found if f.kind not in causes), "With your current settings")
+
+
 def verdict(summary: Summary, *, linked: bool = True) -> Markup:
     """The verdict and the reasons for it. With `linked`, a lesson in this folder is a link."""
     found, header, reasons = summary.verdict, summary.header, Markup()
@@ -72,6 +87,7 @@ def verdict(summary: Summary, *, linked: bool = True) -> Markup:
         why = explain(summary)
         reasons = Markup('<div class="ct-why"><b>Why.</b> {} {}</div>')
         reasons = reasons.format(str(why), _lesson(why.lesson, linked))
+        reasons += _baseline_findings(summary)
     figure, word = _badge(summary)
     return Markup(
         '<div class="ct-verdict ct-{outcome}">'

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from cputune.analysis.findings import crowded_out, findings
 from cputune.hardware.machine import Machine
-from cputune.present.fragments import joined, note
+from cputune.present.fragments import finding_lines, joined, note
 from cputune.records.profile import Gap, TimeProfile
 from cputune.units import counted, duration
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 SHOWN_LINES, SHOWN_OPERATORS = 8, 6
 NO_FINDING = "No finding: none of the usual causes of lost time stands out."
-_PARTS = {"python": "in Python", "native": "in native code"}
 _GAPS: dict[Gap, str] = {
     "not-linux": "the profiler, py-spy, can read stacks without root only on Linux",
     "not-installed": "the profiler is missing (pip install py-spy)",
@@ -28,9 +27,8 @@ _COLUMNS = ("file", "line", "function", "library", "callee", "share", "python", 
 
 
 def headline(profile: TimeProfile, machine: Machine) -> str:
-    parts = [f"{share:.0%} {_PARTS.get(name, name)}" for name, share in profile.shares.items()]
     cpus = counted(len(machine.cpus), "CPU")
-    return f"{', '.join(parts)}; {profile.busy_cores:.1f} of {cpus} busy."
+    return f"{profile.in_words()}; {profile.busy_cores:.1f} of {cpus} busy."
 
 
 def basis(profile: TimeProfile, machine: Machine) -> str:
@@ -68,12 +66,12 @@ def text(name: str, profile: TimeProfile, machine: Machine) -> str:
         f"{site.share:5.0%}  {site.python:6.0%}  {site.native:6.0%}  {site.waiting:7.0%}  {site}"
         for site in sites
     ]
-    found = [f"{n}. {each}" for n, each in enumerate(findings(profile, machine), start=1)]
+    causes = [f"{n}. {each}" for n, each in enumerate(findings(profile, machine), start=1)]
     blocks = [
         [f"{name} on {machine}", headline(profile, machine)],
         ["share  python  native  waiting  line", *table] if table else [],
         _details(profile),
-        found or [NO_FINDING],
+        causes or [NO_FINDING],
         [basis(profile, machine)],
     ]
     return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
@@ -86,17 +84,12 @@ def frame(profile: TimeProfile) -> "pd.DataFrame":
     return pd.DataFrame(rows, columns=list(_COLUMNS))
 
 
-def findings_html(profile: TimeProfile, machine: Machine) -> Markup:
-    item = Markup('<div class="ct-why"><b>Finding.</b> {} {}</div>')
-    return joined(item.format(each.evidence, each.remedy) for each in findings(profile, machine))
-
-
 def html(name: str, profile: TimeProfile, machine: Machine) -> Markup:
     return Markup(
         '<div class="ct-verdict"><div>{}<div class="ct-sentence">{}</div>{}{}</div></div>'
     ).format(
         note(f"{name} on {machine}."),
         headline(profile, machine),
-        findings_html(profile, machine) or Markup("<div>{}</div>").format(NO_FINDING),
+        finding_lines(findings(profile, machine)) or Markup("<div>{}</div>").format(NO_FINDING),
         joined(map(note, [*_details(profile), basis(profile, machine)])),
     )

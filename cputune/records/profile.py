@@ -126,6 +126,10 @@ class TimeProfile:
             return {"running": 1 - self.waiting, "waiting": self.waiting}
         return {"python": self.python, "native": self.native, "waiting": self.waiting}
 
+    def in_words(self) -> str:
+        parts = {"python": "in Python", "native": "in native code"}
+        return ", ".join(f"{n:.0%} {parts.get(name, name)}" for name, n in self.shares.items())
+
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Finding:

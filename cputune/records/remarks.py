@@ -33,6 +33,11 @@ _WORDING: dict[str, Callable[..., str]] = {
         f"the program needs {size(peak_bytes)} against {size(baseline_bytes)}"
         + (f", and starts in {duration(start_s)} against {duration(baseline_s)}" if start_s else "")
     ),
+    # What the baseline's profile shows
+    "finding": lambda cause, sentences: sentences.removesuffix("."),
+    "no-allocator": lambda share: (
+        f"no other allocator was tried, as at most {share:.0%} of the time goes into allocating"
+    ),
     # What a job notices about its own calls
     "changes-arguments": lambda: (
         "the function changes its arguments, so each call got a fresh copy, untimed"

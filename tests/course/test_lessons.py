@@ -52,7 +52,7 @@ def test_each_lesson_leads_with_an_experiment_that_needs_no_optional_library(num
 
 def glossary():
     (table,) = json.loads((NOTEBOOKS / "glossary.ipynb").read_text(encoding="utf-8"))["cells"]
-    return re.findall(r"\| \*\*(.+?)\*\* \|.*\| \[(\d)\]", "".join(table["source"]))
+    return re.findall(r"\| \*\*(.+?)\*\* \|.*\| \[(\d+)\]", "".join(table["source"]))
 
 
 def test_no_term_is_used_before_the_lesson_that_explains_it():

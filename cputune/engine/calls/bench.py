@@ -54,6 +54,8 @@ class Bench:
         self.start_ups: dict[int, list[tuple[float, int]]] = defaultdict(list)
         """By candidate, the start-up time and memory of each of its processes in confirmation."""
         self.announce: Callable[[str], None] = lambda message: None
+        self.after_pair: Callable[[int, Worker, list[Slice]], None] = lambda *_: None
+        """Gets a challenger whose confirmation slices are done, before its worker ends."""
 
     def new_heat(self) -> int:
         self._heats += 1
@@ -252,6 +254,11 @@ class Bench:
                 slices.append(self._record(BASELINE, stage, heat, number, at_least))
                 self.run.note(None, Remark("baseline-stopped"))
                 break
+        if self._challenger is not None and self._challenger in workers:
+            try:
+                self.after_pair(self._challenger, workers[self._challenger], slices)
+            except WorkerFailure as failure:
+                self.fail(self._challenger, failure)
         self.dismiss(workers, workers, is_finalist=True)
         failed, self._baseline_stopped = self.run.failures(), None
         return [piece for piece in slices if piece.candidate not in failed]

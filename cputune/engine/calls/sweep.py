@@ -1,6 +1,7 @@
 """A sweep of calls or of a command: its first worker, and then the shared schedule."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from cputune.engine.calls.bench import Bench
@@ -8,8 +9,10 @@ from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.calls.long_race import race_for
 from cputune.engine.calls.pace import Pace
 from cputune.engine.calls.variables_alone import with_variables_alone
-from cputune.engine.candidates import add_remarks, build_candidate, build_header, stages
+from cputune.engine.candidates import add_remarks, build_candidate, build_header, ruled_out, stages
 from cputune.engine.checks.output_check import OutputCheck
+from cputune.engine.profiling.in_sweep import Profiler
+from cputune.engine.profiling.steering import explained, working_pools
 from cputune.engine.request import Request
 from cputune.engine.selection.experiment import Report
 from cputune.engine.selection.schedule import schedule
@@ -64,25 +67,31 @@ def sweep_calls(
         request.workload.warms_up,
         keeps_tail="p99" in request.limits,
     )
+    profiler = Profiler(request, budget, pace)
     try:
         baseline = _meet_baseline(launcher, pace, request)
         seen = baseline.baseline_facts(find_idle=request.chooses)
         reference = baseline.reference()
+        request = replace(request, profile=profiler.baseline(baseline))
     except WorkerFailure as failure:
         cause = f"the workload fails with your current settings: {failure.reason}"
         raise BaselineError(cause, failure.detail) from None
+    seen = working_pools(seen, request.profile)
     loaded = {*baseline.readbacks[0].runtimes, *seen.findings}
     header = build_header(request, loaded, seen)
     check = OutputCheck(baseline.outputs[0], reference, request.tolerance, request.quality)
     run = open_run(header)
     run.add(baseline.readbacks[0])
+    if request.profile:
+        run.add(request.profile)
     for remark in baseline.notes:
         run.note(None, remark)
     add_remarks(run, request, loaded)
     bench = Bench(run, launcher, budget, pace, check, request.seed, bool(baseline.first_timing))
+    bench.after_pair = partial(profiler.finalist, run)
     build = partial(build_candidate, request, loaded)
     _, later = stages(request, loaded - seen.idle_runtimes)
     experiment = CallExperiment(bench, build, report, later, request.workload.library_axis)
-    run.add(
-        with_variables_alone(experiment, schedule(experiment, race_for(experiment, baseline).run))
-    )
+    verdict = schedule(experiment, race_for(experiment, baseline).run)
+    verdict = explained(verdict, request, ruled_out(request, loaded - seen.idle_runtimes, run))
+    run.add(with_variables_alone(experiment, verdict))

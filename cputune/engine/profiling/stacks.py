@@ -15,6 +15,8 @@ from cputune.worker.profiled import profiled_call
 State = Literal["python", "native", "waiting"]
 
 _NATIVE_SOURCE = re.compile(r"\.(pyx|pxd|pxi|tp|c|cc|cpp|cxx|h|hpp|rs|S|s|f|f90)$")
+# Where Python was built with debugging information, its extensions show as their source files.
+_STANDARD_SOURCE = r"(?:.*/)?Modules/(?:clinic/)?_?([a-z0-9]+?)(?:module)?[./_](?:.*\.)?[ch]$"
 _SYSTEM = re.compile(r"(lib(c|m|rt|dl|pthread|stdc\+\+|gcc_s)[.-]|ld-|\[)")
 _INTERPRETER = re.compile(r"(lib)?python[\d.]*t?(\.so|$)")
 _ALLOCATOR_LIBRARY = re.compile(r"lib(tc|je|mi)malloc")
@@ -93,6 +95,7 @@ def package_of(file: str) -> str:
         r".*/(?:site|dist)-packages/(\w+)",
         r".*/lib(?:64)?/python3\.\d+t?/(?:lib-dynload/_?)?(\w+)",
         r"<frozen (\w+)",
+        _STANDARD_SOURCE,
         r"<(__array_function__|decorator)",
     )
     return next((found[1] for each in patterns if (found := re.match(each, file))), "")
@@ -186,7 +189,9 @@ def doing(stack: Stack) -> Doing:
     packages = [package_of(frame.file) for frame in stack if not frame.is_native]
     is_blocked = any(_BLOCKS.search(frame.function) for frame in system)
     on_own_threads = any(re.search(r"cond_|futex|syscall|sem_", f.function) for f in system)
-    is_library = bool(extension) and "/lib-dynload/" not in extension[0].file
+    is_library = extension and not re.search(
+        f"/lib-dynload/|^{_STANDARD_SOURCE}", extension[0].file
+    )
     state: State = "native" if extension else "python"
     if is_blocked and not (is_library and on_own_threads):
         # Outside a library and its locks, a condition variable is the interpreter's lock.
@@ -194,7 +199,8 @@ def doing(stack: Stack) -> Doing:
         state = "python" if on_interpreter and not extension else "waiting"
     # A pool's task may itself be a native function, which runs with no Python frame of its own.
     in_task = extension and package_of(extension[-1].file) not in _POOL_PACKAGES | _PLUMBING
-    pool = _python_pool(packages) if "importlib" in packages or not in_task else ""
+    is_pools = state == "waiting" or "importlib" in packages or not in_task
+    pool = _python_pool(packages) if is_pools else ""
     return Doing(
         state,
         _site(stack),

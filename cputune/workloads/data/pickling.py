@@ -21,6 +21,7 @@ from cputune.workloads.data.memory_maps import open_window, window_of
 from cputune.workloads.data.values import is_a, leaves
 
 _CACHED: Any = type(functools.cache(id))
+_HIDDEN_FILE = "<dynamic-code>"
 # Python 3.13 adds these to a class: where it starts in its file, and names in hash order.
 _INCIDENTAL = ("__firstlineno__", "__static_attributes__")
 
@@ -54,6 +55,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is _CACHED and not (_is_importable(value) and _has_own_name(value)):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if kind is CodeType:  # cloudpickle hides the name of its file, which a profile shows.
+            make, parts = self.dispatch_table[CodeType](value)
+            return make, tuple(value.co_filename if p == _HIDDEN_FILE else p for p in parts)
         if kind is functools.cached_property:  # which holds a lock before Python 3.12
             return kind, (value.func,), {"attrname": value.attrname}
         if kind.__module__.startswith("numpy") and (reduced := self._array(value)):
