@@ -79,7 +79,8 @@ def states(text):
     "openvino": """
 import openvino
 options = {"INFERENCE_NUM_THREADS": os.environ["OMP_NUM_THREADS"], "ENABLE_CPU_PINNING": False}
-compiled = openvino.compile_model("model.onnx", "CPU", options | {"INFERENCE_PRECISION_HINT": "f32"})
+options["INFERENCE_PRECISION_HINT"] = "f32"
+compiled = openvino.compile_model("model.onnx", "CPU", options)
 
 def states(text):
     return compiled(dict(tokenizer(text, return_tensors="np")))[0]

@@ -106,10 +106,9 @@ def rates_held(run: Run, verdict: Verdict) -> str:
     if verdict.candidate is not None and verdict.estimate:
         subjects[verdict.candidate] = "it holds"
         rates[verdict.candidate] = rates[BASELINE] * verdict.estimate.speedup
-    workers = int(run.candidates[BASELINE].configuration[WORKERS])
-    current = f"your current settings ({counted(workers, 'worker')})"
+    workers = counted(int(run.candidates[BASELINE].configuration[WORKERS]), "worker")
     if not verdict.baseline_breaks:
-        subjects[BASELINE] = f"{current} hold"
+        subjects[BASELINE] = f"your current settings ({workers}) hold"
     for index, subject in subjects.items():
         if reported_rate(run, index):
             clauses.append(f"{subject} {limit} up to {rate(rates[index])}")
@@ -118,7 +117,7 @@ def rates_held(run: Run, verdict: Verdict) -> str:
             clauses.append(f"no rate was shown at which {subject} {limit} ({why})")
         limit = "that"
     if verdict.baseline_breaks:
-        clauses.append(f"{current} break a limit")
+        clauses.append(f"your current settings have {workers}")
     advised = verdict.candidate if verdict.improved and verdict.candidate else BASELINE
     if advised not in subjects or not (safe := reported_rate(run, advised)):
         return ", and ".join(clauses)
