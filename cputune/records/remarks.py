@@ -42,9 +42,10 @@ _WORDING: dict[str, Callable[..., str]] = {
     "changes-arguments": lambda: (
         "the function changes its arguments, so each call got a fresh copy, untimed"
     ),
-    "trains": lambda: (
+    "trains": lambda is_long: (
         "the function trains a model, so each call started from the same weights, optimiser "
         "state and seed"
+        + (", and its losses were compared in place of its output" if is_long else "")
     ),
     "arguments-not-watched": lambda: (
         "its arguments cannot be copied, so changes to them would go unnoticed"

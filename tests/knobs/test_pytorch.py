@@ -1,10 +1,13 @@
 import copy
 import random
+from types import SimpleNamespace
 
 import pytest
 
 import cputune as ct
+from cputune.engine.checks.outputs import differences
 from cputune.runtime import knobs
+from cputune.workloads.data.values import sample
 from cputune.workloads.job import SCRATCH_VARIABLE
 from tests.models.support import exported, imported
 from tests.real import cell, race_only
@@ -82,12 +85,37 @@ def test_every_call_and_every_worker_starts_from_the_same_state(job):
     worker, first = started(work, {})
     torch.seed(), random.seed()
     later = [output for _, output in worker.later(2, 60)]  # The schedule allows only four steps.
-    assert len(set(first["first losses"].tolist())) == 3
+    steps, *figures = first
+    assert (steps, len({leaf.data[0] for leaf in figures})) == (4, 4)
     for output in (*later, started(work, {})[1]):
-        assert torch.equal(output["first losses"], first["first losses"])
+        assert output == first
     assert "training" in worker.inspect().findings
     with pytest.raises(ct.UnsupportedError, match="trains its model"):
         started(work, {"packed": True})
+
+
+def test_rounding_passes_the_check_of_the_loss_and_another_gradient_does_not(job):
+    def doubled():
+        state = job["setup"]()
+        state[0][-1].weight.register_hook(lambda gradient: 2 * gradient)  # Adam undoes this.
+        return state
+
+    def output(setup, options):
+        return sample(started(ct.function(job["train"], setup=setup), options)[1])
+
+    baseline = output(job["setup"], {})
+    assert not list(differences(baseline, output(job["setup"], {"channels_last": True}), None))
+    (difference,) = differences(baseline, output(doubled, {}), None)
+    assert "gradient" in difference.detail
+
+
+def test_an_optimiser_that_is_not_passed_starts_again_too(job):
+    model, optimiser, _, loader = job["setup"]()
+    constant = SimpleNamespace(step=lambda: None)
+    work = ct.function(lambda model: job["train"]((model, optimiser, constant, loader)), model)
+    worker, first = started(work, {})
+    ((_, later),) = worker.later(1, 60)
+    assert later == first
 
 
 def test_a_module_that_only_predicts_is_timed_bare():

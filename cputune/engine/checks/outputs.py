@@ -21,7 +21,7 @@ from cputune.engine.checks.variation import (
 )
 from cputune.records.remarks import Remark
 from cputune.runtime.compare import error, errors, overall_error
-from cputune.workloads.data.values import Leaf
+from cputune.workloads.data.values import MEAN_LOSS, Leaf
 
 
 class Tolerance(NamedTuple):
@@ -42,6 +42,7 @@ TOLERANCES = {
     "complex64": Tolerance(1e-4),
     "float16": Tolerance(0.1, 0.01),
     "bfloat16": Tolerance(0.5, 0.05),
+    MEAN_LOSS: Tolerance(0.05),  # For one number, this is 10%.
 }
 # Up to this many Python floats are figures such as a total or a loss, and more are an array.
 # A figure that is off by 1 in 50,000 has an error of 1e-5, and a reordered float32 sum 1e-6.

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 
 # Past this many elements in one array, an evenly spaced sample stands for it.
 MAX_ELEMENTS = 2**22
+MEAN_LOSS = "trained float"
+"""The kind of a figure that many steps of training have made inexact."""
 
 
 class Leaf(NamedTuple):

@@ -1,6 +1,7 @@
 """What training changes, saved so that every call can start from the same point."""
 
 import copy
+import math
 import random
 import sys
 from collections.abc import Iterable, Iterator
@@ -60,7 +61,7 @@ class StartingState:
         self._torch = torch = sys.modules["torch"]
         found = found_in(holder, lambda v: _keeps_state(v) or isinstance(v, torch.Generator))
         keepers = list(filter(_keeps_state, found))
-        self._keepers = [(each, copy.deepcopy(each.state_dict())) for each in keepers]
+        self._keepers = {each: copy.deepcopy(each.state_dict()) for each in keepers}
         groups = (group for each in keepers for group in getattr(each, "param_groups", ()))
         weights = [weight for group in groups for weight in group["params"]]
         weights += [weight for module in modules for weight in module.parameters()]
@@ -83,6 +84,15 @@ class StartingState:
             self._tensors += _saved(self._gradients)
             self._has_weights = True
 
+    def save_optimiser(self, optimiser: Any, *_: object) -> None:
+        """Call it before a step, for an optimiser that the function reaches in some other way."""
+        if optimiser not in self._keepers:
+            self._keepers[optimiser] = copy.deepcopy(optimiser.state_dict())
+
+    def gradient_norm(self) -> float:
+        gradients = (weight.grad for weight in self._gradients if weight.grad is not None)
+        return math.hypot(*(gradient.detach().norm().item() for gradient in gradients))
+
     def restore(self) -> None:
         with self._torch.no_grad():
             for tensor, saved in self._tensors:
@@ -91,7 +101,7 @@ class StartingState:
             weight.grad = copy.deepcopy(gradient)
         for part, is_training in self._modes:
             part.training = is_training
-        for keeper, state in self._keepers:
+        for keeper, state in self._keepers.items():
             keeper.load_state_dict(copy.deepcopy(state))  # It would keep the tensors that it gets.
         for set_state, state in self._randomness:
             set_state(state)

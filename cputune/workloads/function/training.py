@@ -9,16 +9,16 @@ from statistics import fmean
 from typing import Any
 
 from cputune.records.remarks import Remark
-from cputune.workloads.data.values import sample
+from cputune.workloads.data.values import MEAN_LOSS, sample
 from cputune.workloads.function.starting_state import StartingState
 from cputune.workloads.function.workload import FunctionJob
 from cputune.workloads.job import SCRATCH_VARIABLE, Inspection
 
 TRAINING = "training"
 """The finding of a job whose first call ran a backward pass."""
-# Training amplifies rounding, even that of another thread count. So the first losses are held to
-# float32's tolerance, which shows that the steps are the same, and the result only to float16's.
-EXACT_LOSSES, RESULT_PRECISION = 3, "float16"
+# Training amplifies rounding. With channels last, the losses of a ResNet-18 differed by up to 4e-7
+# in the first step, 1e-4 in the second, 1e-2 in the third, and 20% within ten.
+COMPARABLE_STEPS = 2
 
 
 def _marker() -> Path | None:
@@ -47,12 +47,15 @@ class TrainingJob(FunctionJob):
             return call()
         torch = sys.modules["torch"]
         backward, self._losses = torch.autograd.backward, list[float]()
+        self._gradient: float | None = None
 
         def noted(tensors: Any, *args: Any, **keywords: Any) -> None:
             state.save_weights()
             each = [tensors] if isinstance(tensors, torch.Tensor) else tensors
             self._losses += [t.detach().float().mean().item() for t in each if torch.is_tensor(t)]
             backward(tensors, *args, **keywords)
+            if self._gradient is None:
+                self._gradient = state.gradient_norm()
 
         vars(torch.autograd)["backward"] = noted
         try:
@@ -61,8 +64,13 @@ class TrainingJob(FunctionJob):
             vars(torch.autograd)["backward"] = backward
 
     def first(self) -> object:
-        output = self._noting_losses(self.call)
-        if self._state and not self._losses:
+        if not self._state:
+            return super().first()
+        from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+        with register_optimizer_step_pre_hook(self._state.save_optimiser):
+            output = self._noting_losses(self.call)
+        if not self._losses:
             self._state = None
         return output
 
@@ -72,7 +80,7 @@ class TrainingJob(FunctionJob):
         self.before = self._start_again  # With this set, the second call is not watched.
         output = super().settle(output)
         self.before = self._start_again
-        self.notes.append(Remark("trains"))
+        self.notes.append(Remark("trains", {"is_long": len(self._losses) > COMPARABLE_STEPS}))
         if marker := _marker():
             marker.touch()
         return self._with_losses(output)
@@ -88,9 +96,20 @@ class TrainingJob(FunctionJob):
         return self._with_losses(output) if self._state else output
 
     def _with_losses(self, output: object) -> object:
-        self._output = output
-        first = sys.modules["torch"].tensor(self._losses[:EXACT_LOSSES]).float()
-        return {"first losses": first, "result": sample(output, RESULT_PRECISION)}
+        """The first steps show the same arithmetic, and the mean that it stays close."""
+        self._output, losses = output, self._losses
+        early: dict[str, object] = {
+            "losses": losses[1:COMPARABLE_STEPS],
+            "gradient": self._gradient,
+        }
+        if len(losses) <= COMPARABLE_STEPS:
+            early["result"] = output
+        return [
+            len(losses),
+            *sample({"first loss": losses[:1]}, "float32"),
+            *sample(early, "float16"),
+            *sample({"mean loss": fmean(losses or [0.0])}, MEAN_LOSS),
+        ]
 
     def graded(self, output: Any) -> list[object]:
         """A floor judges what the call returns or, if that has no fractions, its mean loss."""
