@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from cputune.models.tabular.facts import ENGINES_FACT, TIMES_FACT
 from cputune.records.header import BASELINE
 from cputune.records.load import SERVICE
 from cputune.records.summary import Effect, Row, Summary
@@ -82,6 +83,9 @@ def _converted(summary: Summary, row: Row) -> list[str]:
     backend, facts = row.launches[0].options.get("backend"), row.readback and row.readback.facts
     if not (backend and facts) or summary.header.workload.flops is not None:  # that is one layer
         return []
+    if ENGINES_FACT in facts:
+        engines = f" Its trees run on {facts['implementation']}." if TIMES_FACT in facts else ""
+        return [f"The drop-in checks its input once, and skips the libraries' validation.{engines}"]
     fusions = facts.get("fusions", "none")
     fused = "" if fusions == "none" else f", and fuses operations into {fusions}"
     return [f"{backend} sees the whole model, so it packs the weights once{fused}."]

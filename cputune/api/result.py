@@ -137,8 +137,8 @@ class Result:
         """An Altair chart, which a notebook draws with no internet.
 
         The views are "ranking", "effects", "scaling", "heatmap", "packing", "fusion",
-        "distribution", "pareto", "quality", "tokens", "load", "time", "cores" and "machine".
-        One that lacks its data says what to sweep.
+        "distribution", "pareto", "quality", "tokens", "engines", "load", "time", "cores" and
+        "machine". One that lacks its data says what to sweep.
         """
         from cputune.charts.render import offline  # Altair takes seconds to import
         from cputune.charts.views import VIEWS

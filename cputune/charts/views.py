@@ -6,7 +6,7 @@ from functools import partial
 
 import altair as alt
 
-from cputune.charts import heatmap, load, pairs, profile, quality, scaling, tokens
+from cputune.charts import engines, heatmap, load, pairs, profile, quality, scaling, tokens
 from cputune.charts.distribution import distribution
 from cputune.charts.effects import effects
 from cputune.charts.machine import picture
@@ -41,6 +41,7 @@ VIEWS = {
     "time": View("Where the time goes", profile.time_view, profile.before_and_after),
     "cores": View("Cores", profile.cores_view, profile.before_and_after),
     "tokens": View("Tokens", tokens.tokens, tokens.writers),
+    "engines": View("Engines", engines.engines, engines.timed),
     "effects": View("Effects", effects, lambda summary: summary.effects),
     "scaling": View("Scaling", scaling.scaling, lambda summary: scaling.lines(summary)[1]),
     "heatmap": View("Heat map", heatmap.heatmap, heatmap.axes),

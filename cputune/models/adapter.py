@@ -81,6 +81,10 @@ class Adapter(ABC):
 
     # In the notebook's or the shell's process, which must not load a model's library.
 
+    def knowing(self, found: Collection[str]) -> "Adapter":
+        """The adapter for a holder with these findings."""
+        return self
+
     def backend_names(self) -> list[str]:
         return [self.own_backend, *backends.backend_names(self.graph_formats)]
 

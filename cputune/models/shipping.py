@@ -79,7 +79,7 @@ def _backend_file(name: str) -> Path | bytes | None:
     return None if needs_more else source.encode()
 
 
-def _conversions(facts: Mapping[str, str]) -> dict[str, Path | bytes]:
+def conversions(facts: Mapping[str, str]) -> dict[str, Path | bytes]:
     modules = [re.findall(r"[0-9a-f]{32}", each) for each in facts.get(ENTRIES_FACT, "").split(";")]
     numbers = {name: str(n) for n, name in enumerate(dict.fromkeys(itertools.chain(*modules)))}
     entries = [cache_folder() / name for name in numbers]
@@ -111,6 +111,18 @@ def runtime_files(own: Collection[str]) -> dict[str, Path | bytes]:
     }
 
 
+def measured_packages(facts: Mapping[str, str]) -> list[str]:
+    return re.findall(r"[\w.-]+==[\w.!]+", facts.get(PACKAGES_FACT, ""))
+
+
+def add_backend(name: str, files: dict[str, Path | bytes], required: list[str]) -> None:
+    """Add its file or, if that cannot stand alone, its package."""
+    if (file := _backend_file(name)) is None:
+        required += pinned([plugins.distribution("model_backends", name)]).split()
+    else:
+        files[f"runtime/backends/{name}.py"] = file
+
+
 def requirements(lines: Iterable[str]) -> dict[str, Path | bytes]:
     lines = ["# What this export needs, in the versions that were measured.", *lines]
     return {"requirements.txt": "".join(f"{line}\n" for line in lines).encode()}
@@ -125,15 +137,12 @@ def folder_files(
 ) -> dict[str, Path | bytes]:
     """The runtime with the parts in `own`, and with one backend and its conversions, if any."""
     files = runtime_files(own)
-    required = re.findall(r"[\w.-]+==[\w.!]+", facts.get(PACKAGES_FACT, ""))
+    required = measured_packages(facts)
     if backend:
         kind = backend_class(backend)
-        if (file := _backend_file(backend)) is None:
-            required += pinned([plugins.distribution("model_backends", backend)]).split()
-        else:
-            files[f"runtime/backends/{backend}.py"] = file
-        files |= (conversions := _conversions(facts))
-        if not conversions:  # tune() will have to convert the model.
+        add_backend(backend, files, required)
+        files |= (converted := conversions(facts))
+        if not converted:  # tune() will have to convert the model.
             needed = ("numpy", *kind.packages, *exporters, *kind.converters.get(precision, ()))
             measured = {line.partition("==")[0] for line in required}
             required += [name for name in needed if name not in measured]

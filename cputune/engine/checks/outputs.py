@@ -19,6 +19,7 @@ from cputune.engine.checks.variation import (
     place_at,
     unpaired,
 )
+from cputune.models.tabular.facts import FLOAT32_LEAVES
 from cputune.records.remarks import Remark
 from cputune.runtime.compare import error, errors, overall_error
 from cputune.workloads.data.values import MEAN_LOSS, Leaf
@@ -40,6 +41,7 @@ TOLERANCES = {
     "float": Tolerance(1e-4, 1.6e-5),
     "float32": Tolerance(1e-4),
     "complex64": Tolerance(1e-4),
+    FLOAT32_LEAVES: Tolerance(8e-6),
     "float16": Tolerance(0.1, 0.01),
     "bfloat16": Tolerance(0.5, 0.05),
     MEAN_LOSS: Tolerance(0.05),  # For one number, this is 10%.
@@ -177,7 +179,7 @@ def _part(index: int, output: Sequence[Leaf]) -> str:
 def differences(
     expected: Sequence[Leaf], got: Sequence[Leaf], tolerance: float | None, took: Took = UNTIMED
 ) -> Iterator[Difference]:
-    """Tolerances are those of `expected`."""
+    """Tolerances are those of `expected`, except that an engine for trees may round its leaves."""
     want, have = ({leaf.path: leaf for leaf in side} for side in (expected, got))
     reason = "output has another structure"
     for path in sorted(want.keys() ^ have.keys()):
@@ -191,6 +193,8 @@ def differences(
         if leaf.path in have:
             allowed = _tolerance(leaf, floats) if tolerance is None else Tolerance(tolerance)
             other = have[leaf.path]
+            if other.kind == FLOAT32_LEAVES and leaf.kind == "float64" and tolerance is None:
+                allowed = TOLERANCES[FLOAT32_LEAVES]
             found_in_leaf = chain(_mismatches(leaf, other, allowed, took), _traits(leaf, other))
             for place, problem, timed in found_in_leaf:
                 reason = f"{_part(index, expected)} {problem}"

@@ -14,6 +14,7 @@ from cputune.runtime.holders import found_in
 from cputune.runtime.knobs.estimators import is_estimator
 from cputune.runtime.knobs.loaders import loaders_in
 from cputune.runtime.pytorch.copying import modules_in
+from cputune.runtime.tabular.estimators import estimators_in
 from cputune.settings.launch import Options
 from cputune.settings.params import NO_DEFAULT, PARAMS
 from cputune.units import counted
@@ -171,7 +172,7 @@ class Function(Workload):
 
 
 def _has_estimator_or_loader(holder: object) -> bool:
-    return bool(found_in(holder, is_estimator) or loaders_in(holder))
+    return bool(found_in(holder, is_estimator) or estimators_in(holder) or loaders_in(holder))
 
 
 def function(

@@ -10,6 +10,8 @@ from cputune.models.adapter import Adapter
 from cputune.models.generation.adapter import CAN_GENERATE, GENERATES, uses_engine
 from cputune.models.kinds import adapter_for, findings_in, function_adapters
 from cputune.models.pytorch.adapter import MODEL_AXES, NARROW
+from cputune.models.tabular.adapter import CONVERTIBLE, ESTIMATORS, MOSTLY, leaf_precision
+from cputune.models.tabular.share import with_share
 from cputune.runtime.generation.finding import generating_models
 from cputune.settings.axis import Configuration
 from cputune.settings.defaults import program_space
@@ -81,11 +83,29 @@ class ModelFunction(ModelWorkload, Function):
         measured = dict(module.options()) if hasattr(module, "options") else {}
         return self._watched_job(holder, measured | dict(options))
 
+    def job_on(self, args: tuple[Any, ...], options: Options) -> FunctionJob:
+        job = super().job_on(args, options)
+        job.precision = leaf_precision(args)
+        return job
+
     def job(self, holder: Any, options: Options) -> Job:
         job = self._watched_job(holder, options)
         job.findings = self._found
-        job.precision = self.adapter.precision_of(holder)
+        job.precision = job.precision or self.adapter.precision_of(holder)
+        if CONVERTIBLE in self._found and not options:
+            self._note_share(job, holder)
         return job
+
+    def _note_share(self, job: FunctionJob, holder: Any) -> None:
+        """Have the baseline's first call find out whether it does little but call estimators."""
+        call = job.first
+
+        def first() -> object:
+            output, is_mostly = with_share(call, self.fn, holder)
+            job.findings = {*job.findings, MOSTLY} if is_mostly else job.findings
+            return output
+
+        vars(job)["first"] = first
 
     def variant(self, options: Options) -> str:
         return ", ".join(f"{k}={v!r}" for k, v in self.params_for("setup", options).items())
@@ -106,6 +126,10 @@ class ModelFunction(ModelWorkload, Function):
         settings = program_space(loaded, machine, objective)
         if self.adapter.finding not in loaded:
             return settings
+        if (
+            MOSTLY in loaded and self.adapter.finding == ESTIMATORS
+        ):  # The drop-in chooses its own threads, and the rest takes no time.
+            return self.adapter.first_rows(loaded, self.is_graded)
         slow = self.adapter.backend_rows(is_graded=False, slow=True)
         return [*self.adapter.first_rows(loaded, self.is_graded), *settings, *slow]
 

@@ -1,0 +1,1 @@
+"""Fitted estimators of scikit-learn, LightGBM and XGBoost in a sweep."""

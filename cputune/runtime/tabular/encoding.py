@@ -1,0 +1,94 @@
+"""One-hot and ordinal encoders as look-up tables, which the encoder itself fills in."""
+
+import copy
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ..fallback import Fallback
+from .tables import Frame, Sparse, Step, column_check
+
+_UNSEEN = "\0no such category"
+# NumPy compares larger integers with floats after rounding them, and Python does not.
+EXACT_IN_FLOAT64 = 2**53
+
+
+class _Codes(dict[Any, Any]):
+    """What each category of one column becomes."""
+
+    def __init__(self, categories: Any, codes: Any, unseen: Any) -> None:
+        """`unseen` is None if the encoder raises or warns for a new category."""
+        self._unseen = self._nan = unseen
+        for category, code in zip(categories.tolist(), codes.tolist(), strict=False):
+            if category == category:
+                self[category] = code
+            else:
+                self._nan = code
+        self._is_text = categories.dtype.kind in "OU"
+        self.kinds = "OU" if self._is_text else "fiub"
+        if not self._is_text and any(abs(each) >= EXACT_IN_FLOAT64 for each in self):
+            self.kinds = categories.dtype.kind
+
+    def __missing__(self, value: Any) -> Any:
+        code = None
+        if isinstance(value, float) and math.isnan(value):
+            code = self._nan
+        elif (value is None or type(value) is str) if self._is_text else math.isfinite(value):
+            code = self._unseen
+        if code is None:
+            raise Fallback("its input has a new category")
+        return code
+
+
+def _learnt(model: Any, width: int | None) -> list[_Codes]:
+    """Each column's table. A one-hot code is the place of its 1, or `width` if it has none."""
+    asked, categories = copy.copy(model), model.categories_
+    vars(asked).pop("feature_names_in_", None)
+    asked.sparse_output, asked._sklearn_output_config = True, {"transform": "default"}
+
+    def codes_of(rows: Any) -> Any:
+        encoded = asked.transform(rows)
+        if width is None:
+            return encoded
+        ones, found = encoded.tocoo(), np.full(rows.shape, width)
+        ends = np.cumsum(model._n_features_outs)
+        found[ones.row, np.searchsorted(ends, ones.col, side="right")] = ones.col
+        return found
+
+    longest = max(map(len, categories))
+    known = np.array([np.resize(each, longest).astype(object) for each in categories]).T
+    codes = codes_of(known)
+    try:
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            unseen = codes_of(np.full((1, len(categories)), _UNSEEN, object))[0].tolist()
+    except (ValueError, UserWarning):
+        unseen = [None] * len(categories)
+    return list(map(_Codes, categories, codes.T, unseen))
+
+
+def encoder(model: Any) -> Step:
+    if any(each.dtype.kind not in "OUfiub" for each in model.categories_):
+        raise Fallback("its categories are neither text nor numbers")
+    width = sum(model._n_features_outs) if type(model).__name__ == "OneHotEncoder" else None
+    checked, tables, dtype = column_check(model), _learnt(model, width), model.dtype
+    is_sparse = getattr(model, "sparse_output", False)
+
+    def transform(x: Any) -> Any:
+        x, codes = checked(x), []
+        for known, column in zip(tables, x.columns if type(x) is Frame else x.T, strict=True):
+            values = np.asarray(column)
+            if values.dtype.kind not in known.kinds or values.ndim != 1 or not len(values):
+                raise Fallback("a column has another type than it was fitted on")
+            codes.append(list(map(known.__getitem__, values.tolist())))
+        if width is None:
+            return np.array(codes, dtype).T
+        rows = len(codes[0])
+        if is_sparse:
+            Sparse.require_room(rows, width)
+        hot = np.zeros((rows, width + 1), dtype)
+        hot[np.arange(rows), codes] = 1
+        return Sparse(hot[:, :width]) if is_sparse else hot[:, :width]
+
+    return transform

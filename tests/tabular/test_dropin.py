@@ -1,0 +1,189 @@
+"""What a drop-in keeps of its estimator, and when it steps aside."""
+
+import copy
+import functools
+import multiprocessing
+import pickle
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from cputune.models.tabular.crossovers import quickest
+from cputune.runtime.tabular.backends import OnnxRuntime
+from cputune.runtime.tabular.converting import Converter, WrongAnswers
+from cputune.runtime.tabular.engines import routed
+from cputune.runtime.tabular.ensembles import ensemble_of
+from cputune.runtime.tabular.tuning import tune
+from tests.tabular.support import assert_same, classes, numbers, tuned
+
+sklearn = pytest.importorskip("sklearn")
+pytestmark = pytest.mark.slow
+
+X, Y = numbers(200, 0)
+LABELS, FRESH = np.array(["no", "yes"])[classes(Y)], numbers(500, 1)[0]
+
+
+@pytest.fixture
+def forest():
+    from sklearn.ensemble import RandomForestClassifier
+
+    return RandomForestClassifier(4, random_state=0).fit(X, LABELS)
+
+
+@pytest.fixture
+def pipeline(forest):
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    return make_pipeline(StandardScaler(), forest).fit(X, LABELS)
+
+
+def test_it_keeps_the_class_and_attributes_and_leaves_the_original_alone(forest):
+    before = dict(vars(forest))
+    twin, steps = tuned(forest)
+    assert type(twin) is type(forest)
+    assert (repr(twin), twin.score(X, LABELS)) == (repr(forest), forest.score(X, LABELS))
+    np.testing.assert_array_equal(twin.feature_importances_, forest.feature_importances_)
+    assert vars(forest).keys() == before.keys()
+    assert (steps.left, steps.fallbacks) == ({}, {})
+
+
+def test_tied_votes_go_to_the_class_that_the_original_picks(forest):
+    assert (forest.predict_proba(FRESH)[:, 0] == 0.5).any()
+    np.testing.assert_array_equal(tuned(forest)[0].predict(FRESH), forest.predict(FRESH))
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
+)
+def test_a_copy_or_pickle_is_the_plain_model(forest, duplicate):
+    twin, _ = tuned(forest)
+    assert b"cputune" not in pickle.dumps((twin, twin.predict))
+    other = duplicate(twin)
+    assert_same(forest, other, FRESH)
+    assert set(other.fit(X, classes(Y, 3)).predict(X)) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.fit(X[:50], LABELS[:50]),
+        lambda model: model[0].partial_fit(X * 2),
+        lambda model: model[-1].fit(X, LABELS[::-1]),
+        lambda model: model[-1].estimators_.pop(),
+        lambda model: model.set_params(standardscaler__with_mean=False),
+        lambda model: model.steps.pop(0),
+    ],
+)
+def test_it_never_answers_from_before_a_change(pipeline, change):
+    twin, _ = tuned(pipeline)
+    kept, before = twin.predict_proba, pipeline.predict_proba(FRESH)
+    change(pipeline)
+    assert (pipeline.predict_proba(FRESH) != before).any()
+    with pytest.warns(UserWarning, match="runs untuned"):  # noqa: PT031
+        change(twin)
+        np.testing.assert_array_equal(kept(FRESH), pipeline.predict_proba(FRESH))
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        *(FRESH[0], FRESH[:0], FRESH[:, :3], FRESH * np.inf, FRESH * 1e290, None, [["a"] * 6]),
+        *(sparse.csr_matrix(FRESH), FRESH.astype(object), FRESH + 1j, FRESH.astype(str)),
+        pd.DataFrame(FRESH, columns=list("abcdef")),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_unusual_input_gets_the_originals_answer_error_and_warning(forest, x):
+    assert_same(forest, tuned(forest)[0], x)
+
+
+def test_scikit_learns_settings_still_apply(pipeline):
+    twin, _ = tuned(pipeline[0])
+    with sklearn.config_context(transform_output="pandas"):
+        assert isinstance(twin.transform(X), pd.DataFrame)
+
+
+class Doubling:
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def fit(self, x, y=None):
+        return self
+
+    def transform(self, x):
+        x *= 2
+        return x
+
+
+def test_the_users_own_step_stays_and_runs_once_while_the_rest_is_converted(pipeline):
+    pipeline.steps.insert(1, ("own", Doubling()))
+    twin, steps = tuned(pipeline)
+    assert_same(pipeline, twin, FRESH)
+    assert (list(steps.left), steps.fallbacks) == (["Doubling"], {})
+
+
+def test_estimators_are_found_in_searches_containers_and_bound_methods(pipeline):
+    from sklearn.model_selection import GridSearchCV
+
+    search = GridSearchCV(pipeline, {"standardscaler__with_std": [True]}, cv=2).fit(X, LABELS)
+    holder = {"call": functools.partial(search.predict_proba), "rows": FRESH}
+    twin, steps = tuned(holder)
+    assert twin["rows"] is FRESH
+    np.testing.assert_array_equal(twin["call"](FRESH), search.predict_proba(FRESH))
+    twin["call"](sparse.csr_matrix(X).toarray().view(np.ma.MaskedArray))
+    assert list(steps.fallbacks) == ["StandardScaler"]
+
+
+def test_the_check_finds_an_engine_that_errs_only_at_a_threshold(forest, monkeypatch, tmp_path):
+    right = OnnxRuntime.__call__
+    monkeypatch.setenv("CPUTUNE_CACHE", str(tmp_path))
+    monkeypatch.setattr(
+        OnnxRuntime, "__call__", lambda s, a: right(s, [np.nextafter(a[0], np.inf)])
+    )
+    with pytest.raises(WrongAnswers):
+        Converter(ensemble_of(forest)).engine("onnxruntime", 1)
+    measured = [{"class": type(forest).__name__, "digest": "", "engines": [(1, "onnxruntime", 1)]}]
+    with pytest.warns(UserWarning, match="does not run on onnxruntime"):
+        assert_same(forest, tune(forest, measured, None), FRESH)
+
+
+def test_engines_change_where_their_times_cross_and_a_near_tie_goes_to_the_simpler():
+    times = {
+        ("original", 0): {1: 1000.0, 1001: 3000.0},
+        ("small", 1): {1: 10.0, 1001: 11010.0},
+        ("small", 0): {1: 9.9, 1001: 11009.9},
+    }
+    # The original is within 5% once 1000 + 2k <= 1.05 * (9.9 + 11k), for k further rows.
+    assert quickest(times) == [(1, "small", 1), (105, "original", 0)]
+
+
+def test_a_call_goes_to_the_engine_for_its_number_of_rows(forest):
+    ensemble = ensemble_of(forest)
+    route = [(1, Converter(ensemble).engine("library", 1)), (10, None)]
+    answer = routed(ensemble, route, "predict_proba", lambda x: "original")
+    np.testing.assert_array_equal(answer(X[:9]), forest.predict_proba(X[:9]))
+    assert answer(X[:10]) == "original"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("backend", ["onnxruntime", "onedal"])
+def test_a_forked_child_and_its_parent_both_keep_answering(forest, backend, monkeypatch):
+    if backend == "onedal":
+        pytest.importorskip("daal4py")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    twin = tune(
+        forest, [{"class": type(forest).__name__, "digest": "", "engines": [(1, backend, 0)]}], None
+    )
+    rows = np.tile(FRESH, (10, 1))
+    assert_same(forest, twin, rows)
+    child = multiprocessing.get_context("fork").Process(
+        target=assert_same, args=(forest, twin, rows), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert_same(forest, twin, rows)
