@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cputune as ct
+from cputune import plugins
 from cputune.models.tabular.share import with_share
 from tests.tabular.support import NUMERIC, TEXT, classes, customers, numbers
 
@@ -25,7 +26,8 @@ class Careless(OnnxRuntime):
     @classmethod
     def convert(cls, graph, folder, precision, samples):
         trees = Trees.load(graph)
-        dataclasses.replace(trees, threshold=numpy.nextafter(trees.threshold, numpy.inf)).save(graph)
+        higher = numpy.nextafter(trees.threshold, numpy.inf)
+        dataclasses.replace(trees, threshold=higher).save(graph)
         return super().convert(graph, folder, precision, samples)
 """
 SERVE = """
@@ -63,7 +65,7 @@ def row_of(result, backend):
 
 def test_a_default_sweep_ships_a_pipeline_that_needs_no_converter(tmp_path, python):
     model, rows = fitted_pipeline(), customers(3000, 1)[0]
-    result = ct.sweep(ct.function(model.predict_proba, rows[:1]), budget=600, progress=False)
+    result = ct.sweep(ct.function(model.predict_proba, rows[:1]), progress=False)
     row = row_of(result, "auto")
     assert row.status == "ok"
     assert row.readback.facts["converted"] == (
@@ -87,6 +89,7 @@ def test_engines_that_are_wrong_or_foreign_are_rows_that_say_so(tmp_path, monkey
     (info / "entry_points.txt").write_text("[cputune.model_backends]\ncareless = careless:Careless")
     (tmp_path / "careless.py").write_text(CARELESS)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(plugins, "_entry_points", plugins._entry_points.__wrapped__)
     model, rows = fitted_pipeline(), customers(5, 1)[0]
     work = ct.function(
         lambda found, x: found["model"].predict(x), rows, setup=lambda: {"model": model}

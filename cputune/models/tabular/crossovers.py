@@ -50,9 +50,7 @@ def quickest(times: Mapping[Key, Times]) -> list[tuple[int, str, int]]:
     """
     keys, largest = list(times), max(max(each) for each in times.values())
     counts = np.arange(1, largest + 1)
-    curves = np.array(
-        [np.interp(counts, *zip(*each.items(), strict=True)) for each in times.values()]
-    )
+    curves = np.array([np.interp(counts, [*each], [*each.values()]) for each in times.values()])
     chosen = (curves <= MARGIN * curves.min(axis=0)).argmax(axis=0)
-    changes = np.flatnonzero(np.diff(chosen, prepend=-1))
-    return [(int(counts[place]), *keys[chosen[place]]) for place in changes]
+    changes = np.flatnonzero(np.diff(chosen, prepend=-1)).tolist()
+    return [(place + 1, *keys[int(chosen[place])]) for place in changes]

@@ -12,6 +12,7 @@ def scaler(model: Any) -> Step:
     if not model.copy:
         raise Fallback("it changes its input in place")
     name, limits = type(model).__name__, None
+    steps: list[tuple[Any, Any]]
     if name == "StandardScaler":
         steps = [(np.subtract, model.mean_)] if model.with_mean else []
         steps += [(np.divide, model.scale_)] if model.with_std else []

@@ -5,6 +5,8 @@ from .library import Library
 from .onedal import OneDal
 from .onnxruntime import OnnxRuntime
 
+__all__ = ["OWN", "Library", "OneDal", "OnnxRuntime", "engine_named"]
+
 OWN: dict[str, type[ModelBackend]] = {each.name: each for each in (Library, OnnxRuntime, OneDal)}
 
 

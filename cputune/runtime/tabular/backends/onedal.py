@@ -16,8 +16,8 @@ MOST_NODES = 4_000_000
 
 
 @functools.cache
-def _daal() -> Any:
-    """The tbb wheel puts its libraries where the loader does not look."""
+def daal() -> Any:
+    """Import daal4py. The tbb wheel puts its libraries where the loader does not look."""
     from importlib import metadata
 
     try:
@@ -67,13 +67,13 @@ class OneDal(ModelBackend):
 
         from ..narrowing import Narrowing
 
-        if options["threads"] < _daal().num_threads():  # One pool serves the whole process.
-            _daal().daalinit(options["threads"])
+        if options["threads"] < daal().num_threads():  # One pool serves the whole process.
+            daal().daalinit(options["threads"])
         self._models = pickle.loads((folder / "models.pickle").read_bytes())
         with np.load(folder / "arrays.npz") as arrays:
             self._base, *limits = arrays.values()
         self._narrowed = Narrowing(limits) if limits else np.ascontiguousarray
-        self._prediction, self._joined = _daal().gbt_regression_prediction, np.hstack
+        self._prediction, self._joined = daal().gbt_regression_prediction, np.hstack
 
     def __call__(self, arrays: Sequence[Any]) -> Sequence[Any]:
         rows = self._narrowed(arrays[0])
@@ -85,7 +85,7 @@ def _built(trees: Any, thresholds: Any, output: int) -> Any:
     """A regression model that adds up the leaves of one output."""
     columns, ends = trees.values.shape[1], [*trees.roots[1:].tolist(), len(trees.left)]
     used = (trees.outputs == (output if columns == 1 else 0)).nonzero()[0].tolist()
-    builder = _daal().gbt_reg_model_builder(n_features=int(trees.width), n_iterations=len(used))
+    builder = daal().gbt_reg_model_builder(n_features=int(trees.width), n_iterations=len(used))
     for number in used:
         first = int(trees.roots[number])
         own = slice(first, ends[number])
