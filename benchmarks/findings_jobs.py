@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -28,6 +29,10 @@ def orders(rows):
 
     columns = dict(zip(("price", "units", "cost"), rng().random((3, rows)), strict=True))
     return pd.DataFrame({**columns, "shop": rng().integers(50, size=rows)})
+
+
+def path_length(points):
+    return sum(np.sqrt(((after - before) ** 2).sum()) for before, after in pairwise(points))
 
 
 def search(x, y):
@@ -148,6 +153,7 @@ def short_script():
 
 JOBS = [
     Job("pandas-apply", lambda: ct.function(label_orders, orders(30_000)), "python"),
+    Job("tiny-numpy-calls", lambda: ct.function(path_length, rng().random((20_000, 3))), "python"),
     Job("nested-search", nested_search, "oversubscribed"),
     Job("forest-one-row", forest_one_row, "pool-overhead"),
     Job("polling", lambda: ct.function(poll_for_results, rng().random(500_000)), "waiting"),

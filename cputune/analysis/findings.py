@@ -74,6 +74,12 @@ def ceiling(profile: TimeProfile) -> float | None:
     return 1 / fixed if fixed > 0.1 else None
 
 
+def _spinning(profile: TimeProfile) -> float:
+    """A native pool spins while a thread lacks a CPU, so that cause takes its overhead's share."""
+    costliest = max(profile.pool_overhead, key=profile.pool_overhead.__getitem__, default="")
+    return sum(profile.pool_overhead.values()) if costliest in RUNTIMES else 0.0
+
+
 def _at_most(profile: TimeProfile) -> str:
     most = ceiling(profile)
     return f", so settings can give at most {math.ceil(10 * most) / 10:.1f}x" if most else ""
@@ -139,11 +145,10 @@ def _oversubscribed(profile: TimeProfile, machine: Machine) -> Finding | None:
         return None  # Python threads wake only to find that another holds the interpreter.
     each = max(round(threads.wanted / processes), 1)
     site = _costliest(profile, lambda site: site.native)
-    # Threads that wait for a descheduled teammate are a symptom of this, so it ranks above them.
-    share = max(1 - cpus / threads.wanted, sum(profile.pool_overhead.values()) + 0.01)
+    share = max(1 - cpus / threads.wanted, _spinning(profile))
     return Finding(
         "oversubscribed",
-        min(share, 1.0),
+        share,
         f"On average {threads.wanted:.1f} threads want a CPU at once (about "
         f"{counted(processes, 'process', 'processes')} times {counted(each, 'thread')}), and "
         f"there {'is' if cpus == 1 else 'are'} only {counted(cpus, 'CPU')}.{_at(site)}",
@@ -211,7 +216,7 @@ def _throttled(profile: TimeProfile, machine: Machine) -> Finding | None:
         return None
     return Finding(
         "throttled",
-        min(max(1 - machine.quota / wanted, sum(profile.pool_overhead.values()) + 0.02), 1.0),
+        max(1 - machine.quota / wanted, _spinning(profile)),
         f"The work asks for {wanted:.1f} CPUs under a quota of {machine.quota:g}, which held its "
         f"threads back for {profile.throttled:.2f} s in each second.",
         f"Use at most {counted(max(int(machine.quota), 1), 'thread')}, or raise the CPU limit.",
@@ -231,6 +236,6 @@ RULES: tuple[Callable[[TimeProfile, Machine], Finding | None], ...] = (
 
 
 def findings(profile: TimeProfile, machine: Machine) -> tuple[Finding, ...]:
-    """The one that accounts for most of the time comes first."""
+    """The one that accounts for most of the time comes first. RULES orders those that tie."""
     found = filter(None, (rule(profile, machine) for rule in RULES))
     return tuple(with_inner_knobs(sorted(found, key=lambda each: -each.share), profile, machine))

@@ -102,6 +102,8 @@ class TimeProfile:
     imports: float = 0.0
     allocating: float = 0.0
     """The share inside malloc, free and their relatives."""
+    paused: float = 0.0
+    """The share of `seconds` for which the profiler held the work up. The others leave it out."""
     busy_cores: float = 0.0
     """CPU time over wall time, for all threads and child processes."""
     kernel: float = 0.0

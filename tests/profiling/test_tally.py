@@ -48,6 +48,13 @@ def test_a_lambda_counts_for_the_line_that_hands_it_to_a_library():
     assert str(site) == "job.py:7 in job, which calls pandas DataFrame.apply"
 
 
+def test_numpys_handling_of_a_call_counts_as_python_and_its_loops_as_native():
+    core = f"{PACKAGES}/numpy/_core/_multiarray_umath.so"
+    dispatch, loop = Frame("ufunc_generic_fastcall", core, 0), Frame("DOUBLE_add", core, 0)
+    assert doing((line(3), dispatch)).state == "python"
+    assert doing((line(3), dispatch, loop)).state == "native"
+
+
 def test_the_profilers_pauses_do_not_shrink_the_share_of_waiting():
     # Half of the work's ticks are pauses, which would not be there without the profiler.
     seen = ticks(*[(1, [MAIN]), (1, [], [WORKER])] * 50, *[(1, []), (1, [], [WORKER])] * 25)

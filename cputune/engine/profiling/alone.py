@@ -35,7 +35,7 @@ def _profile(request: Request, worker: ProcessWorker, budget: Budget) -> TimePro
     if is_command or not first.calls:
         return first
     is_typical = first.imports < 0.1
-    if is_typical and first.seconds > limit_s / 2:
+    if is_typical and first.seconds * (1 - first.paused) > limit_s / 2:
         return first
     later = watched(LookSpec(calls_s, max(limit_s - first.seconds, 2 * calls_s)))
     if not later.calls:

@@ -98,6 +98,7 @@ def look(
         sampler.threads,
         sampler.gap,
         made.started_threads,
+        watch.dormant(),
     )
     found = tally(seen, candidate, made.calls, len(machine.cpus))
     lacking = _lacking(precision or found.slow_precision)

@@ -30,6 +30,12 @@ _BLOCKS = re.compile(
 )
 # The parts of OpenBLAS in which a thread hands out work, or spins until others have done it.
 _OPENBLAS_OVERHEAD = re.compile(r"exec_blas|inner_thread|blas_thread")
+# The parts of NumPy that check arguments and make arrays. They cost the same for any size, so they
+# show only where Python makes very many small calls, and count as Python's time.
+_NUMPY_DISPATCH = re.compile(
+    r"ufunc_|PyUFunc_|NpyIter_|npyiter_(?!copy|buffered)|dispatcher_|gentype_|promote_|"
+    r"PyArray_(Discover|NewFrom|From|Scalar)|npy_\w+_floatstatus|get_view_from_index|is_anyscalar"
+)
 _POOL_RUNTIMES = {GNU_OPENMP.name, INTEL_OPENMP.name, TBB.name}
 _POOL_PACKAGES = {"threading", "queue", "multiprocessing", "concurrent", "joblib", "loky"}
 # A pool reaches these on its way to a process, and so may the user's own code.
@@ -192,7 +198,8 @@ def doing(stack: Stack) -> Doing:
     is_library = extension and not re.search(
         f"/lib-dynload/|^{_STANDARD_SOURCE}", extension[0].file
     )
-    state: State = "native" if extension else "python"
+    computes = extension and not _NUMPY_DISPATCH.match(extension[0].function)
+    state: State = "native" if computes else "python"
     if is_blocked and not (is_library and on_own_threads):
         # Outside a library and its locks, a condition variable is the interpreter's lock.
         on_interpreter = any("pthread_cond_" in frame.function for frame in system)

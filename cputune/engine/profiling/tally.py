@@ -41,6 +41,8 @@ class Seen:
     threads: Sequence[Sampled]
     gap: Gap = ""
     started_threads: int = 0
+    dormant: frozenset[Task] = frozenset()
+    """Threads that did no work. The end of each pause wakes them for a moment."""
 
 
 def _samples(seen: Seen) -> dict[Task, list[Doing]]:
@@ -64,6 +66,7 @@ def _groups(seen: Seen, python: Iterable[Task], caller: Task) -> dict[Task, Grou
         return "caller" if task == caller else "pools" if task in pools else "python"
 
     tasks = {task for alive in {tick.alive for tick in seen.ticks} for task in alive}
+    tasks -= seen.dormant
     return {t: group(t) for t in tasks if not (seen.is_command and t[0] == seen.worker)}
 
 
@@ -167,7 +170,11 @@ def _work(
     weighted, unseen = Weighted(), 0.0
     for process, part in parts.items():
         own = [(t, each) for t, many in samples.items() if t[0] == process for each in many]
-        working = [e for t, e in own if e.state != "waiting" and (t == caller or not e.is_blocked)]
+        working = [
+            each
+            for task, each in own
+            if not each.is_blocked or (task == caller and each.state == "native")
+        ]
         delegating = [each for _, each in own if each.state == "native"]
         if working or delegating:
             weighted += _spread(working or delegating, part)
@@ -198,6 +205,7 @@ def tally(seen: Seen, candidate: int, calls: int, cpus: int) -> TimeProfile:
         seen.seconds,
         waiting=round(max(1 - (sum(parts.values()) if ticks else busy_cores), 0.0), 4),
         gap=seen.gap or "too-few-samples",
+        paused=round(1 - running_s / seen.seconds, 4),
         busy_cores=busy_cores,
         kernel=used.kernel_s / cpu_s if cpu_s else 0.0,
         faults_per_s=used.faults / running_s,

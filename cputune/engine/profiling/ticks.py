@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
+from cputune.engine.workers.activity import WORKING_SHARE
 from cputune.hardware import cgroup
 from cputune.hardware.sysfs import read
 from cputune.records.profile import Group, Threads
@@ -71,6 +72,8 @@ class Watch:
     def __init__(self, worker: int) -> None:
         self._worker = worker
         self._lists_children = os.path.exists(f"/proc/{worker}/task/{worker}/children")
+        self._cpu_times: dict[Task, tuple[int, int]] = {}
+        """Each thread's first and latest reading, in the kernel's hundredths of a second."""
         self.ticks: list[Tick] = []
         self.programs: dict[int, str] = {}
         """The file name of what each process was last seen to run."""
@@ -85,7 +88,9 @@ class Watch:
             with suppress(OSError):
                 for thread in os.listdir(f"/proc/{pid}/task"):
                     if fields := _stat(f"/proc/{pid}/task/{thread}/stat"):
-                        states[pid, int(thread)] = fields[0]
+                        task, used = (pid, int(thread)), int(fields[11]) + int(fields[12])
+                        states[task] = fields[0]
+                        self._cpu_times[task] = self._cpu_times.get(task, (used,))[0], used
                     pids += map(int, read(Path(f"/proc/{pid}/task/{thread}/children")).split())
         if states:
             runnable = frozenset(task for task, state in states.items() if state == RUNNABLE)
@@ -94,6 +99,13 @@ class Watch:
             if self.ticks and alive == self.ticks[-1].alive:
                 alive = self.ticks[-1].alive  # One copy serves a long run of equal ticks.
             self.ticks.append(Tick(time.monotonic(), alive, runnable, paused))
+
+    def dormant(self) -> frozenset[Task]:
+        """The helper threads that were there throughout, and used next to no CPU time."""
+        used = {task: last - first for task, (first, last) in self._cpu_times.items()}
+        least = max(WORKING_SHARE * max(used.values(), default=0), 1)
+        always = self.ticks[0].alive & self.ticks[-1].alive if self.ticks else frozenset()
+        return frozenset(task for task in always if task[0] != task[1] and used[task] < least)
 
 
 def lasting(ticks: Sequence[Tick]) -> set[Task]:
