@@ -1,26 +1,22 @@
-"""Starts workers and times them. Whatever happens goes into the run."""
+"""Admits workers and times them. Whatever happens goes into the run."""
 
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from cputune.analysis.disturbance import is_unusual
 from cputune.engine.calls.long_calls import LongCalls
 from cputune.engine.calls.pace import LONG_CALL_S, Pace
-from cputune.engine.checks.applied import is_doubtful
+from cputune.engine.calls.starter import Starter
 from cputune.engine.checks.output_check import OutputCheck
-from cputune.engine.checks.vetting import Vetting
-from cputune.engine.workers.contract import Budget, Launcher, Lost, Order, Worker, WorkerFailure
+from cputune.engine.workers.contract import Budget, Launcher, Lost, Worker, WorkerFailure
 from cputune.engine.workers.failures import record_failure
 from cputune.records.entries import Slice, Stage, Timing
-from cputune.records.header import BASELINE, Conversion
+from cputune.records.header import BASELINE
 from cputune.records.remarks import Remark
 from cputune.records.run import Run
-from cputune.settings.axes import THREADS
-from cputune.settings.launch import Launch
 
 # A disturbed slice is taken again up to this often, if that costs at most this share of the time.
 REPEATS, REPEAT_SHARE = 2, 0.1
@@ -38,55 +34,24 @@ class Bench:
         is_clocked: bool = True,
     ) -> None:
         self.run, self.launcher, self.budget, self.pace = run, launcher, budget, pace
-        self._check, self.long_calls = check, LongCalls(run, pace, is_clocked)
+        self.starter = Starter(run, launcher, budget, pace, check)
+        self.vetting, self.long_calls = self.starter.vetting, LongCalls(run, pace, is_clocked)
         self._disturbed: dict[int, list[float]] = defaultdict(list)
-        self._forks_work = False
         self._challenger: int | None = None
         """The row that the baseline is being confirmed against."""
         self._baseline_stopped: Lost | None = None
         self.random = random.Random(seed)
         self._heats = max((piece.heat for piece in run.all(Slice)), default=-1)
         self._printed: set[int] = set()
-        self.vetting = Vetting(run, check, budget, self._default_worker)
         self._checked_later = {BASELINE}
-        self._converted: dict[str, WorkerFailure | None] = {}
-        self.converting_s = 0.0
         self.start_ups: dict[int, list[tuple[float, int]]] = defaultdict(list)
         """By candidate, the start-up time and memory of each of its processes in confirmation."""
-        self.announce: Callable[[str], None] = lambda message: None
         self.after_pair: Callable[[int, Worker, list[Slice]], None] = lambda *_: None
         """Gets a challenger whose confirmation slices are done, before its worker ends."""
 
     def new_heat(self) -> int:
         self._heats += 1
         return self._heats
-
-    def pending_conversion(self, index: int) -> Conversion | None:
-        needed = self.run.candidates[index].conversion
-        return needed if needed and needed.name not in self._converted else None
-
-    def _convert(self, index: int) -> bool:
-        """Whether what the candidate needs is there. Every other worker is suspended."""
-        if pending := self.pending_conversion(index):
-            self.announce(f"Converting the model for {pending.name}")
-            began, self._converted[pending.name] = self.budget.now(), None
-            try:
-                self.launcher.convert(self.order(index)._replace(may_fork=True))
-            except WorkerFailure as error:
-                self._converted[pending.name] = error
-            self.converting_s += self.budget.now() - began
-        needed = self.run.candidates[index].conversion
-        if needed and (failure := self._converted[needed.name]):
-            self.fail(index, failure)
-            return False
-        return True
-
-    def launched(self, orders: Sequence[Order]) -> Iterator[tuple[int, Worker | WorkerFailure]]:
-        """Each order's candidate and worker. As many start at a time as the launcher allows."""
-        for first in range(0, len(orders), self.launcher.width):
-            self.budget.check()
-            batch = orders[first : first + self.launcher.width]
-            yield from zip([o.candidate for o in batch], self.launcher.start(batch), strict=True)
 
     def _lost_after_s(self, index: int, stage: Stage, *, is_first: bool) -> float:
         if stage == "race":
@@ -95,43 +60,18 @@ class Bench:
             return self.long_calls.baseline_limit_s(self._challenger, is_first=is_first)
         return math.inf
 
-    def _checked_fork(
-        self, order: Order, started: Worker | WorkerFailure
-    ) -> Worker | WorkerFailure:
-        """A row is never blamed for what may come from forking: it gets a new interpreter."""
-        if isinstance(started, WorkerFailure):
-            suspects = ("failed",) if self._forks_work else ("failed", "timeout")
-            if not (started.of_fork and started.status in suspects):
-                return started
-        else:
-            candidate, baseline = (
-                self.run.candidates[order.candidate],
-                self.vetting.readbacks[BASELINE],
-            )
-            self._forks_work |= started.is_fork
-            if not (started.is_fork and is_doubtful(candidate, started.readbacks, baseline)):
-                return started
-            self.launcher.end([started])
-        (fresh,) = self.launcher.start([order._replace(may_fork=False)])
-        if isinstance(started, WorkerFailure) and not self._forks_work:
-            self._forks_work = isinstance(fresh, WorkerFailure)
-            if not self._forks_work:
-                self.launcher.stop_forking()
-        return fresh
-
     def start(self, indices: Sequence[int], stage: Stage) -> dict[int, Worker]:
         """New workers, less those that fail or turn out to be the same as another."""
         workers: dict[int, Worker] = {}
         may_fork = stage == "race" or (stage == "playoff" and self.launcher.imports_are_costly)
-        orders = {
-            index: self.order(index)._replace(
+        orders = [
+            self.starter.order(index)._replace(
                 may_fork=may_fork, lost_after_s=self._lost_after_s(index, stage, is_first=True)
             )
             for index in indices
-            if self._convert(index)
-        }
-        for index, launched in self.launched(list(orders.values())):
-            started = self._checked_fork(orders[index], launched)
+            if self.starter.convert(index)
+        ]
+        for index, started in self.starter.launched(orders):
             if isinstance(started, WorkerFailure):
                 self.fail(index, started)
                 continue
@@ -148,27 +88,6 @@ class Bench:
                     self.launcher.end([started])
         return workers
 
-    def order(self, index: int, launches: tuple[Launch, ...] | None = None) -> Order:
-        candidate, timeout_s = self.run.candidates[index], self.pace.start_timeout_s()
-        if self.run.header.question != "sweep":  # no other row waits, so set-up may take its time
-            timeout_s = self.pace.timeout_s or math.inf
-        unseen = index not in self.vetting.readbacks
-        threads = candidate.configuration.get(THREADS.name)
-        watch = int(threads) if unseen and threads else None
-        grade = self.vetting.answers.is_graded(index)
-        return Order(index, launches or candidate.launches, unseen, timeout_s, watch, grade)
-
-    @contextmanager
-    def _default_worker(self, launch: Launch) -> Iterator[Worker]:
-        order, grade = self.order(BASELINE, (launch,)), self._check.quality is not None
-        (worker,) = self.launcher.start([order._replace(grade=grade, wants_output=True)])
-        if isinstance(worker, WorkerFailure):
-            raise worker
-        try:
-            yield worker
-        finally:
-            self.launcher.end([worker])
-
     def fail(self, index: int, failure: WorkerFailure) -> None:
         if index == BASELINE and isinstance(failure, Lost):
             self._baseline_stopped = failure
@@ -176,10 +95,8 @@ class Bench:
             record_failure(self.run, index, failure)
 
     def _record(self, index: int, stage: Stage, heat: int, number: int, timing: Timing) -> Slice:
-        piece = Slice(
-            index, stage, heat, number, replace(timing, items=self.run.candidates[index].items)
-        )
-        self.run.add(piece)
+        timing = replace(timing, items=self.run.candidates[index].items)
+        self.run.add(piece := Slice(index, stage, heat, number, timing))
         return piece
 
     def _timing(self, index: int, worker: Worker, stage: Stage, made: Timing | None) -> Timing:

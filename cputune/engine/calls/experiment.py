@@ -46,7 +46,7 @@ class CallExperiment(Experiment):
         """`later` is cputune's own choice, to be tried on top of the best of the first rows."""
         super().__init__(bench.run, bench.budget, build, report)
         self.bench, self.later, self.library_axis = bench, later, library_axis
-        bench.announce = partial(self.report, "starting")
+        bench.starter.announce = partial(self.report, "starting")
         alone_s = bench.pace.call_s[BASELINE]  # first calls take turns
         self.starts_s = [alone_s + max(bench.pace.start_s - alone_s, 0) / bench.launcher.width]
         """Seconds for each worker started."""

@@ -13,6 +13,8 @@ LONG_JOB_S, LONG_JOB_SHARE = 1.0, 0.01
 NO_WARM_UP = 1.1
 # A call has lost once it has taken this multiple of the baseline's time, or of the leader's.
 BEHIND_BASELINE, BEHIND_LEADER, LEAST_LOST_S = 1.5, 3.0, 2.0
+# The first call of a row that runs other code than the baseline gets this share of the budget more.
+COMPILING_SHARE = 0.1
 # Against a row that is this far ahead, the baseline's call need not run to its end.
 FAR_AHEAD, BASELINE_PATIENCE = 1.5, 2.0
 
@@ -77,6 +79,9 @@ class LongCalls:
         item_s = min(BEHIND_BASELINE * baseline_s, BEHIND_LEADER * self._leader_item_s())
         # A first call may do what the baseline's did, and start child processes of its own.
         warm_up_s = max(self.pace.start_s - self._baseline_s, 0.0) + self.pace.setup_s
+        is_other_code = candidate.origin == "named" and candidate.launches[0].options
+        if is_other_code or candidate.conversion:  # It may compile something.
+            warm_up_s += COMPILING_SHARE * self.pace.budget_s
         return max(item_s * candidate.items, LEAST_LOST_S) + (warm_up_s if is_first else 0.0)
 
     def baseline_limit_s(self, challenger: int, *, is_first: bool) -> float:

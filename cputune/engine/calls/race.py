@@ -84,7 +84,7 @@ class Race:
 
     def _has_time_for(self, index: int) -> bool:
         """A slow conversion that nobody asked for must not crowd out everything else."""
-        bench, conversion = self._bench, self._bench.pending_conversion(index)
+        bench, conversion = self._bench, self._bench.starter.pending_conversion(index)
         if not conversion or bench.run.candidates[index].origin == "named":
             return True
         share = 1.0 if self._experiment.leader() is None else CONVERSION_SHARE
@@ -124,10 +124,10 @@ class Race:
     def _start_together(self, batch: list[int]) -> int:
         bench = self._bench
         self._experiment.report("starting", f"Starting workers; {self._so_far()}", self._fraction())
-        began = bench.budget.now() - bench.converting_s
+        began = bench.budget.now() - bench.starter.converting_s
         started = bench.start(batch, "race")
         if not any(index in batch for index in bench.run.failures()):  # a hang is no usual cost
-            took_s = bench.budget.now() - bench.converting_s - began
+            took_s = bench.budget.now() - bench.starter.converting_s - began
             self._experiment.starts_s += [took_s / len(batch)] * len(batch)
         self._workers |= started
         return len(started)

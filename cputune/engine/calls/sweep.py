@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from cputune.engine.calls.bench import Bench
+from cputune.analysis.disturbance import is_unusual
+from cputune.engine.calls.bench import REPEAT_SHARE, Bench
 from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.calls.long_race import race_for
-from cputune.engine.calls.pace import Pace
+from cputune.engine.calls.pace import LONG_CALL_S, Pace
 from cputune.engine.calls.variables_alone import with_variables_alone
 from cputune.engine.candidates import add_remarks, build_candidate, build_header, ruled_out, stages
 from cputune.engine.checks.output_check import OutputCheck
@@ -17,7 +18,7 @@ from cputune.engine.request import Request
 from cputune.engine.selection.experiment import Report
 from cputune.engine.selection.schedule import schedule
 from cputune.engine.workers.contract import Budget, Order, WorkerFailure
-from cputune.engine.workers.instances import ProcessWorker
+from cputune.engine.workers.instances import WATCHED_SLICE, ProcessWorker
 from cputune.engine.workers.launcher import ProcessLauncher
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
@@ -42,6 +43,10 @@ def _meet_baseline(launcher: ProcessLauncher, pace: Pace, request: Request) -> P
     call_s = readback.first_call_s or 0.0
     pace.setup_s = readback.start_s
     pace.start_s = readback.start_s + (call_s if pace.warms_up else 0)
+    if (watched := worker.watched) and is_unusual(watched.disturbed, ()):
+        # The whole plan follows from this figure, so a disturbed one gets a second chance.
+        is_cheap = LONG_CALL_S < watched.elapsed_s < REPEAT_SHARE * pace.budget_s
+        worker.watched = worker.take(WATCHED_SLICE, order.start_timeout_s) if is_cheap else watched
     if worker.watched:  # the first call may have been mostly imports
         call_s = worker.watched.elapsed_s / worker.watched.calls
     pace.call_s[BASELINE] = call_s

@@ -36,10 +36,13 @@ def _start(
     experiment: CallExperiment, winner: int, part: Launch, read_back: bool
 ) -> dict[int, Worker]:
     bench = experiment.bench
-    orders = [bench.order(BASELINE), bench.order(winner, (part,))._replace(read_back=read_back)]
+    orders = [
+        bench.starter.order(BASELINE),
+        bench.starter.order(winner, (part,))._replace(read_back=read_back),
+    ]
     orders = bench.random.sample(orders, 2)
     workers = {}
-    for index, started in bench.launched(orders):
+    for index, started in bench.starter.launched(orders):
         if isinstance(started, WorkerFailure):
             if index == BASELINE:
                 bench.fail(BASELINE, started)

@@ -35,9 +35,8 @@ class Lost(WorkerFailure):
     """A long call was stopped after `seconds`, since it could no longer be the fastest."""
 
     def __init__(self, seconds: float) -> None:
-        super().__init__(
-            "too-slow", f"a call was stopped after {duration(seconds)}, as it had lost"
-        )
+        reason = f"a call was stopped after {duration(seconds)}, as it had lost (see timeout=)"
+        super().__init__("too-slow", reason)
         self.seconds = seconds
 
 
