@@ -81,8 +81,9 @@ def _spinning(profile: TimeProfile) -> float:
 
 
 def _at_most(profile: TimeProfile) -> str:
-    most = ceiling(profile)
-    return f", so settings can give at most {math.ceil(10 * most) / 10:.1f}x" if most else ""
+    if not (most := ceiling(profile)):
+        return ""
+    return f", so settings can give at most {math.floor(10 * most + 1) / 10:.1f}x"  # rounded up
 
 
 def _python(profile: TimeProfile, machine: Machine) -> Finding | None:

@@ -34,7 +34,7 @@ _WORDING: dict[str, Callable[..., str]] = {
         + (f", and starts in {duration(start_s)} against {duration(baseline_s)}" if start_s else "")
     ),
     # What the baseline's profile shows
-    "finding": lambda cause, sentences: sentences.removesuffix("."),
+    "finding": lambda cause, sentences: sentences[:1].lower() + sentences[1:].removesuffix("."),
     "no-allocator": lambda share: (
         f"no other allocator was tried, as at most {share:.0%} of the time goes into allocating"
     ),

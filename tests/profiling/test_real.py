@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import cputune as ct
-from cputune.engine.profiling import sampler
+from cputune.engine.profiling import sampler, steering
 from tests.real import cell, race_only, sleeper
 
 pytestmark = [
@@ -77,6 +77,13 @@ def spread():
     result = race_only(ct.function(cell(source)["spread"]))
     assert result.profile.record.threads.started
     assert {"threads": 1} in [row.configuration for row in result.summary.rows]
+
+
+@pytest.mark.long
+def test_a_long_job_for_which_every_row_is_ruled_out_ends_with_keep(monkeypatch):
+    monkeypatch.setattr(steering, "NEGLIGIBLE", 2.0)  # whatever the machine's noise adds
+    result = ct.sweep(sleeper("time.sleep(1.3)"))
+    assert (result.verdict.outcome, len(result.frame)) == ("keep", 1)
 
 
 @pytest.mark.long

@@ -172,4 +172,4 @@ class Race:
 
     def _fraction(self) -> float:
         started, total = self._started()
-        return 0.45 * started / total
+        return 0.45 * started / max(total, 1)
