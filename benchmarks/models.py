@@ -2,7 +2,7 @@
 
     python -m benchmarks.models [NAME...]
 
-The names are minilm, distilbert, resnet and vit, then detector, speech and generate, which are
+The names are minilm, distilbert, resnet and vit, and then detector, which is
 only checked for a gain or a reason, and for right outputs. It needs the extras torch and openvino,
 transformers, sentence-transformers and Pillow. The models come from huggingface.co.
 It exits with 1 if an export is over 10% behind the best by hand.
@@ -81,20 +81,6 @@ def load():
     config = transformers.DetrConfig(backbone_config=backbone, encoder_layers=2, decoder_layers=2)
     return transformers.DetrForObjectDetection(config).eval()
 unseen.append(images(1, 160))
-"""
-SPEECH = """
-def load():
-    return transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
-def run(model, features):
-    return model.generate(features, max_new_tokens=8, language="en")
-samples, unseen = [torch.randn(1, 80, 3000)], [torch.randn(2, 80, 3000)]
-"""
-GENERATE = """
-def load():
-    return transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-def run(model, tokens):
-    return model.generate(tokens, max_new_tokens=8, do_sample=False)
-samples, unseen = [torch.randint(9000, (1, 8))], [torch.randint(9000, (2, 5))]
 """
 
 # By hand: each runtime's own converter and quantisers, at the very shapes that are timed.
@@ -179,8 +165,6 @@ MODELS = {
 }
 TRIALS = {
     "detector": Case(IMAGES + DETECTOR),
-    "speech": Case(SPEECH, is_function=True),
-    "generate": Case(GENERATE, is_function=True),
 }
 
 

@@ -17,6 +17,7 @@ from ..pytorch import private
 from ..pytorch.copying import copied
 from ..pytorch.reads import Reads
 from ..pytorch.state import State
+from ..pytorch.team import dismiss_team
 from ..pytorch.watch import own_weights
 from . import requests
 from .converted import Converted
@@ -62,6 +63,7 @@ class TunedGenerate(Usage):
         made = Converted(folder, {"threads": torch.get_num_threads(), **options})
         made.backend()
         self.models = [made]
+        dismiss_team()  # Another thread may be the one that generates.
 
     def _require_usable(self, keywords: dict[str, Any]) -> None:
         model = self._made_from[0]
@@ -132,6 +134,7 @@ class TunedGenerate(Usage):
             return None
         try:
             audio = features.detach().float().clone().numpy()
+            dismiss_team()
             return torch.tensor(self.models[0].backend().languages(audio, memo))
         except Fallback:
             return None

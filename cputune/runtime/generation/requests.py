@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from ..fallback import Fallback
-from ..pytorch.team import on_one_thread
+from ..pytorch.team import dismiss_team, on_one_thread
 from .decoding import SAMPLE, Decoding
 from .engine import Engine, Request, Rules, unpadded, written
 
@@ -134,6 +134,7 @@ def run(engine: Engine, request: Request, decoding: Decoding, steps: list[list[i
 
     if request.rules.samples or request.rules.others:
         request = replace(request, choose=choose)
+    dismiss_team()
     # PyTorch's threads would spin beside the engine's after each small operation.
     with on_one_thread(), closing(written(engine, request, pad)) as source:
         for tokens in source:

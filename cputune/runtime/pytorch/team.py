@@ -56,10 +56,14 @@ def on_one_thread() -> Iterator[None]:
             openmp.omp_set_num_threads(threads)
 
 
-def _dismiss_team() -> None:
-    """Tuning a module starts OpenMP's threads, for which a forked child would wait for ever."""
+def dismiss_team() -> None:
+    """End the calling thread's team. The next parallel loop starts another.
+
+    A forked child would wait for ever for those threads. And while GNU OpenMP has more threads than
+    CPUs, even idle ones, another library's team sleeps and is woken at each of its own loops.
+    """
     if pause := getattr(_openmp(), "omp_pause_resource_all", None):
         pause(OMP_PAUSE_SOFT)
 
 
-os.register_at_fork(before=_dismiss_team)
+os.register_at_fork(before=dismiss_team)
