@@ -132,3 +132,18 @@ assert (session.run(None, feed)[0] == before[0]).all()
 assert list(session.models[0].opened.values()) == [opened()]
 assert not child or os.waitpid(child, 0)[1] == 0
 """)
+
+
+@pytest.mark.parametrize(
+    ("backend", "threads", "given"),
+    [("openvino", 8, None), ("openvino", 2, 2), ("onnxruntime", 8, 8)],
+)
+def test_openvino_is_given_pytorchs_count_only_if_that_was_changed(
+    monkeypatch, backend, threads, given
+):
+    torch = pytest.importorskip("torch")
+    from cputune.runtime.pytorch import dropin
+
+    monkeypatch.setattr(dropin, "core_count", lambda: 8)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    assert dropin._with_threads({"backend": backend}).get("threads") == given

@@ -81,9 +81,10 @@ class ServiceJob(Job):
 
     def _likely_cause(self, problem: Problem) -> str:
         """A fork has its parent's pool without the threads, and waits for them for ever."""
-        is_silent = problem in (UNANSWERED, DROPPED) and not self._has_answered
+        if self._has_answered or problem not in (UNANSWERED, DROPPED):
+            return ""
         is_forked = "--preload" in self._server.argv or self._server.forks_after_loading()
-        return AFTER_FORK if is_silent and is_forked else ""
+        return AFTER_FORK if is_forked else ""
 
     def _refusal(self, problem: Problem, body: bytes, extent: str = "") -> CputuneError:
         reason = f"the endpoint gave {describe_problem(problem)}{extent}"

@@ -157,7 +157,7 @@ class Server:
     def forks_after_loading(self) -> bool:
         """Whether a process that holds a thread pool's library has forked the other listeners."""
         parents = set()
-        for process in self._listeners:
+        for process in self.listeners():
             with suppress(psutil.Error):
                 parents.add(process.ppid())
         masters = parents & {process.pid for process in self._listeners}
