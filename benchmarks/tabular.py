@@ -39,6 +39,7 @@ from cputune.runtime.host import load_onnxruntime, quietly
 from cputune.runtime.tabular.backends import OWN
 from cputune.runtime.tabular.converting import Converter
 from cputune.runtime.tabular.ensembles import ensemble_of
+from cputune.units import counted
 
 TRAINING_ROWS, BATCH_ROWS, FRESH_ROWS = 10_000, 10_000, 100_000
 ROUNDS, SLICE_S, LONGEST_SWEEP_S = 3, 0.1, 45
@@ -134,7 +135,7 @@ def onnxruntime_by_hand(model):
         graph = skl2onnx.to_onnx(model, example, options={"zipmap": False})
     session = load_onnxruntime().InferenceSession(graph.SerializeToString())
     outputs, name = [session.get_outputs()[1].name], session.get_inputs()[0].name
-    return lambda x: session.run(outputs, {name: x.astype(np.float32)})[0][:, 1]
+    return lambda x: session.run(outputs, {name: x.astype(np.float32)})[0]
 
 
 def onedal_by_hand(model):
@@ -144,17 +145,16 @@ def onedal_by_hand(model):
 
     is_sklearn = type(model).__module__.startswith("sklearn")
     made = daal().mb.convert_model(treelite.sklearn.import_model(model) if is_sklearn else model)
-    return made.predict if made.is_regressor_ else lambda x: made.predict_proba(x)[:, 1]
+    return made.predict if made.is_regressor_ else made.predict_proba
 
 
 def bare(model, backend, threads):
     ensemble = ensemble_of(model)
     folder = Converter(ensemble).engine(backend, threads).folder
     run = OWN[backend](folder, {"threads": threads, "ensemble": ensemble}, None)
-    is_forest = isinstance(model, RandomForestClassifier)
-    dtype = np.float32 if is_forest or isinstance(model, XGBClassifier) else np.float64
-    finish = (lambda sums: sums / model.n_estimators) if is_forest else expit
-    return lambda x: finish(run([x.astype(dtype, copy=False)])[0][:, 0])
+    dtype = np.float32 if isinstance(model, RandomForestClassifier | XGBClassifier) else np.float64
+    finish = ensemble.finishers["predict_proba"]
+    return lambda x: finish(run([x.astype(dtype, copy=False)])[0])
 
 
 def numpy_by_hand(model):
@@ -165,7 +165,7 @@ def numpy_by_hand(model):
 
 
 def engines_by_hand(model):
-    """Functions from a table to the probability of the second class."""
+    """Functions from a table to the probabilities of both classes, or to that of the second."""
     front = preprocessing_by_hand(model[0]) if isinstance(model, Pipeline) else None
     head, cpus = model[-1] if front else model, len(os.sched_getaffinity(0))
     makers = {"onnxruntime by hand": lambda: onnxruntime_by_hand(head)}
@@ -226,9 +226,10 @@ def misses(case, folder):
     expected = model.predict_proba(fresh)
 
     def differing(got):
-        return int((~(abs(got - expected[:, 1]) <= ROUNDING)).sum())
+        second = got[:, 1] if got.ndim == 2 else got
+        return int((~(abs(second - expected[:, 1]) <= ROUNDING)).sum())
 
-    wrong = {"original": 0, "export": differing(fast.predict_proba(fresh)[:, 1])}
+    wrong = {"original": 0, "export": differing(fast.predict_proba(fresh))}
     wrong["export"] += int((fast.predict(fresh) != model.predict(fresh)).sum())
     wrong |= {name: differing(call(fresh)) for name, call in by_hand.items()}
     calls = {"original": model.predict_proba, "export": fast.predict_proba, **by_hand}
@@ -251,9 +252,9 @@ def misses(case, folder):
     for size, each in times.items():
         best = min((name for name in calls if name != "export" and not wrong[name]), key=each.get)
         ratio = each["export"] / each[best]
-        print(f"  With {size:,} rows, the export takes {ratio:.2f} times as long as {best}.")
+        print(f"  On {counted(size, 'row')}, the export takes {ratio:.2f} times as long as {best}.")
         if ratio > WITHIN[size]:
-            found.append(f"{ratio:.2f} times the best exact time with {size:,} rows")
+            found.append(f"{ratio:.2f} times the best exact time on {counted(size, 'row')}")
     return found
 
 

@@ -91,7 +91,7 @@ def test_it_never_answers_from_before_a_change(pipeline, change):
 @pytest.mark.parametrize(
     "x",
     [
-        *(FRESH[0], FRESH[:0], FRESH[:, :3], FRESH * np.inf, FRESH * 1e290, None, [["a"] * 6]),
+        *(FRESH[0], FRESH[:0], FRESH[:, :3], FRESH + np.inf, FRESH * 1e290, None, [["a"] * 6]),
         *(sparse.csr_matrix(FRESH), FRESH.astype(object), FRESH + 1j, FRESH.astype(str)),
         pd.DataFrame(FRESH, columns=list("abcdef")),
     ],

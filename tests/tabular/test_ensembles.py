@@ -1,5 +1,7 @@
 """Tree ensembles give their own library's answers on every engine."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -112,6 +114,18 @@ def test_a_variant_that_is_not_converted_is_named_and_stays_right(model, cause):
     twin, steps = tuned(model)
     assert cause in steps.left[type(model).__name__]
     assert_same(model, twin, numbers(100, 1)[0])
+
+
+@pytest.mark.parametrize("model", [lightgbm.LGBMRegressor(**LGBM), xgboost.XGBRegressor(**XGB)])
+def test_a_boosted_drop_in_can_be_saved_and_tuned_again(model, tmp_path):
+    x, y = numbers(300, 0)
+    twin, steps = tuned(model.fit(x := pd.DataFrame(x), y))
+    getattr(twin, "booster_", twin).save_model(tmp_path / "model.json")
+    saved = pickle.dumps(twin)
+    assert b"cputune" not in saved
+    for each in (twin, pickle.loads(saved), tuned(twin)[0]):
+        assert_same(model, each, x)
+    assert (steps.left, steps.fallbacks) == ({}, {})
 
 
 def test_a_booster_that_trains_on_never_answers_from_before():

@@ -8,7 +8,16 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from tests.tabular.support import CITIES, NUMERIC, TEXT, assert_same, classes, customers, tuned
+from tests.tabular.support import (
+    CITIES,
+    NUMERIC,
+    TEXT,
+    assert_same,
+    classes,
+    customers,
+    numbers,
+    tuned,
+)
 
 pytest.importorskip("sklearn")
 lightgbm, xgboost = pytest.importorskip("lightgbm"), pytest.importorskip("xgboost")
@@ -119,3 +128,36 @@ def test_a_random_pipeline_and_its_drop_in_behave_alike(seed):
         assert_same(model[0], front, x)
     for x in (new, *awkward_tables(known[:5])):
         assert_same(model, twin, x)
+
+
+def test_steps_on_arrays_give_the_same_bits_and_types():
+    from sklearn import preprocessing as p
+    from sklearn.compose import make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+
+    x, fresh = numbers(200, 0, gaps=True)[0], numbers(500, 1, gaps=True)[0]
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(), p.RobustScaler()), slice(0, 3)),
+        (p.OneHotEncoder(handle_unknown="ignore"), [4, 5]),
+        remainder="passthrough",
+    ).fit(x)
+    twin, steps = tuned(columns)
+    for rows in (fresh, fresh.astype(np.float32), np.nan_to_num(fresh).astype(np.int64)):
+        assert_same(columns, twin, rows)
+    assert (steps.left, steps.fallbacks) == ({}, {})
+
+
+def test_text_beside_the_columns_stays_with_its_vectoriser():
+    from sklearn.compose import make_column_transformer
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    x, y = customers(200, 0)
+    x["note"] = "lives in " + x.city.fillna("no town")
+    columns = make_column_transformer((TfidfVectorizer(), "note"), (StandardScaler(), ["price"]))
+    twin, steps = tuned(model := make_pipeline(columns, Ridge()).fit(x, y))
+    assert_same(model, twin, x)
+    assert (list(steps.left), steps.fallbacks) == (["TfidfVectorizer"], {})

@@ -143,8 +143,8 @@ class TorchAdapter(Adapter):
         """The `measured` that the runtime takes, without the calls."""
         if not modules_in(holder):
             raise UnsupportedError(
-                "no PyTorch module is among the arguments or in what setup returns; pass the "
-                "model in one of those ways."
+                "no PyTorch module or fitted estimator is among the arguments or in what setup "
+                "returns; pass the model in one of those ways."
             )
         from cputune.models.pytorch.recording import float32_outputs
 

@@ -1,7 +1,7 @@
 """Fitted estimators in a sweep. The holder is an estimator, or any object that has some."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +38,10 @@ def tune(model):
 '''
 
 
-def _convertible_in(holder: Any) -> Iterator[Any]:
-    """Also the parts of pipelines and searches."""
-    for model in found_in(holder, estimators.is_convertible):
-        is_container = kind_of(model) in CONTAINERS
-        yield from _convertible_in(list(vars(model).values())) if is_container else [model]
+def _convertible_in(holder: Any) -> list[Any]:
+    """The steps and models, without the pipelines and searches around them."""
+    parts = estimators.with_parts(found_in(holder, estimators.is_convertible))
+    return [p for p in parts if kind_of(p) not in CONTAINERS and estimators.is_convertible(p)]
 
 
 def leaf_precision(holder: Any) -> str:
@@ -73,7 +72,7 @@ class TabularAdapter(Adapter):
     def findings(self, holder: Any) -> set[str]:
         if not (fitted := estimators.estimators_in(holder)):
             return set()
-        models = list(_convertible_in(holder))
+        models = _convertible_in(holder)
         if not (kinds := set(map(kind_of, models))):
             return {ESTIMATORS, *(UNKNOWN + type(model).__name__ for model in fitted)}
         has = {TREES: kinds & {*ENSEMBLES}, BOOSTERS: kinds & {"lightgbm", "xgboost"}}
@@ -157,7 +156,7 @@ class TabularAdapter(Adapter):
     def _plan(self, holder: Any, run: Run, options: Options, scratch: Scratch) -> dict[str, Any]:
         from cputune.models.tabular.planning import plan
 
-        if not list(_convertible_in(holder)):
+        if not _convertible_in(holder):
             names = sorted({type(model).__name__ for model in estimators.estimators_in(holder)})
             raise not_converted([f"no backend converts {' or '.join(names)}"])
         name = options[BACKEND.name]

@@ -44,7 +44,9 @@ class _PlainState(_Method):
 
 class _Change(_Method):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        _release(self.__self__)
+        # Saving an XGBoost model sets attributes too, and only this one changes its answers.
+        if self.__name__ != "set_attr" or "best_iteration" in keywords:
+            _release(self.__self__)
         return self.original(*args, **keywords)
 
 

@@ -71,6 +71,18 @@ def is_convertible(value: object) -> bool:
     return kind_of(value) not in ("", "function") and is_fitted(value)
 
 
+def with_parts(holder: Any) -> list[Any]:
+    """The estimators and boosters in `holder`, and those inside its pipelines and wrappers."""
+    found: dict[int, Any] = {}
+    queue = [holder]
+    for parts in queue:
+        for each in found_in(parts, lambda value: is_booster(value) or hasattr(type(value), "fit")):
+            if id(each) not in found and kind_of(each) in (*CONTAINERS, "lightgbm", "xgboost"):
+                queue.append(list(vars(each).values()))
+            found[id(each)] = each
+    return list(found.values())
+
+
 def estimators_in(holder: Any) -> list[Any]:
     """The outermost fitted estimators in `holder`, whether or not they can be converted."""
     return found_in(holder, is_fitted) if sys.modules.keys() & LIBRARIES else []

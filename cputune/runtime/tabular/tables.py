@@ -65,9 +65,13 @@ def table(x: Any) -> Any:
     if type(x) is np.ndarray or type(x) is not getattr(sys.modules.get("pandas"), "DataFrame", 0):
         return x
     # The public ways to read a column build a Series, which takes longer than a prediction.
-    blocks = x._mgr.blocks
-    is_one_array = len(blocks) == 1 and type(blocks[0].values) is np.ndarray
-    columns = blocks[0].values if is_one_array else list(x._iter_column_arrays())
+    manager = x._mgr
+    blocks = [block.values for block in manager.blocks]
+    if len(blocks) == 1 and type(blocks[0]) is np.ndarray:
+        columns = blocks[0]
+    else:
+        places = zip(manager.blknos.tolist(), manager.blklocs.tolist(), strict=True)
+        columns = [blocks[n][row] if blocks[n].ndim == 2 else blocks[n] for n, row in places]
     return Frame(x.columns.tolist(), columns, lambda: x, lambda: x.index)
 
 

@@ -16,7 +16,7 @@ from .converting import Converter
 from .dropin import DropIn, install
 from .engines import ORIGINAL, Engine, Route
 from .ensembles import Ensemble
-from .estimators import CONTAINERS, METHODS, is_booster, is_convertible, kind_of
+from .estimators import METHODS, is_booster, is_convertible, kind_of, with_parts
 from .steps import Steps
 
 Measured = Sequence[Mapping[str, Any]]
@@ -25,21 +25,14 @@ Measured = Sequence[Mapping[str, Any]]
 
 def _copies(models: list[Any]) -> list[Any]:
     memo: dict[int, Any] = {}
-
-    def prepare(value: Any) -> bool:
-        if is_booster(value):  # LightGBM's own deep copy forgets the best iteration.
-            memo.setdefault(id(value), pickle.loads(pickle.dumps(value)))
-        elif kind_of(value) in (*CONTAINERS, "lightgbm"):
-            found_in(list(vars(value).values()), prepare)
-        elif hasattr(type(value), "fit") and kind_of(value) in ("", "function"):
+    for part in with_parts(models):
+        if is_booster(part):  # LightGBM's own deep copy forgets the best iteration.
+            memo[id(part)] = pickle.loads(pickle.dumps(part))
+        elif kind_of(part) in ("", "function"):
             try:
-                memo.setdefault(id(value), copy.deepcopy(value))
+                memo[id(part)] = copy.deepcopy(part)
             except Exception:  # The user's own step may hold a lock or a connection.
-                memo[id(value)] = value
-        return is_booster(value) or hasattr(type(value), "fit")
-
-    for model in models:
-        prepare(model)
+                memo[id(part)] = part
     return copy.deepcopy(models, memo)
 
 

@@ -63,9 +63,9 @@ class XgBoost(Ensemble):
     def read(self, x: Any) -> Any:
         if type(x := table(x)) is Sparse:  # An entry that is not stored counts as missing.
             x = np.where(x.values == 0, np.nan, x.values)
-        elif type(x) is Frame and self._names not in (None, x.names):
+        elif type(x) is Frame and self._names not in (None, x.names, [*map(str, x.names)]):
             raise Fallback("its input has other columns than it was fitted on")
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"):  # XGBoost does not warn of a value that is too large.
             rows = numbers(x, np.float32).astype(np.float32, copy=False)
         if rows.shape[1] != self._width:
             raise Fallback("its input has another number of columns")
