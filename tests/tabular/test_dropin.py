@@ -157,7 +157,7 @@ def test_engines_change_where_their_times_cross_and_a_near_tie_goes_to_the_simpl
         ("small", 1): {1: 10.0, 1001: 11010.0},
         ("small", 0): {1: 9.9, 1001: 11009.9},
     }
-    # The original is within 5% once 1000 + 2k <= 1.05 * (9.9 + 11k), for k further rows.
+    # The original is within 5% once 1000 + 2k <= 1.05 * (10 + 11k), for k further rows.
     assert quickest(times) == [(1, "small", 1), (105, "original", 0)]
 
 

@@ -65,7 +65,7 @@ def row_of(result, backend):
 
 def test_a_default_sweep_ships_a_pipeline_that_needs_no_converter(tmp_path, python):
     model, rows = fitted_pipeline(), customers(3000, 1)[0]
-    result = ct.sweep(ct.function(model.predict_proba, rows[:1]), progress=False)
+    result = ct.sweep(ct.function(model.predict_proba, rows[:1]), budget=300, progress=False)
     row = row_of(result, "auto")
     assert row.status == "ok"
     assert row.readback.facts["converted"] == (

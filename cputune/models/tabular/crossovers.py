@@ -1,6 +1,5 @@
 """Timing an ensemble's engines at several numbers of rows, and finding where each is quickest."""
 
-import statistics
 import time
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -15,6 +14,8 @@ MOST_ROWS, MOST_CELLS = 16_384, 2**22
 TIMING_S, FEWEST_CALLS = 0.015, 2
 # An engine must be this much quicker to replace a simpler one, so that noise seldom decides.
 MARGIN = 1.05
+# A pool keeps other cores spinning, so it must gain this much more over one thread.
+POOL_MARGIN = 1.1
 
 Key = tuple[str, int]
 """A backend's name and its threads."""
@@ -29,7 +30,7 @@ def sizes_for(called: Iterable[int], width: int) -> list[int]:
 
 
 def timed(call: Callable[[Any], object], rows: Any, sizes: Collection[int]) -> dict[int, float]:
-    """Each call gets other rows, so that the CPU cannot learn the branches."""
+    """The lower quartile of the calls, which each get other rows so that no branch is learnt."""
     found = {}
     with warnings.catch_warnings(action="ignore"):
         for size in sizes:
@@ -39,7 +40,7 @@ def timed(call: Callable[[Any], object], rows: Any, sizes: Collection[int]) -> d
                 started = time.perf_counter()
                 call(batch)
                 taken.append(time.perf_counter() - started)
-            found[size] = statistics.median_low(taken[1:])
+            found[size] = float(np.quantile(taken[1:], 0.25, method="lower"))
     return found
 
 
@@ -51,6 +52,9 @@ def quickest(times: Mapping[Key, Times]) -> list[tuple[int, str, int]]:
     keys, largest = list(times), max(max(each) for each in times.values())
     counts = np.arange(1, largest + 1)
     curves = np.array([np.interp(counts, [*each], [*each.values()]) for each in times.values()])
+    for place, (name, threads) in enumerate(keys):
+        if threads != 1 and (name, 1) in times:
+            curves[place] *= POOL_MARGIN
     chosen = (curves <= MARGIN * curves.min(axis=0)).argmax(axis=0)
     changes = np.flatnonzero(np.diff(chosen, prepend=-1)).tolist()
     return [(place + 1, *keys[int(chosen[place])]) for place in changes]

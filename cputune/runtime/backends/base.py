@@ -32,7 +32,7 @@ class ModelBackend(ABC):
     axes: ClassVar[tuple[str, ...]] = ()
     """Which of threads, wait, packed and fused it reads from its options."""
     graph_format: ClassVar[str] = "onnx"
-    """What `convert` is given: "onnx", or "pt2" for a program saved by torch.export."""
+    """What `convert` is given: "onnx", "pt2" from torch.export, or an ensemble's "trees"."""
     takes_shapes: ClassVar[bool] = False
     """Whether it is quicker when it is loaded for one set of shapes."""
     places_threads: ClassVar[bool] = False

@@ -65,6 +65,7 @@ def table(x: Any) -> Any:
     if type(x) is np.ndarray or type(x) is not getattr(sys.modules.get("pandas"), "DataFrame", 0):
         return x
     # The public ways to read a column build a Series, which takes longer than a prediction.
+    columns: Any
     manager = x._mgr
     blocks = [block.values for block in manager.blocks]
     if len(blocks) == 1 and type(blocks[0]) is np.ndarray:
