@@ -5,7 +5,7 @@ import pytest
 
 import cputune as ct
 from cputune.runtime import knobs
-from tests.real import race_only
+from tests.knobs.support import raced
 
 pytestmark = pytest.mark.long
 X, Y = [[n % 7, n % 3] for n in range(60)], [n % 2 for n in range(60)]
@@ -73,7 +73,7 @@ def test_tuning_an_object_without_the_knobs_warns():
 def test_a_bound_method_is_swept_and_its_export_runs_without_cputune(tmp_path, python):
     work = ct.function(search(forest(n_jobs=2)).fit, X, Y)
     assert ("outer_n_jobs", 1) in knobs.current(work.given)
-    result = race_only(work, inner_n_jobs=[1])
+    result = raced(work, inner_n_jobs=[1])
     assert [row.status for row in result.summary.rows] == ["ok", "ok"]
     result.to_python(tmp_path / "tuned.py", row=1)
     source = """
@@ -88,4 +88,4 @@ print(tuned.tune(GridSearchCV(RandomForestClassifier(n_jobs=2), {})).estimator.n
 
 def test_a_parameter_keeps_the_name_n_jobs():
     work = ct.function(lambda state, n_jobs=1: n_jobs, setup=list)
-    assert "n_jobs" in race_only(work, params={"n_jobs": [1, 2]}).frame
+    assert "n_jobs" in raced(work, params={"n_jobs": [1, 2]}).frame

@@ -9,8 +9,9 @@ from cputune.engine.checks.outputs import differences
 from cputune.runtime import knobs
 from cputune.workloads.data.values import sample
 from cputune.workloads.job import SCRATCH_VARIABLE
+from tests.knobs.support import raced
 from tests.models.support import exported, imported
-from tests.real import cell, race_only
+from tests.real import cell
 
 torch = pytest.importorskip("torch")
 nn, data = torch.nn, torch.utils.data
@@ -168,7 +169,7 @@ def test_one_tune_sets_a_loader_and_changes_the_model_beside_it(tmp_path):
 
 def test_a_sweep_checks_the_loss_of_a_loop_that_returns_nothing_and_exports_it(tmp_path):
     job = cell(JOB)
-    result = race_only(
+    result = raced(
         ct.function(job["train"], setup=job["setup"]),
         channels_last=[True],
         precision=["float32", "bfloat16"],
