@@ -213,6 +213,8 @@ def exported(source, module, budget, quality):
         began = time.monotonic()
         result = ct.sweep(workload, progress=False, budget=budget, quality=quality)
         print(f"{module}, after {time.monotonic() - began:.0f} s:\n{result!r}", flush=True)
+        if not result.summary.winner:
+            print(f"  {module}: there is no confirmed winner, so the export changes nothing")
         result.to_python(f"{module}.py", overwrite=True)
     launch = result.summary.winner.launches[0].variables if result.summary.winner else {}
     start = f"import {module}; {module}.apply()\n{source}{TRANSFORMERS}"

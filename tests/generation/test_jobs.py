@@ -48,7 +48,7 @@ def rows_for(job, is_graded):
 def test_only_engines_that_suit_the_model_and_its_options_are_proposed():
     assert rows_for(started("gpt2", {})[0], False)[:1] == ["ctranslate2"]
     assert rows_for(started("t5", {})[0], False) == ["ctranslate2", "True"]  # The last is packed.
-    assert rows_for(started("llama", {})[0], True)[0] == "onnxruntime_genai int4"
+    assert rows_for(started("llama", {})[0], True)[0] == "onnxruntime_genai int8"
     assert (
         rows_for(started("llama", {}, repetition_penalty=1.2)[0], False)[0] == "onnxruntime_genai"
     )

@@ -6,11 +6,12 @@ from typing import Any
 
 from cputune.models import backends, shipping
 from cputune.models.adapter import Run, Scratch, Seen, conversion_of, not_converted
-from cputune.models.backends import BACKEND, FLOAT32, PRECISION
+from cputune.models.backends import BACKEND, BFLOAT16, FLOAT32, PRECISION
 from cputune.models.pytorch.adapter import TorchAdapter, torch_threads
 from cputune.runtime.generation.engine import MODEL_FORMAT
 from cputune.runtime.generation.finding import generating_models
-from cputune.settings.axes import PACKED
+from cputune.settings.axes import FUSED
+from cputune.settings.axis import Configuration
 from cputune.settings.launch import Options
 from cputune.settings.space import Grid
 
@@ -19,7 +20,7 @@ GENERATES = "generate"
 CAN_GENERATE, READS_MOSTLY = "models with generate", "long prompts"
 MODELS_FACT = "generating models"
 """A Python literal, which the exported snippet takes up."""
-# On a long prompt it was two to four times as fast as onnxruntime-genai, at each precision.
+# It reads a long prompt faster than onnxruntime-genai does, at each precision.
 FASTEST_READER = "ctranslate2"
 
 _FUNCTIONS = '''\
@@ -51,9 +52,22 @@ class GenerationAdapter(TorchAdapter):
     def findings(self, holder: Any) -> set[str]:
         return {CAN_GENERATE} if generating_models(holder) else set()
 
-    def usual_conversions(self, is_graded: bool, *, slow: bool = False) -> list[tuple[str, str]]:
+    def options(self, configuration: Configuration, cpus: tuple[int, ...]) -> Options:
+        """An engine's float32 is spelt out, so that it does not race first as the simplest row."""
+        options = super().options(configuration, cpus)
+        if uses_engine(options) and PRECISION.name in configuration:
+            return {**options, PRECISION.name: configuration[PRECISION.name]}
+        return options
+
+    def _engine_rows(self, is_graded: bool, *, slow: bool = False) -> list[tuple[str, str]]:
         usual = super().usual_conversions(is_graded, slow=slow)
         return [row for row in usual if uses_engine({BACKEND.name: row[0]})]
+
+    def usual_conversions(self, is_graded: bool, *, slow: bool = False) -> list[tuple[str, str]]:
+        """Under a floor, a second engine in float32 is converted only if its turn comes."""
+        rows = self._engine_rows(is_graded, slow=slow)
+        later = [row for row in rows if FLOAT32 in row][1:] if is_graded else []
+        return [row for row in rows if row not in later]
 
     def missing(self, is_graded: bool) -> list[str]:
         engines = backends.usable_backends([MODEL_FORMAT])
@@ -67,17 +81,17 @@ class GenerationAdapter(TorchAdapter):
 
     def first_rows(self, found: Collection[str], is_graded: bool) -> list[Grid]:
         """Engines, the likeliest winner first, and then PyTorch's own precision and packing."""
-        rows = [
-            row
-            for row in self.backend_rows(is_graded)
-            if f"{GENERATES} {row[BACKEND.name][0]}" in found
-        ]
+        engines = [row for row in self._engine_rows(is_graded) if f"{GENERATES} {row[0]}" in found]
         if READS_MOSTLY in found:
-            rows.sort(key=lambda row: row[BACKEND.name][0] != FASTEST_READER)
-        for row in super().first_rows(found, is_graded):
-            if row.keys() == {PRECISION.name} or PACKED.name in row:
-                rows.append({a: v for a, v in row.items() if a in (PRECISION.name, PACKED.name)})
-        return rows
+            engines.sort(key=lambda row: row[0] != FASTEST_READER)
+        rows: list[Grid] = [
+            {BACKEND.name: [name]} | ({PRECISION.name: [precision]} if is_graded else {})
+            for name, precision in engines
+        ]
+        own = [row for row in super().first_rows(found, is_graded) if BACKEND.name not in row]
+        if engines and is_graded:  # PyTorch in float32 would hardly win, and would race first.
+            return rows + [row for row in own if row.get(PRECISION.name) == [BFLOAT16]]
+        return rows + [{a: v for a, v in row.items() if a != FUSED.name} for row in own]
 
     def snippet(self, parameters: Mapping[str, Any], options: Options) -> str:
         if not uses_engine(options):

@@ -75,7 +75,7 @@ class CTranslate2(Engine):
 
     @classmethod
     def usual_speedup(cls, precision: str) -> float:
-        return 2.4 if precision == "float32" else 4.5
+        return 2.4 if precision == "float32" else 3.3
 
     @classmethod
     def convert(

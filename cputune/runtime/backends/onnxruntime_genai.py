@@ -25,7 +25,8 @@ class OnnxRuntimeGenAI(Engine):
 
     @classmethod
     def usual_speedup(cls, precision: str) -> float:
-        return {"float32": 2.1, "int8": 4.4, "int4": 7.2}[precision]
+        """int4 is faster than int8, but comes after it, as it more often falls under a floor."""
+        return {"float32": 2.1, "int8": 4.4, "int4": 4.0}[precision]
 
     @classmethod
     def suits(cls, model: Any) -> bool:
