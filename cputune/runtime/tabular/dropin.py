@@ -17,6 +17,8 @@ _BOOSTER_CHANGES = (
 )
 # A ColumnTransformer sets this whenever it makes a DataFrame.
 _SCRATCH_ATTRIBUTE = "_transformers_feature_names_out"
+# set_output() changes this dict in place.
+_OUTPUT_SETTINGS = "_sklearn_output_config"
 
 
 class _Method:
@@ -63,7 +65,7 @@ def _release(model: Any) -> None:
 
 
 class Watch:
-    """The attributes of some objects, and the lists and dicts among them, beside their copies.
+    """The attributes of some objects, and the lists among them, beside their copies.
 
     Comparing the two takes one operation, which is quick while each value is the same object.
     """
@@ -71,7 +73,8 @@ class Watch:
     def __init__(self, objects: Iterable[Any]) -> None:
         self.live: list[Any] = []
         for attributes in map(vars, objects):
-            self.live += [attributes, *(v for v in attributes.values() if type(v) in (list, dict))]
+            inner = (v for k, v in attributes.items() if type(v) is list or k == _OUTPUT_SETTINGS)
+            self.live += [attributes, *inner]
         self.copies = [each.copy() for each in self.live]
 
     def is_unchanged(self) -> bool:

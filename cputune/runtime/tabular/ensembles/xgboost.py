@@ -9,7 +9,7 @@ import numpy as np
 from ...fallback import Fallback
 from ..estimators import is_booster
 from ..links import both_classes, link
-from ..tables import Frame, Sparse, Step, numbers, require_finite, table
+from ..tables import Frame, Sparse, Step, numbers, table
 from ..trees import Trees
 from .base import Ensemble
 from .treelite import trees_of
@@ -24,6 +24,7 @@ _LINKS = {
     **dict.fromkeys(("binary:logistic", "reg:logistic"), "logit"),
     "multi:softprob": "softmax",
 }
+LARGEST = float(np.finfo(np.float32).max)
 
 
 def _in_float32(finish: Step) -> Step:
@@ -65,12 +66,15 @@ class XgBoost(Ensemble):
             x = np.where(x.values == 0, np.nan, x.values)
         elif type(x) is Frame and self._names not in (None, x.names, [*map(str, x.names)]):
             raise Fallback("its input has other columns than it was fitted on")
-        with np.errstate(over="ignore"):  # XGBoost does not warn of a value that is too large.
-            rows = numbers(x, np.float32).astype(np.float32, copy=False)
+        if type(x) is Frame:
+            with np.errstate(over="ignore"):  # XGBoost does not warn of a value that is too large.
+                x = numbers(x, np.float32)
+        rows = numbers(x)
         if rows.shape[1] != self._width:
             raise Fallback("its input has another number of columns")
-        require_finite(rows, allows_nan=True)
-        return rows
+        if 1 in (abs(rows) > LARGEST).tobytes():
+            raise Fallback("its input is not finite")
+        return rows.astype(np.float32, copy=False)
 
     def _predicted(self, rows: Any, kind: str) -> Any:
         return type(self.booster).inplace_predict(
