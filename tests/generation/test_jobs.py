@@ -137,3 +137,12 @@ def test_another_floor_judges_the_rows_own_text():
     job, output = started("llama", GENAI | {"precision": "int4"}, "", **options)
     assert output == expected
     assert job.graded(output) != baseline.graded(expected)
+
+
+@pytest.mark.parametrize("row", [{}, CT2])
+def test_generate_itself_can_be_the_function(row):
+    tokens = inputs("gpt2", [6])["input_ids"]
+    job = ct.function(build("gpt2").generate, tokens).prepare(row)
+    job.rehearse()
+    assert job.settle(job.first()).equal(build("gpt2").generate(tokens))
+    assert job.inspect().writing.tokens > 0

@@ -65,9 +65,11 @@ def _name(fn: object) -> str:
 
 
 def _method_name(fn: Callable[..., object]) -> str | None:
-    """The name under which a bound method's object has it."""
-    name = getattr(fn, "__name__", "")
-    return name if inspect.ismethod(fn) and getattr(fn.__self__, name, None) == fn else None
+    """The name under which a bound method's object has it, or a stand-in that wraps it."""
+    if not inspect.ismethod(fn):
+        return None
+    found = getattr(fn.__self__, name := getattr(fn, "__name__", ""), None)
+    return name if fn in (found, getattr(found, "__wrapped__", None)) else None
 
 
 class Function(Workload):
