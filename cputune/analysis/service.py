@@ -14,7 +14,6 @@ from cputune.records.run import Run
 from cputune.records.summary import Row
 from cputune.records.verdict import Verdict
 from cputune.settings.axes import label
-from cputune.units import counted, duration, rate
 
 # A server that computes for less than this share of a request's latency mostly waits.
 BUSY_SHARE = 1 / 3
@@ -91,36 +90,35 @@ def why_rate_is_zero(run: Run, index: int) -> Remark:
     return Remark("misses-alone", data | {"median_s": median(p.alone_s for p in probes)})
 
 
-def why_none_fits(run: Run) -> str:
+def why_none_fits(run: Run) -> list[Remark]:
     """Empty if the quickest row holds some rate, and only breaks the limit on memory."""
     if (best := min(run.all(Probe), key=lambda probe: probe.alone_s).candidate) in levels(run):
-        return ""
-    row = label(run.candidates[best].configuration)
-    return f"with {row}, the quickest, {why_rate_is_zero(run, best)}"
+        return []
+    settings = label(run.candidates[best].configuration)
+    return [Remark("quickest-misses", {"settings": settings, **why_rate_is_zero(run, best).data})]
 
 
-def rates_held(run: Run, verdict: Verdict) -> str:
-    """The clause of a verdict with the two rates whose ratio is its speedup, and the safe rate."""
-    limit, clauses = f"a p99 of {duration(limit_of(run))}", []
-    subjects, rates = {}, {BASELINE: unit_rate(run)}
+def rates_held(run: Run, verdict: Verdict) -> list[Remark]:
+    """The two rates whose ratio is a verdict's speedup, and the safe rate."""
+    subjects: dict[int, dict[str, int]] = {}
+    rates, found = {BASELINE: unit_rate(run)}, []
     if verdict.candidate is not None and verdict.estimate:
-        subjects[verdict.candidate] = "it holds"
+        subjects[verdict.candidate] = {"is_winner": verdict.improved}
         rates[verdict.candidate] = rates[BASELINE] * verdict.estimate.speedup
-    workers = counted(int(run.candidates[BASELINE].configuration[WORKERS]), "worker")
-    if not verdict.baseline_breaks:
-        subjects[BASELINE] = f"your current settings ({workers}) hold"
+    current = {"workers": int(run.candidates[BASELINE].configuration[WORKERS])}
+    if verdict.baseline_breaks:
+        found.append(Remark("current-workers", current))
+    else:
+        subjects[BASELINE] = current
     for index, subject in subjects.items():
+        data = {"limit_s": limit_of(run), **subject}
         if reported_rate(run, index):
-            clauses.append(f"{subject} {limit} up to {rate(rates[index])}")
+            found.append(Remark("holds-rate", {"per_second": rates[index], **data}))
         else:
             why = capacity.why_no_rate(by_candidate(run, Trial)[index])
-            clauses.append(f"no rate was shown at which {subject} {limit} ({why})")
-        limit = "that"
-    if verdict.baseline_breaks:
-        clauses.append(f"your current settings have {workers}")
+            found.append(Remark("no-rate", {"why": why, **data}))
     advised = verdict.candidate if verdict.improved and verdict.candidate else BASELINE
-    if advised not in subjects or not (safe := reported_rate(run, advised)):
-        return ", and ".join(clauses)
-    whose = "" if advised != BASELINE else " with your current settings"
-    deploy = f"the safe rate to deploy at{whose} is {rate(min(safe, rates[advised]))}"
-    return f"{', and '.join(clauses)}; {deploy}"
+    if advised in subjects and (safe := reported_rate(run, advised)):
+        data = {"per_second": min(safe, rates[advised]), "is_baseline": advised == BASELINE}
+        found.append(Remark("safe-rate", data))
+    return found

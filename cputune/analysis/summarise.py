@@ -13,12 +13,14 @@ from cputune.analysis.limits import ZERO_RATE, broken_limits, pooled_p99, zero_r
 from cputune.analysis.standings import Standings, groups_in, standings_of
 from cputune.records.entries import Slice
 from cputune.records.header import BASELINE, Header
+from cputune.records.load import MODEL, WORKERS
 from cputune.records.profile import TimeProfile
-from cputune.records.remarks import Note
+from cputune.records.remarks import Note, Remark
 from cputune.records.run import SCORED, Run
 from cputune.records.summary import Row, Summary
 from cputune.records.verdict import MIN_PAIRS, SAME_WITHIN, Estimate, Outcome, Verdict
 from cputune.settings.axes import PACKED
+from cputune.settings.params import PARAMS
 
 MAX_CALL_SAMPLE = 200
 
@@ -39,14 +41,13 @@ def counted_in(run: Run, verdict: Verdict, standings: Standings) -> Verdict:
     return replace(verdict, tried=len(usable) - waiting, total=len(usable))
 
 
-def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
+def unconfirmed_verdict(run: Run, outcome: Outcome, *causes: Remark) -> Verdict:
     """A verdict for a sweep that has no confirmation to go by."""
-    notes = tuple(filter(None, [*run.remarks(None), disturbance(run)]))
+    notes = tuple(filter(None, [*causes, *run.remarks(None), disturbance(run)]))
     standings, broken, header = shown_standings(run, {}), broken_limits(run), run.header
     verdict = Verdict(
         outcome,
         header.objective,
-        advice=advice,
         notes=notes,
         baseline_breaks=broken.get(BASELINE, ""),
         zero_baseline=BASELINE in zero_rates(run),
@@ -64,6 +65,22 @@ def unconfirmed_verdict(run: Run, outcome: Outcome, advice: str) -> Verdict:
     leads = outcome in ("inconclusive", "unconfirmed") and clearly_gains(run, standings, best)
     verdict = replace(verdict, candidate=best, configuration=configuration, estimate=estimate)
     return replace(verdict, leader=best if leads else None)
+
+
+def _with_export(run: Run, verdict: Verdict) -> Verdict:
+    """`verdict` with the way to put its best row to use."""
+    best, header = run.candidates[verdict.candidate or BASELINE], run.header
+    params = dict(best.launches[0].options.get(PARAMS, {})) if best.launches else {}
+    own_axes = {param.axis for param in header.params}
+    if run.is_service:  # An export carries the count of workers.
+        params.pop(WORKERS, None)
+        own_axes.discard(WORKERS)
+    verdict = replace(verdict, own_params=", ".join(f"{n}={v}" for n, v in params.items()))
+    if params and best.configuration.keys() <= own_axes:
+        return replace(verdict, export_as="")
+    is_program = run.is_service or header.workload.kind == "command"
+    needs_snippet = not is_program or MODEL in header.workload.parameters
+    return replace(verdict, export_as="python" if needs_snippet else "env")
 
 
 def _baseline_cost(run: Run) -> float:
@@ -149,11 +166,10 @@ def shown_standings(run: Run, finalists: dict[int, Estimate]) -> Standings:
 
 def summarise(run: Run) -> Summary:
     verdicts = run.latest(Verdict)
-    verdict = (
-        verdicts[-1] if verdicts else unconfirmed_verdict(run, "unconfirmed", "it did not finish")
-    )
+    unfinished = Remark("unfinished")
+    verdict = verdicts[-1] if verdicts else unconfirmed_verdict(run, "unconfirmed", unfinished)
     standings, failures = shown_standings(run, verdict.finalists), run.failures()
-    verdict = counted_in(run, verdict, standings)
+    verdict = _with_export(run, counted_in(run, verdict, standings))
     is_decided = verdict.outcome in ("improved", "keep")
     confirmed = {i for i, e in verdict.finalists.items() if is_decided or e.samples >= MIN_PAIRS}
     slices, broken, zero = run.scored(), broken_limits(run), zero_rates(run)

@@ -7,6 +7,7 @@ from cputune.models.tabular.facts import ENGINES_FACT, TIMES_FACT
 from cputune.records.header import BASELINE
 from cputune.records.load import SERVICE
 from cputune.records.summary import Effect, Row, Summary
+from cputune.records.verdict import interval_text
 from cputune.settings.axes import label
 from cputune.settings.axis import OWN_MODEL_LESSON
 from cputune.units import duration
@@ -52,7 +53,20 @@ def _reversed(effect: Effect) -> Effect:
         speedup=1 / effect.speedup,
         least=1 / effect.most,
         most=1 / effect.least,
+        low=effect.high and 1 / effect.high,
+        high=effect.low and 1 / effect.low,
     )
+
+
+def _is_noticeable(effect: Effect) -> bool:
+    return max(effect.speedup, 1 / effect.speedup) >= NOTICEABLE
+
+
+def _is_clear(effect: Effect) -> bool:
+    """Whether its interval excludes no effect, and every pair of rows points the same way."""
+    if not (effect.low and effect.high and _is_noticeable(effect)):
+        return False
+    return min(effect.low, effect.least) > 1 or max(effect.high, effect.most) < 1
 
 
 def _behind(summary: Summary, row: Row) -> list[Effect]:
@@ -63,7 +77,7 @@ def _behind(summary: Summary, row: Row) -> list[Effect]:
         if own is None or effect.backend not in (None, row.configuration.get("backend")):
             continue
         towards = _reversed(effect) if own == effect.reference else effect
-        if towards.value == own and towards.speedup >= NOTICEABLE and towards.least > 1:
+        if towards.value == own and towards.speedup > 1 and _is_clear(towards):
             found.setdefault(effect.axis, towards)
     return list(found.values())
 
@@ -73,9 +87,10 @@ def _told(summary: Summary, effect: Effect) -> str:
     deed = f"Setting {label({effect.axis: effect.value})} in place of {before}"
     if effect.value is True and effect.reference is False:
         deed = summary.axis(effect.axis).label or deed
-    spread = f"{effect.least:.2f}-{effect.most:.2f} over {effect.pairs} pairs of rows"
-    basis = spread if effect.pairs > 1 else "one pair of rows"
-    return f"{deed} gave {effect.speedup:.2f}x ({basis})."
+    assert effect.low is not None
+    assert effect.high is not None
+    interval = interval_text(effect.low, effect.high)
+    return f"{deed} gave {effect.speedup:.2f}x (95% interval {interval})."
 
 
 def _converted(summary: Summary, row: Row) -> list[str]:
@@ -86,8 +101,7 @@ def _converted(summary: Summary, row: Row) -> list[str]:
     if ENGINES_FACT in facts:
         engines = f" Its trees run on {facts['implementation']}." if TIMES_FACT in facts else ""
         return [f"The drop-in checks its input once, and skips the libraries' validation.{engines}"]
-    fusions = facts.get("fusions", "none")
-    fused = "" if fusions == "none" else f", and fuses operations into {fusions}"
+    fused = "" if facts.get("fusions", "none") == "none" else ", and fuses neighbouring operations"
     return [f"{backend} sees the whole model, so it packs the weights once{fused}."]
 
 
@@ -103,11 +117,15 @@ def _counters(row: Row, baseline: Row, who: str) -> Iterator[str]:
     ):
         if before and after is not None and before >= max(LEAST_PER_CALL, COUNTER_RATIO * after):
             yield f"{name} per call fell from {before:,.1f} to {after:,.1f}."
-    if row.cpu_seconds and baseline.cpu_seconds:
-        yield (
-            f"A call costs {who} {duration(row.cpu_seconds)} of CPU time, "
-            f"against {duration(baseline.cpu_seconds)} for the baseline."
-        )
+
+
+def _cpu_time(row: Row, baseline: Row, who: str) -> list[str]:
+    if not (row.cpu_seconds and baseline.cpu_seconds):
+        return []
+    return [
+        f"Over all its threads, a call uses {duration(row.cpu_seconds)} of CPU time with {who}, "
+        f"against {duration(baseline.cpu_seconds)} with your current settings."
+    ]
 
 
 def explain(summary: Summary) -> Why:
@@ -118,21 +136,22 @@ def explain(summary: Summary) -> Why:
         return Why(("No alternative was measured, so there is nothing to explain.",))
     row = summary.rows[verdict.candidate]
     converted: list[str] = []
-    if verdict.improved or (verdict.outcome != "keep" and (row.speedup or 0) >= NOTICEABLE):
+    who = "the winner" if verdict.improved else "the best alternative"
+    gains = (row.speedup or 0) >= NOTICEABLE and (row.low or 0) > 1
+    if verdict.improved or (verdict.outcome != "keep" and gains):
         effects, converted = _behind(summary, row)[:2], _converted(summary, row)
         sentences = [*converted, *(_told(summary, effect) for effect in effects)] or [
-            "The rows do not single out one axis as the cause."
+            "The measurements do not single out one setting as the cause."
         ]
+        sentences += _counters(row, baseline, who)
     else:
-        effects = [e for e in summary.effects if max(e.speedup, 1 / e.speedup) >= NOTICEABLE][:1]
+        # No confirmed gain backs these, and the largest of many effects may be one unlucky process.
+        effects = [e for e in summary.effects if _is_clear(e) and e.is_repeated][:1]
         sentences = [_told(summary, effect) for effect in effects]
-        if summary.effects and not effects:
-            sentences = [
-                f"No change of one axis moved the result by more than {NOTICEABLE - 1:.0%}."
-            ]
-    sentences += _counters(
-        row, baseline, "the winner" if verdict.improved else "the best alternative"
-    )
+        if summary.effects and not any(map(_is_noticeable, summary.effects)):
+            sentences = [f"No single setting moved the result by more than {NOTICEABLE - 1:.0%}."]
+        sentences = sentences or ["No single setting was shown to matter by more than chance."]
+    sentences += _cpu_time(row, baseline, who)
     lesson = summary.axis(effects[0].axis).lesson if effects else 1
     if converted:
         lesson = BACKENDS_LESSON

@@ -14,6 +14,7 @@ from cputune.disk import AnyPath
 from cputune.errors import CputuneError, InputError
 from cputune.export import formats, report, seal
 from cputune.present.errors import error_text
+from cputune.records.terms import PLAIN
 from cputune.units import counted
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class Comparison:
         parts += [report.FIGURE.format(svg(stored.chart(view))) for view in views]
         for name, each in stored.results.items():
             parts.append(Markup("<h2>{}</h2>\n").format(name))
-            parts.append(fragments.verdict(each.summary, linked=False))
+            parts.append(fragments.verdict(each.summary, PLAIN, linked=False))
             parts.append(report.FIGURE.format(svg(each.chart())))
         # Their errors may quote the workload, whose text is never written.
         parts += [fragments.note(f"{name} failed.", "error") for name in self.failures]
@@ -117,7 +118,7 @@ class Comparison:
         from cputune.charts.render import image
         from cputune.present import fragments
 
-        verdicts = {name: str(result.verdict) for name, result in self.results.items()}
+        verdicts = {name: "\n".join(r.verdict.lines(PLAIN)) for name, r in self.results.items()}
         return fragments.styled(
             *(image(self.chart(view)) for view in self._views()),
             fragments.facts(verdicts),
@@ -126,7 +127,7 @@ class Comparison:
         )
 
     def __repr__(self) -> str:
-        lines = [f"{name}: {result.verdict}" for name, result in self.results.items()]
+        lines = [f"{n}: " + "\n  ".join(r.verdict.lines(PLAIN)) for n, r in self.results.items()]
         return "\n".join([*lines, *self._failed(), "", NOT_PAIRED])
 
     def _failed(self) -> list[str]:

@@ -21,6 +21,7 @@ from cputune.present import table
 from cputune.records import file
 from cputune.records.run import Run
 from cputune.records.summary import Effect, Row, Summary
+from cputune.records.terms import LOADED, PYTHON, Terms
 from cputune.records.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -247,14 +248,18 @@ class Result:
         disk.write_atomically(target, file.encode(self.run.stored()))
         return Path(path)
 
+    @property
+    def _terms(self) -> Terms:
+        return PYTHON if self.can_resume else LOADED
+
     def __repr__(self) -> str:
-        return table.text(self.summary)
+        return table.text(self.summary, terms=self._terms)
 
     def _repr_html_(self) -> str:
         from cputune.charts.render import image
         from cputune.present import fragments
 
-        return fragments.styled(fragments.verdict(self.summary), image(self.chart()))
+        return fragments.styled(fragments.verdict(self.summary, self._terms), image(self.chart()))
 
 
 def load(path: AnyPath) -> Result:

@@ -25,6 +25,7 @@ from cputune.records.entries import Resumed
 from cputune.records.header import BASELINE
 from cputune.records.remarks import Note, Remark
 from cputune.records.run import Run
+from cputune.records.terms import PLAIN
 from cputune.workloads.base import Workload
 
 if TYPE_CHECKING:
@@ -42,10 +43,10 @@ class ClusterResults(dict[str, Result]):
         """Where `save=` put each result."""
 
     def __repr__(self) -> str:
-        lines = [
-            f"{name}\n  {result.verdict}\n  Baseline: {result.run.header.baseline_source}."
-            for name, result in self.items()
-        ]
+        lines = []
+        for name, result in self.items():
+            said = [*result.verdict.lines(PLAIN), f"Baseline: {result.run.header.baseline_source}."]
+            lines.append("\n  ".join([name, *said]))
         return "\n".join([*lines, *(f"{name}: {why}" for name, why in self.problems.items())])
 
 

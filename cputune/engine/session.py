@@ -19,13 +19,14 @@ from cputune.engine.workers.launcher import ProcessLauncher
 from cputune.records.header import Header
 from cputune.records.load import SERVICE
 from cputune.records.progress import Progress
+from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.records.verdict import Verdict
 
 WAITING = (
     "Waiting for another sweep on this machine to end, as two would spoil each other's timings"
 )
-TOO_SLOW = "the budget ran out before the baseline had finished a call, so raise budget="
+TOO_SLOW = Remark("baseline-too-slow")
 
 
 class Session:
@@ -73,7 +74,7 @@ class Session:
             elif not run.latest(Verdict):
                 run.add(unconfirmed_verdict(run, "unconfirmed", STOPPED))
         assert self.run
-        self._report(Progress("done", str(self.run.latest(Verdict)[-1]), 1.0))
+        self._report(Progress("done", self.run.latest(Verdict)[-1].headline, 1.0))
         return self.run.snapshot()
 
     def _measure(self, budget: Budget) -> None:

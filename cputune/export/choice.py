@@ -1,7 +1,7 @@
 """The row that an export carries, and the facts about it that every format gives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus
@@ -10,6 +10,7 @@ from cputune.records.load import MODEL, SERVICE, WORKERS
 from cputune.records.remarks import lower_precision
 from cputune.records.summary import Row, Summary
 from cputune.records.verdict import Estimate
+from cputune.records.verdict_text import other_remarks
 from cputune.settings.launch import Launch
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES, Runtime
@@ -129,7 +130,8 @@ class Choice:
         """The verdict's notes, and what holds for this row alone."""
         row, header = self.row, self.summary.header
         own = None if row.baseline else row.index
-        notes = [str(note) for note in self.summary.verdict.notes if not own or note.row != own]
+        remarks = other_remarks(self.summary.verdict)
+        notes = [str(note) for note in remarks if not own or note.row != own]
         if own and row.reason:
             notes.append(row.reason)
         if header.quality and header.candidates[row.index].lossy and not self.is_winner:
@@ -152,7 +154,7 @@ class Choice:
             f"Machine: {header.machine}",
             f"Date: {header.created[:10]}",
             f"Baseline: {header.workload.program}, with {header.baseline_source}",
-            f"Verdict of the sweep: {replace(verdict, notes=())}",
+            f"Verdict of the sweep: {verdict.headline}",
             *(f"Note: {note}" for note in self.notes()),
             f"Settings: {'your current ones, unchanged' if self.row.baseline else self.row.label}",
         ]

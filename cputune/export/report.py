@@ -13,7 +13,8 @@ from cputune.export.format import Format
 from cputune.export.snippet import python_module
 from cputune.present import fragments
 from cputune.present.fragments import joined
-from cputune.present.table import leading_rows
+from cputune.present.table import leading_rows, left_out
+from cputune.records.terms import PLAIN
 from cputune.settings.axes import label
 
 MAX_TABLE_ROWS = 500
@@ -78,16 +79,15 @@ def page(choice: Choice) -> str:
         }
     title = "The baseline" if chosen.baseline else f"Row {chosen.index}"
     rows = leading_rows(summary, MAX_TABLE_ROWS)
-    hidden = len(summary.rows) - len(rows)
     folded = Markup('<details><summary>{}</summary><pre class="ct-code">{}</pre></details>\n')
     body = _SWEEP.format(
-        verdict=fragments.verdict(summary, linked=False),
+        verdict=fragments.verdict(summary, PLAIN, linked=False),
         charts=joined(FIGURE.format(svg(VIEWS[v].draw(summary))) for v in informative(summary)),
         chosen="The winner" if choice.is_winner else title,
         details=fragments.details(summary, chosen),
         texts=joined(folded.format(*item) for item in texts.items()),
         table=fragments.table(summary, rows),
-        left_out=fragments.note(f"{hidden:,} more are in the result's frame." if hidden else ""),
+        left_out=joined(map(fragments.note, left_out(summary, rows, "the frame has them all"))),
         provenance=fragments.facts(
             {
                 "Date": header.created,

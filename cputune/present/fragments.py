@@ -14,17 +14,17 @@ from cputune.analysis.findings import findings
 from cputune.analysis.why import LESSONS, explain
 from cputune.bundled import bundled
 from cputune.hardware.cpulist import format_cpus
-from cputune.present.table import basis, cells, compared_texts, headings, interval
+from cputune.present.table import baseline_remarks, cells, compared_texts, headings, interval
 from cputune.records.load import SERVICE
 from cputune.records.profile import Finding
 from cputune.records.summary import Row, Summary
+from cputune.records.terms import DASHBOARD, Terms
 from cputune.settings.axes import label
 from cputune.units import counted, duration, rate, size
 
 CSS = files("cputune.present").joinpath("fragments.css").read_text(encoding="utf-8")
 # MathJax would take the text between two dollar signs for a formula.
 CLASSES = "cputune tex2jax_ignore mathjax_ignore"
-MAX_BOLD_CHARACTERS = 240
 
 
 def joined(parts: Iterable[Markup]) -> Markup:
@@ -80,7 +80,7 @@ def _baseline_findings(summary: Summary) -> Markup:
     return finding_lines((f for f in found if f.kind not in causes), "With your current settings")
 
 
-def verdict(summary: Summary, *, linked: bool = True) -> Markup:
+def verdict(summary: Summary, terms: Terms = DASHBOARD, *, linked: bool = True) -> Markup:
     """The verdict and the reasons for it. With `linked`, a lesson in this folder is a link."""
     found, header, reasons = summary.verdict, summary.header, Markup()
     if header.question == "sweep" and found.outcome != "none-fits":
@@ -89,11 +89,13 @@ def verdict(summary: Summary, *, linked: bool = True) -> Markup:
         reasons = reasons.format(str(why), _lesson(why.lesson, linked))
         reasons += _baseline_findings(summary)
     figure, word = _badge(summary)
+    headline, *remarks, step = found.lines(terms)
     return Markup(
         '<div class="ct-verdict ct-{outcome}">'
         '<div class="ct-badge"><b>{figure}</b> <span>{word}</span></div><div>'
         '<div class="ct-note">{workload} on {machine}. Baseline: {program}.</div>'
-        '<div class="ct-sentence{length}">{sentence}</div>{reasons}{remarks}{texts}</div></div>'
+        '<div class="ct-sentence">{headline}</div>{lines}{step}'
+        "{reasons}{remarks}{texts}</div></div>"
     ).format(
         outcome="failed" if found.failed else found.outcome,
         figure=figure,
@@ -101,11 +103,12 @@ def verdict(summary: Summary, *, linked: bool = True) -> Markup:
         workload=header.workload.name,
         machine=str(header.machine),
         program=header.workload.program,
-        sentence=str(found),
-        length=" ct-long" if len(str(found)) > MAX_BOLD_CHARACTERS else "",
+        headline=headline,
+        lines=joined(note(line, "remark") for line in remarks),
+        step=note(step, "next"),
         reasons=reasons,
         texts=_texts(compared_texts(summary)),
-        remarks=joined(note(r) for r in summary.remarks if r != found.baseline_breaks),
+        remarks=joined(map(note, baseline_remarks(summary))),
     )
 
 
@@ -126,7 +129,9 @@ def _measurements(summary: Summary, row: Row) -> dict[str, object]:
     is_service = summary.header.workload.kind == SERVICE
     within = interval(row) and f" (95% interval {interval(row)})"
     rests_on = (
-        "confirmed in fresh processes" if row.confirmed else f"in {basis(row)}, not confirmed"
+        "confirmed in fresh processes"
+        if row.confirmed
+        else f"in {counted(row.processes, 'process', 'processes')}, not confirmed"
     )
     if summary.verdict.zero_baseline:
         within = " the slowest row that has a rate"
@@ -182,7 +187,7 @@ def details(summary: Summary, row: Row) -> Markup:
         "What the worker ran with" if row.readback else "Asked for": given | _readback(row),
     }
     failed = row.status != "ok"
-    remark = note(f"{row.status}: {row.reason}", "error") if failed else note(row.reason)
+    remark = note(f"{summary.status(row)}: {row.reason}", "error") if failed else note(row.reason)
     if row.detail:
         remark += Markup('<pre class="ct-code">{}</pre>').format(row.detail)
     remark += _texts({"Generated text": row.text} if row.text else {})

@@ -22,11 +22,14 @@ def summary_text(summary: Summary, worded: Callable[[str], str] = str) -> str:
     answer = "passed" if verdict.passed else "failed" if verdict.failed else "could not tell"
     if verdict.passed and not verdict.output_checked:
         answer = "is fast enough, output not checked"
+    headline, *others = verdict.lines()
     return "\n".join(
         [
             f"### cputune {header.question} {answer}: {_text(header.workload.name)}",
             "",
-            _text(worded(str(verdict))),
+            _text(worded(headline)),
+            "",
+            *(f"- {_text(worded(line))}" for line in others),
             "",
             _line(headings),
             "|" + "---|" * len(headings),

@@ -6,7 +6,9 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from cputune.records.header import BASELINE
+from cputune.records.remarks import sentence
 from cputune.records.summary import Row, Summary
+from cputune.records.terms import PYTHON, Terms
 from cputune.records.verdict import interval_text
 from cputune.units import counted
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 _DTYPES = dict.fromkeys(("baseline", "confirmed"), "bool")
 _DTYPES |= dict.fromkeys(("processes", "payoff_calls", "same_as"), "Int64")
 MAX_DETAIL_CHARS, TEXT_WIDTH = 200, 46
+MAX_NAMED_ROWS = 3
 _TEXT_COLUMNS = ("status", "reason", "implementation", "fusions")
 
 
@@ -79,12 +82,12 @@ def interval(row: Row) -> str:
     return interval_text(row.low, row.high)
 
 
-def basis(row: Row) -> str:
+def basis(summary: Summary, row: Row) -> str:
     """What a measured row's figures rest on."""
     if row.same_as is not None:
         return f"same as row {row.same_as}"
     if row.status == "over-limit":
-        return f"{row.status}: {row.reason}"
+        return f"{summary.status(row)}: {row.reason}"
     text = "confirmed" if row.confirmed else counted(row.processes, "process", "processes")
     return text if row.quality is None else f"{text}, quality {row.quality:.5f}"
 
@@ -101,16 +104,52 @@ def _printable(text: str) -> str:
 def cells(summary: Summary, row: Row, worded: Callable[[str], str] = str) -> tuple[str, ...]:
     """A row under `headings`. `worded` may put cputune's advice in other terms."""
     if row.seconds is None:
-        why = f"{row.status}: {worded(row.reason)}"
+        why = f"{summary.status(row)}: {worded(row.reason)}"
         why += f" ({_last_line(row.detail)})" if row.detail not in row.reason else ""
         return str(row.index), row.label, "", "", "", why
     speedup = f"{row.speedup:.2f}x" if row.speedup else ""
-    return str(row.index), row.label, summary.figure(row), speedup, interval(row), basis(row)
+    return (
+        str(row.index),
+        row.label,
+        summary.figure(row),
+        speedup,
+        interval(row),
+        basis(summary, row),
+    )
+
+
+def _is_folded(row: Row) -> bool:
+    """Whether it has nothing of its own to show."""
+    return not row.baseline and (row.status == "not-run" or row.same_as is not None)
 
 
 def leading_rows(summary: Summary, most: int) -> list[Row]:
-    """The best `most` rows, and always the baseline."""
-    return [row for rank, row in enumerate(summary.ranked()) if rank < most or row.baseline]
+    """The best `most` rows that have something of their own to show, and always the baseline."""
+    rows = [row for row in summary.ranked() if not _is_folded(row)]
+    return [row for rank, row in enumerate(rows) if rank < most or row.baseline]
+
+
+def left_out(summary: Summary, shown: list[Row], more: str) -> list[str]:
+    """Lines for below a table, on the rows that it lacks. `more` says where to find them."""
+    groups: dict[str, list[str]] = {}
+    for row in filter(_is_folded, summary.rows):
+        first = row if row.same_as is None else summary.rows[row.same_as]
+        if row.status == "not-run":
+            groups.setdefault(f"Not tried ({first.reason})", []).append(row.label)
+        else:
+            twin = f"{row.label} (as row {first.index})"
+            groups.setdefault("The same as another row", []).append(twin)
+    hidden = len(summary.rows) - len(shown) - sum(map(len, groups.values()))
+    lines = [f"... and {hidden:,} more; {more}"] if hidden else []
+    for heading, names in groups.items():
+        others = f"; and {len(names) - MAX_NAMED_ROWS:,} more" if names[MAX_NAMED_ROWS:] else ""
+        lines.append(sentence(f"{heading}: {'; '.join(names[:MAX_NAMED_ROWS])}{others}"))
+    return lines
+
+
+def baseline_remarks(summary: Summary) -> list[str]:
+    """Those that the verdict does not already state."""
+    return [sentence(r) for r in summary.remarks if r != summary.verdict.baseline_breaks]
 
 
 def compared_texts(summary: Summary) -> dict[str, str]:
@@ -133,15 +172,16 @@ def text(
     most: int = 20,
     more: str = ".frame has them all",
     worded: Callable[[str], str] = str,
+    terms: Terms = PYTHON,
 ) -> str:
     rows = leading_rows(summary, most)
     lines = [headings(summary)]
     lines += [tuple(" ".join(c.split()) for c in cells(summary, row, worded)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    if hidden := len(summary.rows) - len(rows):
-        table.append(f"... and {hidden} more; {more}")
+    table += map(worded, left_out(summary, rows, more))
     header = summary.header
     title = f"{header.workload.name} on {header.machine}"
-    said = map(worded, (str(summary.verdict), *summary.remarks))
+    *verdict, step = summary.verdict.lines(terms)
+    said = map(worded, (*verdict, *baseline_remarks(summary), step))
     return "\n".join([title, *said, "", *table, *_side_by_side(compared_texts(summary))])

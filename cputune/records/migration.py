@@ -20,8 +20,10 @@ def migrated(fields: Any) -> Any:
     if fields["type"] == "note":
         return fields | {"remark": _remark(fields["text"])}
     if fields["type"] == "verdict":
+        clauses = filter(None, str(fields.get("advice", "")).split("; "))
+        advice = [{"kind": "advice", "data": {"text": clause}} for clause in clauses]
         return fields | {
-            "notes": [_remark(text) for text in fields.get("notes", ())],
+            "notes": [*advice, *map(_remark, fields.get("notes", ()))],
             "zero_baseline": fields.get("baseline_breaks") == "the rate is 0",
         }
     if fields["type"] == "failure":

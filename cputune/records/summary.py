@@ -7,6 +7,7 @@ from cputune.records.entries import Readback, Status
 from cputune.records.header import BASELINE, Header
 from cputune.records.load import Trial
 from cputune.records.profile import TimeProfile
+from cputune.records.statuses import WORDS, state
 from cputune.records.verdict import Verdict
 from cputune.settings.axes import AXES, label
 from cputune.settings.axis import Axis, Value
@@ -116,6 +117,11 @@ class Effect:
     least: float
     most: float
     pairs: int
+    low: float | None = None
+    high: float | None = None
+    """A 95% interval, from those of the rows; None if a row has none."""
+    is_repeated: bool = False
+    """Whether it rests on more than one process on each side."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +150,10 @@ class Summary:
         if self.header.per_item and self.header.objective != "p99":
             return "items" if self.header.objective == "throughput" else f"{name} per item"
         return name
+
+    def status(self, row: Row) -> str:
+        """The row's status in a reader's words, such as "quality too low"."""
+        return WORDS[state(row.status, self.header.candidates[row.index], self.header)]
 
     def params(self, row: Row) -> dict[str, Any]:
         """The values of the user's own parameters in this row."""

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from cputune.records import verdict_text
 from cputune.records.header import Objective, Question
-from cputune.records.remarks import Remark
-from cputune.settings.axes import label
+from cputune.records.remarks import CAUSES, Remark
+from cputune.records.terms import PYTHON, Terms
 from cputune.settings.axis import Value
 
 Outcome = Literal[
@@ -27,13 +28,6 @@ MIN_PAIRS, FEWEST_PAIRS = 4, 2
 """The pairs of fresh processes that a verdict needs: usually, and for a large difference."""
 # An interval whose ends are further apart than this factor is not worth reading.
 WIDEST_SHOWN = 5
-
-_BETTER: dict[Objective, str] = {
-    "latency": "faster than",
-    "p99": "faster at the 99th percentile than",
-    "throughput": "the throughput of",
-    "cpu": "less CPU time per call than",
-}
 
 
 def interval_text(low: float, high: float) -> str:
@@ -75,8 +69,6 @@ class Verdict:
     """The candidates whose figures come from confirmation."""
     variables_alone: Estimate | None = None
     """The gain from the winner's variables without its mask and options, if measured."""
-    advice: str = ""
-    """What was left undone, and what would help. The next four fields say it in figures."""
     notes: tuple[Remark, ...] = ()
     tried: int = 0
     total: int = 0
@@ -95,6 +87,12 @@ class Verdict:
     at_least: float | None = None
     leader: int | None = None
     """With no confirmed winner, the row that clearly leads, as `row=` takes it in the exports."""
+    resume_budget: float | None = None
+    """The seconds to ask for when going on from here."""
+    export_as: Literal["python", "env", ""] = "python"
+    """The export that suits the best row; empty if the row changes only `own_params`."""
+    own_params: str = ""
+    """The best row's parameters, as name=value. Only the user's own code can pass them."""
 
     @property
     def passed(self) -> bool:
@@ -133,8 +131,17 @@ class Verdict:
     def noted(self, kind: str) -> list[Remark]:
         return [note for note in self.notes if note.kind == kind]
 
-    def advising(self, *clauses: str) -> "Verdict":
-        return replace(self, advice="; ".join(filter(None, [self.advice, *clauses])))
+    def remarking(self, *notes: Remark) -> "Verdict":
+        return replace(self, notes=(*self.notes, *notes))
+
+    @property
+    def advice(self) -> str:
+        """Why it ended as it did, what was left undone, and the budget that would help."""
+        kinds = CAUSES | {"first-failure", "untried", "rivals", "env-file-fails"}
+        clauses = [str(note) for note in self.notes if note.kind in kinds]
+        if self.budget_needed and not self.noted("advice"):  # an older file's advice has it
+            clauses.append(f"budget={self.budget_needed:.0f} would probably finish")
+        return "; ".join(clauses)
 
     def _against_baseline(self, ratio: float | None) -> float | None:
         return math.inf if ratio and self.zero_baseline else ratio
@@ -151,56 +158,17 @@ class Verdict:
     def high(self) -> float | None:
         return self._against_baseline(self.estimate.high if self.estimate else None)
 
-    def __str__(self) -> str:
-        subject = "sweep" if self.question == "sweep" else "comparison"
-        opening = {
-            "improved": "",
-            "keep": "Keep your current settings: ",
-            "inconclusive": f"The {subject} was inconclusive: ",
-            "unconfirmed": f"The {subject} is unconfirmed: ",
-            "none-fits": "Nothing stays within the limits: ",
-            "same": "The same within 5%: ",
-        }.get(self.outcome, f"{self.outcome.capitalize()}: ")
-        finding = self._finding() if self.question == "sweep" else self._duel()
-        return f"{opening}{'; '.join(filter(None, [finding, self.advice, *map(str, self.notes)]))}."
+    @property
+    def headline(self) -> str:
+        """The outcome, the figure and the settings, in at most 160 characters."""
+        return verdict_text.headline(self)
 
-    def _duel(self) -> str:
-        new, old = ("the new version", "the old")
-        if self.question == "check":
-            new, old = ("the shipped file", "no tuning")
-        if self.outcome == "wrong":
-            return f"{new} fails, or computes another answer"
-        if (found := self.estimate) is None or not self.pairs:
-            return ""
-        text = f"{new} runs at {found.speedup:.2f}x the speed of {old} ({found.interval})"
-        if self.at_least and (self.passed or self.failed):
-            text += (
-                f", {'which meets' if self.passed else 'short of'} the {self.at_least:g}x asked for"
-            )
-        return text
+    def lines(self, terms: Terms = PYTHON) -> list[str]:
+        """The headline, a line for each remark, and what to do next."""
+        remarks = verdict_text.remark_lines(self)
+        return [self.headline, *remarks, verdict_text.next_step(self, terms)]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
 
     __repr__ = __str__
-
-    def _finding(self) -> str:
-        unfit = f"with your current settings, {self.baseline_breaks}"
-        if (found := self.estimate) is None:
-            return unfit if self.baseline_breaks else ""
-        gain, settings = f"{found.speedup:.2f}x", label(self.configuration)
-        if self.baseline_breaks:
-            best = f"{unfit}; the best that fits is {settings}"
-            if not self.zero_baseline:
-                best += f", at {gain} their speed ({found.interval})"
-            return best[0].upper() + best[1:] if self.improved else best
-        if self.outcome == "improved":
-            better = _BETTER[self.objective]
-            return f"{gain} {better} your current settings ({found.interval}): {settings}"
-        if self.outcome == "keep":
-            return f"the best alternative was {gain} ({found.interval})"
-        basis = "in one process" if found.processes == 1 else f"in {found.processes} processes"
-        if self.pairs:
-            basis = found.interval
-        if self.pairs and found.low is None:
-            basis = "in one fresh pair of processes after the race, too few for an interval"
-        if self.leader is not None:
-            return f"{settings} leads at {gain} ({basis}), but that is not confirmed"
-        return f"the best alternative ({settings}) was {gain} ({basis})"

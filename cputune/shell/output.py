@@ -4,6 +4,8 @@ import json
 import math
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import Console
@@ -15,10 +17,13 @@ from cputune.errors import CputuneError, InputError
 from cputune.export import formats
 from cputune.present import table
 from cputune.present.errors import error_text
+from cputune.records.terms import EXPORT_FILES, PLAIN, Terms
 from cputune.widgets import history
 
 SHOWN_ROWS = 40
 _MORE = "--json shows them all"
+# These exports describe the sweep, and carry no settings.
+_DESCRIPTIONS = ("html", "code")
 _VERDICT_FIELDS = (
     *("outcome", "improved", "speedup", "low", "high", "pairs", "tried", "total", "rivals"),
     *("budget_needed", "env_file_failed", "output_checked", "baseline_breaks", "leader"),
@@ -68,29 +73,46 @@ def export_all(result: Result, exports: Exports, overwrite: bool) -> tuple[list[
     return lines, failed
 
 
-def way_on(result: Result, save: Path | None) -> Callable[[str], str]:
-    """Puts the remark on an unconfirmed leader in the shell's terms, which need a result file."""
-    if not (notes := result.verdict.noted("unconfirmed-leader")):
-        return str
-    try:
-        name = result.run.header.workload.name
-        path = shlex.quote(
-            str(save or result.save(history.new_file(Path(history.DEFAULT_FOLDER), name)))
-        )
-    except (OSError, CputuneError):
-        return str
-    commands = (
-        f"`cputune export {path} python tuned.py --row {result.verdict.leader}` exports it as it "
-        f"is, and the same command with `--save {path}` goes on from here"
-    )
-    return lambda text: text.replace(str(notes[0]), commands)
+@dataclass(frozen=True)
+class ShellTerms(Terms):
+    """Exporting and going on both need a result file, or else another sweep."""
+
+    saved: Path | None
+    exported: Exports = ()
+    """What the command itself has exported."""
+
+    def export(self, name: str, row: int | None) -> str:
+        if row is None and self.exported:
+            return f"use {' and '.join(str(path) for _, path in self.exported)}"
+        if not self.saved:
+            return f"to export it, add `--export {name}={EXPORT_FILES[name]}` to the same command"
+        words = ["cputune", "export", str(self.saved), name, EXPORT_FILES[name]]
+        chosen = "" if row is None else f" --row {row}"
+        return f"export it with `{shlex.join(words)}{chosen}`"
+
+    def go_on(self, more_s: float | None, total_s: float | None) -> str:
+        if not self.saved:
+            return super().go_on(more_s, total_s)
+        budget = f" --budget {math.ceil(more_s)}" if more_s else ""
+        return f"repeat the command with `--save {shlex.quote(str(self.saved))}{budget}`"
 
 
-def print_table(result: Result, worded: Callable[[str], str]) -> None:
+def way_on(result: Result, save: Path | None, exported: Exports = ()) -> Terms:
+    """Saves a sweep that has only an unconfirmed leader, so that its work is not lost."""
+    if not save and result.verdict.leader is not None:
+        with suppress(OSError, CputuneError):
+            name = result.run.header.workload.name
+            save = result.save(history.new_file(Path(history.DEFAULT_FOLDER), name))
+    if not save and result.verdict.leader is not None:
+        return PLAIN
+    return ShellTerms(save, [(name, path) for name, path in exported if name not in _DESCRIPTIONS])
+
+
+def print_table(result: Result, worded: Callable[[str], str], terms: Terms = PLAIN) -> None:
     """`worded` puts cputune's advice in the shell's terms."""
     console, summary = Console(markup=False, highlight=False, emoji=False), result.summary
     if not console.is_terminal:
-        print(table.text(summary, SHOWN_ROWS, _MORE, worded), flush=True)
+        print(table.text(summary, SHOWN_ROWS, _MORE, worded, terms), flush=True)
         return
     grid = Table(*table.headings(summary), box=None, header_style="bold")
     for column in grid.columns[2:5]:
@@ -101,13 +123,14 @@ def print_table(result: Result, worded: Callable[[str], str]) -> None:
         grid.add_row(*table.cells(summary, row, worded), style=style)
     console.print(f"{summary.header.workload.name} on {result.machine}\n")
     console.print(grid)
-    if hidden := len(summary.rows) - len(rows):
-        console.print(f"... and {hidden} more; {_MORE}")
-    console.print("", *map(worded, summary.remarks), sep="\n")
-    console.print(worded(str(result.verdict)), style="bold", soft_wrap=True)
+    console.print(*map(worded, table.left_out(summary, rows, _MORE)), "", sep="\n")
+    headline, *remarks, step = summary.verdict.lines(terms)
+    console.print(worded(headline), style="bold", soft_wrap=True)
+    for line in (*remarks, *table.baseline_remarks(summary), step):
+        console.print(worded(line), soft_wrap=True)
 
 
-def print_json(result: Result, worded: Callable[[str], str]) -> None:
+def print_json(result: Result, worded: Callable[[str], str], terms: Terms = PLAIN) -> None:
     summary = result.stored_summary
     verdict = {name: getattr(summary.verdict, name) for name in _VERDICT_FIELDS}
     verdict = {name: None if value == math.inf else value for name, value in verdict.items()}
@@ -117,11 +140,12 @@ def print_json(result: Result, worded: Callable[[str], str]) -> None:
         {"configuration": row.configuration, **table.columns(row), "reason": worded(row.reason)}
         for row in summary.rows
     ]
+    lines = [worded(line) for line in summary.verdict.lines(terms)]
     shown = {
         "workload": summary.header.workload.name,
         "machine": str(result.machine),
         "objective": summary.header.objective,
-        "verdict": verdict | {"text": worded(str(summary.verdict))},
+        "verdict": verdict | {"headline": lines[0], "text": "\n".join(lines)},
         "best": result.best,
         "rows": rows,
     }

@@ -115,8 +115,8 @@ def tune(
     if cell:
         cell.outcome = result
     if as_json or not cell:
-        reworded = output.way_on(result, save)
-        print_result(result, lambda text: terms.translated(reworded(text), advised))
+        way_on = output.way_on(result, save, () if failed else exports)
+        print_result(result, lambda text: terms.translated(text, advised), way_on)
     for line in lines:
         print(terms.translated(line, advised), file=sys.stderr)
     if result.verdict.outcome == "unconfirmed":

@@ -24,7 +24,7 @@ def remark_on(baseline, winner, changes_model=False):
 
 def test_a_winner_that_changes_a_model_always_gets_both_figures():
     assert str(remark_on((530, 3.6), (540, 3.7), changes_model=True)) == (
-        "in that row, the program needs 540.0 MiB against 530.0 MiB, "
+        "with the best alternative, the program needs 540.0 MiB of memory against 530.0 MiB now, "
         "and starts in 3.7 s against 3.6 s"
     )
 

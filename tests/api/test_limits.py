@@ -45,7 +45,7 @@ def test_a_slower_row_wins_when_the_baseline_breaks_a_limit():
     result = ct.sweep(workload, params={"mode": ["steady"]}, limits={"memory": "150MB"})
     assert result.best == {"mode": "steady"}
     assert result.verdict.speedup < 1
-    assert str(result.verdict).startswith("With your current settings, memory 2")
+    assert result.verdict.lines()[1].startswith("With your current settings, memory 2")
 
 
 @pytest.mark.slow
@@ -53,7 +53,7 @@ def test_it_is_a_clear_outcome_when_nothing_fits():
     result = ct.sweep(WORK, params={"mode": ["steady"]}, limits={"memory": "1MB"})
     assert (result.verdict.outcome, result.best) == ("none-fits", {})
     assert set(result.frame.status) == {"over-limit"}
-    assert str(result.verdict).startswith("Nothing stays within the limits: with your current")
+    assert str(result.verdict).startswith("Nothing stays within the limits: every alternative")
 
 
 @pytest.mark.slow

@@ -68,7 +68,7 @@ def test_an_axis_that_matters_only_beside_another_is_no_error():
             return ct.Job(lambda: level >= 0)
 
     result = race_only(Codec(), codec=["a", "b"], level=[9])
-    assert list(result.frame.reason[1:]) == ["level is not used", ""]
+    assert list(result.frame.reason[1:]) == ["the setting level is not used", ""]
 
 
 def test_an_own_axis_cannot_take_the_name_of_cputunes():

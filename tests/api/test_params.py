@@ -29,7 +29,7 @@ def test_batch_sizes_compete_per_item_and_the_snippet_carries_the_winner(tmp_pat
     assert list(result.frame.batch) == [1, 2, 8]
     assert result.best == {"batch": 8, "shape": (1, 2)}
     assert 2 / 0.004 < result.frame.throughput[2] < 12 / 0.004  # items, where calls are under 250
-    assert "the output changes with batch" in str(result.verdict)
+    assert "The output changes with batch" in str(result.verdict)
     assert "params={'batch': [2, 8], 'shape': [(1, 2)]}" in result.to_code()
     ct.load(result.save(tmp_path / "run.jsonl")).to_python(tmp_path / "tuned.py")
     assert python("import tuned; print(tuned.PARAMS)").stdout == "{'batch': 8, 'shape': (1, 2)}\n"

@@ -31,7 +31,7 @@ def test_a_setting_that_took_in_part_is_remarked_on():
     pools = {"OpenBLAS": 2, "GNU OpenMP": 4}
     assert check({"threads": 4}, threads=pools) == ["OpenBLAS runs 2 threads, not 4"]
     assert check({"blas_threads": 2, "omp_threads": 4}, threads=pools) == []
-    assert check({"threads": 4}) == ["thread count not read back"]
+    assert check({"threads": 4}) == ["the thread count setting could not be verified"]
     assert "not pinned one by one" in check({}, (0, 1), masks={"0-1": 2})[0]
 
 

@@ -29,8 +29,8 @@ def test_an_idle_known_pool_does_not_vouch_for_threads_that_work():
     assert result.frame.status[1] == "unsupported"
     assert "2 threads worked at once, not 1" in result.frame.reason[1]
     assert result.verdict.outcome == "inconclusive"
-    assert "threads=1 was not applied (2 threads worked" in str(result.verdict)
-    assert "was not applied" in result.to_env()
+    assert "threads=1 did not take effect (2 threads worked" in str(result.verdict)
+    assert "did not take effect" in result.to_env()
 
 
 def test_threads_that_seem_to_take_turns_get_another_look():

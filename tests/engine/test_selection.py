@@ -53,8 +53,9 @@ def test_rivals_that_time_did_not_separate_are_named_with_a_budget_that_does():
     assert unsure
     for verdict in unsure.values():
         assert verdict.improved
-        assert f"not separated from (ARM={'abcd'[verdict.rivals[0] - 1]})" in str(verdict)
-        assert f"budget={verdict.budget_needed:.0f}" in str(verdict)
+        assert f"Too close to call: (ARM={'abcd'[verdict.rivals[0] - 1]})" in str(verdict)
+        assert f"budget={verdict.budget_needed:.0f}" in verdict.advice
+        assert "result.resume(budget=" in str(verdict)
     longer = [sweep(budget=v.budget_needed, seed=seed).verdict for seed, v in unsure.items()]
     assert sum(not verdict.rivals for verdict in longer) > len(longer) / 2
 
@@ -65,7 +66,7 @@ def test_an_improved_verdict_counts_what_was_not_tried():
     )
     verdict, tried = result.verdict, (result.frame.status[1:] == "ok").sum()
     assert (verdict.improved, verdict.tried, verdict.total) == (True, tried, 100)
-    assert f"only {tried} of 100 configurations were tried" in str(verdict)
+    assert f"Only {tried} of 100 configurations were tried" in str(verdict)
 
 
 @pytest.mark.parametrize("budget", [4, 5, 7, 10, 14])
@@ -130,7 +131,7 @@ def test_keep_is_never_said_when_no_challenger_ran():
     hung = WorkerFailure("timeout", "no answer")
     verdict = simulate({"ARM": ["a", "b"]}, lambda c: hung if c else 1e-3).verdict
     assert (verdict.outcome, verdict.budget_needed) == ("inconclusive", None)
-    assert "no alternative could be measured (2 timeout)" in str(verdict)
+    assert "no alternative could be measured (timed out: 2)" in str(verdict)
 
 
 def test_an_env_file_that_fails_by_itself_is_named():
@@ -144,7 +145,7 @@ def test_an_env_file_that_fails_by_itself_is_named():
     )
     assert result.verdict.improved
     assert result.verdict.env_file_failed == "crashed"
-    assert "the env file fails by itself (crashed)" in str(result.verdict)
+    assert "The env file fails by itself (crashed)" in str(result.verdict)
 
 
 def test_paddlepaddles_rule_never_switches_dynamic_teams_on_under_pytorch():

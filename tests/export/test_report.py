@@ -32,7 +32,7 @@ def test_the_page_has_the_verdict_every_view_and_the_exports_and_loads_nothing()
     result = known()
     page = Parsed(result.to_html())
     assert page.tags.count("svg") == len(result.views) == 8
-    assert all(part in page.text for part in (str(result.verdict), result.why, result.to_env()))
+    assert all(part in page.text for part in (result.verdict.headline, result.why, result.to_env()))
     assert "script" not in page.tags
     assert not {"src", "href"} & page.attributes
 
@@ -84,12 +84,13 @@ def test_why_says_what_another_backend_made_of_a_model():
     row = replace(row, launches=launches, readback=replace(row.readback, facts=facts))
     header = replace(summary.header, workload=replace(summary.header.workload, flops=None))
     why = explain(replace(summary, header=header, rows=(baseline, row)))
-    assert re.match(r"openvino .* packs .* fuses .* 4 Convolution in place of 12", str(why))
+    assert re.match(r"openvino .* packs .* fuses", str(why))
+    assert "Convolution" not in str(why)
     assert LESSONS[why.lesson] == "Precision and backends"
 
 
 def test_why_invents_no_cause_when_nothing_helped():
-    assert simulate(GRID, lambda _: 1e-3).why.startswith("No change of one axis moved")
+    assert simulate(GRID, lambda _: 1e-3).why.startswith("No single setting moved")
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,8 @@ def test_released_verdicts_keep_their_notes_and_what_followed_from_them():
         last = json.loads(path.read_text().splitlines()[-1])
         if last.get("type") == "verdict" and (texts := last.get("notes")):
             verdict = ct.load(path).verdict
-            assert list(map(str, verdict.notes)) == texts
+            assert [str(note) for note in verdict.notes if note.kind != "advice"] == texts
+            assert verdict.advice == last["advice"]
             assert verdict.output_checked == ("output not checked" not in "".join(texts))
             unchecked += not verdict.output_checked
     assert unchecked

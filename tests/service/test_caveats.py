@@ -1,6 +1,7 @@
 """What a service's verdict and exports say, on simulated servers."""
 
 import io
+import re
 
 import pytest
 from dotenv import dotenv_values
@@ -23,12 +24,15 @@ def test_a_late_trial_is_not_held_against_the_server():
 
 @pytest.mark.parametrize(
     ("workers", "row", "effect"),
-    [(1, "with your current settings", "speedups too high"), (2, "in that row", "its speedup too")],
+    [
+        (1, "With your current settings", "speedups too high"),
+        (2, "With these settings", "its speedup too"),
+    ],
 )
 def test_a_generator_that_stays_late_is_noted_with_its_row(workers, row, effect):
     result = swept_service(Servers({1: 0.02, 2: 0.005}, late={workers: [1, 2]}))
-    note = f"{row}, the load generator could not keep up, so that rate may be too low and "
-    assert note + effect in str(result.verdict)
+    note = f"could not keep up, so that rate may be too low and {effect}"
+    assert re.search(f"{row}, the load generator.* {note}", str(result.verdict))
     assert not result.summary.remarks
     assert result.export("gunicorn").count("could not keep up") == 1
 

@@ -19,8 +19,8 @@ def test_a_gain_is_confirmed_and_the_verdict_has_the_rate_and_the_limit(tmp_path
     assert (result.best, verdict.pairs >= 4, verdict.rivals) == ({"workers": 2}, True, ())
     assert 0.8 < winner.safe_rate / queue_rate(0.01, LIMIT_S - 0.01) < 1
     assert 0.9 < winner.throughput / queue_rate(0.01, LIMIT_S - 0.01) < 1.1
-    assert f"holds a p99 of 100 ms up to {winner.throughput:.1f}/s" in str(verdict)
-    assert "generator shared" in str(verdict)
+    assert f"finish within 100 ms at up to {winner.throughput:.1f}/s" in str(verdict)
+    assert "shared the server's CPUs" in str(verdict)
     assert servers.seeds[2] == servers.seeds[1]
     assert ct.load(result.save(tmp_path / "run.jsonl")).summary == result.summary
     assert "workers = 2" in result.export("gunicorn")

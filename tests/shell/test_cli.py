@@ -160,7 +160,7 @@ def test_an_unconfirmed_leader_is_saved_and_the_line_shown_exports_it(
 ):
     monkeypatch.chdir(tmp_path)
     result = simulate({"threads": [1]}, lambda configuration: 10 if configuration else 30)
-    text = output.way_on(result, None)(str(result.verdict))
-    _, *words = shlex.split(text.split("`")[1])
+    text = result.verdict.lines(output.way_on(result, None))[-1]
+    _, *words = shlex.split(text.split("`")[-2])
     assert cputune(*words).returncode == 0
     assert '"OMP_NUM_THREADS": "1"' in (tmp_path / "tuned.py").read_text().replace("'", '"')

@@ -24,7 +24,7 @@ def test_a_printed_number_is_a_time_or_a_rate(objective, best):
     workload = ct.command(["sh", "-c", PRINTS], metric=r"took (\S+)")
     result = ct.sweep(workload, env={"MODE": ["2", "8", "bad", "mute"]}, objective=objective)
     assert (result.best, result.verdict.speedup) == ({"MODE": best}, pytest.approx(2))
-    assert "output not checked" in str(result.verdict)
+    assert "Output not checked" in str(result.verdict)
     rows = rows_by(result, "MODE")
     assert rows["bad"].status == rows["mute"].status == "failed"
     assert "exited with status 3" in rows["bad"].reason

@@ -60,7 +60,7 @@ def test_output_that_varies_is_tuned_but_said_to_be_unchecked():
     result = swept("import os\nf = lambda: os.urandom(8)")
     assert set(result.frame.status) == {"ok"}
     for text in (str(result.verdict), result.to_env(), result.to_python()):
-        assert "output not checked" in text
+        assert "output not checked" in text.lower()
 
 
 @pytest.mark.slow
@@ -82,7 +82,7 @@ def test_changed_arguments_are_checked_as_output():
 def test_threads_are_swept_for_children_that_end_before_they_can_be_seen():
     result = race_only(ct.function(subprocess.call, ["sh", "-c", "true"]))
     assert "threads" in result.frame
-    assert "wait not read back" in " ".join(result.frame.reason)
+    assert "the wait setting could not be verified" in " ".join(result.frame.reason)
 
 
 @pytest.mark.slow

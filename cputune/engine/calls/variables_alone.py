@@ -9,6 +9,7 @@ from cputune.engine.checks.state import observed_state
 from cputune.engine.workers.contract import OutOfTime, Stopped, Worker, WorkerFailure
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE
+from cputune.records.remarks import Remark
 from cputune.records.verdict import FEWEST_PAIRS, MIN_PAIRS, Verdict
 from cputune.settings.launch import Launch
 from cputune.settings.variables import TUNING_VARIABLES
@@ -86,8 +87,8 @@ def _measured(experiment: CallExperiment, verdict: Verdict, winner: int) -> Verd
                 for index in bench.random.sample(list(workers), 2)
             ]
         except WorkerFailure as failure:
-            advice = f"the env file fails by itself ({failure.reason}), so use the snippet"
-            return replace(verdict.advising(advice), env_file_failed=failure.reason)
+            fails = Remark("env-file-fails", {"reason": failure.reason})
+            return replace(verdict.remarking(fails), env_file_failed=failure.reason)
         bench.launcher.end(workers.values())
         gains.append(pair_gain(slices, winner, verdict.objective))
     if deviation and pairs < MIN_PAIRS:

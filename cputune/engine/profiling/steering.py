@@ -76,8 +76,9 @@ def explained(verdict: Verdict, request: Request, is_pruned: bool) -> Verdict:
         share = math.ceil(100 * allocation_bound(profile)) / 100
         notes.append(Remark("no-allocator", {"share": share}))
     if is_pruned and verdict.outcome == "keep" and not verdict.total:
-        verdict = replace(verdict, advice="the profile shows nothing that a setting could speed up")
+        others = [note for note in verdict.notes if note.kind != "nothing-differs"]
+        verdict = replace(verdict, notes=(Remark("nothing-to-tune"), *others))
     if verdict.outcome in ("keep", "inconclusive"):
         for finding in findings(profile, request.machine)[:1]:
             notes.append(Remark("finding", {"cause": finding.kind, "sentences": str(finding)}))
-    return replace(verdict, notes=(*verdict.notes, *notes))
+    return verdict.remarking(*notes)

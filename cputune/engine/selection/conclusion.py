@@ -12,9 +12,9 @@ from cputune.engine.selection.experiment import Experiment
 from cputune.records.header import BASELINE
 from cputune.records.remarks import Remark, lower_precision
 from cputune.records.run import Run
+from cputune.records.statuses import state
 from cputune.records.verdict import MIN_PAIRS, Outcome, Verdict
 from cputune.settings.axes import label
-from cputune.units import counted
 
 NAMED_RIVALS = 2
 # What it usually takes to separate one rival.
@@ -58,51 +58,43 @@ def _needed_s(experiment: Experiment, verdict: Verdict, pairs: int) -> float | N
 
 def _with_advice(experiment: Experiment, verdict: Verdict, pairs: int | None) -> Verdict:
     """`pairs` is how many more confirmation needs; None if no number of them would do."""
-    clauses = []
+    notes = []
     if verdict.rivals:
-        named = [f"({label(experiment.run.candidates[i].configuration)})" for i in verdict.rivals]
-        if (more := len(named) - NAMED_RIVALS) > 0:
-            named[NAMED_RIVALS:] = [f"{more} more"]
-        clauses.append(f"it was not separated from {' or '.join(named)}, which may be faster")
+        named = [label(experiment.run.candidates[i].configuration) for i in verdict.rivals]
+        data = {"settings": named[:NAMED_RIVALS], "others": len(named[NAMED_RIVALS:])}
+        notes.append(Remark("rivals", data))
     if verdict.tried < verdict.total:
-        were = "was" if verdict.tried == 1 else "were"
-        clauses.append(f"only {verdict.tried:,} of {verdict.total:,} configurations {were} tried")
+        notes.append(Remark("untried", {"tried": verdict.tried, "total": verdict.total}))
     needed_s = None if pairs is None else _needed_s(experiment, verdict, pairs)
-    if needed_s := experiment.advised_budget(verdict, needed_s):
-        clauses.append(f"budget={needed_s:.0f} would probably finish")
-    elif pairs is None:
-        clauses.append(
-            f"{MAX_PAIRS} pairs of processes would not settle it, so try a quieter machine"
-        )
-    return replace(verdict.advising(*clauses), budget_needed=needed_s)
+    needed_s = experiment.advised_budget(verdict, needed_s)
+    if not needed_s and pairs is None:
+        notes.append(Remark("too-noisy", {"pairs": MAX_PAIRS}))
+    return replace(verdict.remarking(*notes), budget_needed=needed_s)
 
 
-def _without_challenger(experiment: Experiment) -> tuple[Outcome, str]:
-    """The outcome and its cause, when every row has been tried and none can win."""
+def _without_challenger(experiment: Experiment) -> tuple[Outcome, list[Remark]]:
+    """The outcome and its causes, when every row has been tried and none can win."""
     run, over = experiment.run, len(experiment.broken.keys() - {BASELINE})
-    cause = f"every alternative that ran ({over:,}) breaks a limit"
-    if BASELINE in experiment.broken:
-        return "none-fits", f"{cause} too" if over else "no alternative ran"
-    if over:
-        return "keep", cause
+    if over or BASELINE in experiment.broken:
+        outcome: Outcome = "none-fits" if BASELINE in experiment.broken else "keep"
+        return outcome, [Remark("all-over-limit", {"rows": over})]
     failures = list(run.failures().values())
-    statuses = Counter(failure.status for failure in failures)
-    statuses.update("unsupported" for candidate in run.candidates if candidate.unsupported)
-    counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-    if not statuses:
-        return "keep", "no configuration differs from them"
-    if statuses.keys() <= {"wrong-output", "too-slow"}:
-        return "keep", f"no alternative can be used ({counts})"
-    causes = [f.reason for f in failures if not f.not_applied]
-    causes += [candidate.unsupported for candidate in run.candidates if candidate.unsupported]
-    first = f"; the first cause: {causes[0].rstrip('.')}" if causes else ""
-    return "inconclusive", f"no alternative could be measured ({counts}){first}"
+    unsupported = [candidate.unsupported for candidate in run.candidates if candidate.unsupported]
+    states = Counter(state(f.status, run.candidates[f.candidate], run.header) for f in failures)
+    states.update("unsupported" for _ in unsupported)
+    if not states:
+        return "keep", [Remark("nothing-differs")]
+    if not unsupported and all(f.status in ("wrong-output", "too-slow") for f in failures):
+        return "keep", [Remark("none-usable", {"states": dict(states)})]
+    reasons = [failure.reason for failure in failures if not failure.not_applied] + unsupported
+    first = [Remark("first-failure", {"reason": reason.rstrip(".")}) for reason in reasons[:1]]
+    return "inconclusive", [Remark("none-measured", {"states": dict(states)}), *first]
 
 
 def _confirmed(experiment: Experiment, confirmation: Confirmation) -> Verdict:
     run, index, estimate = experiment.run, confirmation.index, confirmation.estimate
     assert estimate
-    outcome, usable, advice = confirmation.outcome, experiment.usable(), ""
+    outcome, usable, causes = confirmation.outcome, experiment.usable(), []
     shown = shown_standings(run, {index: estimate})
     rivals = experiment.rivals(index)
     ahead = [i for i in usable if shown[i].gain > shown[index].gain + policy.WITHIN]
@@ -111,10 +103,10 @@ def _confirmed(experiment: Experiment, confirmation: Confirmation) -> Verdict:
     if outcome == "keep" and set(rivals) & set(promising):
         outcome = "inconclusive"
     if confirmation.pairs < MIN_PAIRS and confirmation.outcome == "inconclusive":
-        advice = f"the budget ran out after {counted(confirmation.pairs, 'pair')}"
+        causes.append(Remark("out-of-time", {"pairs": confirmation.pairs}))
     leads = clearly_gains(run, experiment.standings, index) and estimate.speedup > policy.KEEP_BELOW
     return replace(
-        unconfirmed_verdict(run, outcome, advice),
+        unconfirmed_verdict(run, outcome, *causes),
         leader=index if leads and outcome == "inconclusive" else None,
         candidate=index,
         configuration=run.candidates[index].configuration,
@@ -125,12 +117,11 @@ def _confirmed(experiment: Experiment, confirmation: Confirmation) -> Verdict:
 
 
 def with_way_on(verdict: Verdict, experiment: Experiment) -> Verdict:
-    """Say how to export a leader that is not confirmed, and how to go on."""
-    if verdict.leader is None:
+    """With the seconds to ask for when going on, if that could change the answer."""
+    if not verdict.is_open:
         return verdict
     seconds = experiment.budget.seconds
-    data = {"row": verdict.leader, "budget": max((verdict.budget_needed or 0) - seconds, seconds)}
-    return replace(verdict, notes=(Remark("unconfirmed-leader", data), *verdict.notes))
+    return replace(verdict, resume_budget=max((verdict.budget_needed or 0) - seconds, seconds))
 
 
 def conclude(experiment: Experiment, confirmation: Confirmation | None) -> Verdict:
@@ -140,13 +131,13 @@ def conclude(experiment: Experiment, confirmation: Confirmation | None) -> Verdi
     if confirmation:
         verdict, pairs = _confirmed(experiment, confirmation), confirmation.pairs_missing()
     elif experiment.usable() or experiment.untried():
-        verdict = unconfirmed_verdict(run, "inconclusive", "the budget ran out")
+        verdict = unconfirmed_verdict(run, "inconclusive", Remark("out-of-time"))
         pairs = 2 * MIN_PAIRS
     else:
-        verdict = unconfirmed_verdict(run, *_without_challenger(experiment))
+        outcome, causes = _without_challenger(experiment)
+        verdict = unconfirmed_verdict(run, outcome, *causes)
     verdict = _with_advice(experiment, experiment.qualified(verdict), pairs)
     caveats = _caveats(run, verdict.candidate) if verdict.candidate else []
     if verdict.improved and verdict.candidate and (remark := overheads(run, verdict.candidate)):
         caveats.append(remark)
-    notes = (*verdict.notes, *caveats, *_unapplied(run))
-    return with_way_on(replace(verdict, notes=notes), experiment)
+    return with_way_on(verdict.remarking(*caveats, *_unapplied(run)), experiment)

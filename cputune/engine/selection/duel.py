@@ -10,6 +10,7 @@ from cputune.engine.selection.confirm import MAX_PAIRS, Confirmation
 from cputune.engine.selection.experiment import Experiment
 from cputune.engine.workers.contract import OutOfTime
 from cputune.records.entries import Failure
+from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.records.verdict import MIN_PAIRS, Outcome, Verdict
 
@@ -32,11 +33,13 @@ def duel(experiment: Experiment) -> Verdict:
         confirmation = Confirmation(experiment, NEW, 1.0, is_clear)
         with suppress(OutOfTime):
             confirmation.run(overtaken=lambda: False)
-    verdict = unconfirmed_verdict(run, "inconclusive", "")
+    verdict = unconfirmed_verdict(run, "inconclusive")
     if failure := run.failures().get(NEW):
-        return replace(verdict, outcome=_outcome_of(failure, run), advice=failure.reason)
+        cause = Remark("new-fails", {"reason": failure.reason})
+        return replace(verdict.remarking(cause), outcome=_outcome_of(failure, run))
     if limit := experiment.broken.get(NEW):
-        return replace(verdict, outcome="wrong", advice=limit)
+        cause = Remark("new-over-limit", {"reason": limit})
+        return replace(verdict.remarking(cause), outcome="wrong")
     estimate = confirmation.estimate if confirmation else None
     if estimate:
         outcome = policy.duel_outcome(estimate)
@@ -44,13 +47,8 @@ def duel(experiment: Experiment) -> Verdict:
     if verdict.passed or verdict.failed:
         return verdict
     if verdict.pairs == MAX_PAIRS:
-        return replace(
-            verdict, advice=f"{MAX_PAIRS} pairs could not tell, so try a quieter machine"
-        )
+        return verdict.remarking(Remark("too-noisy", {"pairs": MAX_PAIRS}))
     pairs = min(max(verdict.pairs, 2 * MIN_PAIRS), MAX_PAIRS - verdict.pairs)
     needed_s = experiment.time_shares().budget_for(experiment.budget.seconds, 0, 0, pairs)
-    cause = "the budget could not tell"
-    if verdict.pairs < MIN_PAIRS:
-        cause = f"a pass takes {MIN_PAIRS} pairs and the budget ran out after {verdict.pairs}"
-    advice = f"{cause}, so try budget={needed_s:.0f}"
-    return replace(verdict, advice=advice, budget_needed=needed_s)
+    cause = Remark("out-of-time", {"pairs": verdict.pairs})
+    return replace(verdict.remarking(cause), budget_needed=needed_s)

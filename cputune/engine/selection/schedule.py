@@ -16,7 +16,7 @@ from cputune.records.entries import HeatEnded
 from cputune.records.remarks import Remark
 from cputune.records.verdict import MIN_PAIRS, Verdict
 
-STOPPED = "it was stopped before confirmation ended"
+STOPPED = Remark("stopped")
 # The first row to be confirmed gets this share of the chance of error, and any later one half
 # of what is left.
 FIRST_SHARE = 0.8
@@ -82,4 +82,5 @@ def schedule(experiment: Experiment, race: Callable[[], None]) -> Verdict:
     except BaselineError as failure:
         if not run.is_service and not run.latest(HeatEnded):  # there is nothing to show yet
             raise
-        return unconfirmed_verdict(run, "inconclusive", f"it was cut short, as {failure.cause}")
+        cause = Remark("cut-short", {"cause": failure.cause})
+        return unconfirmed_verdict(run, "inconclusive", cause)

@@ -101,10 +101,10 @@ class ServiceExperiment(Experiment):
         """A row is recommended only together with a rate at which it was shown to hold."""
         recommended = verdict.candidate if verdict.improved and verdict.candidate else BASELINE
         if verdict.outcome == "none-fits":
-            return verdict.advising(why_none_fits(self.run))
+            return verdict.remarking(*why_none_fits(self.run))
         if reported_rate(self.run, recommended) is None:
             verdict = replace(verdict, outcome="inconclusive")
-        return verdict.advising(rates_held(self.run, verdict))
+        return verdict.remarking(*rates_held(self.run, verdict))
 
     def advised_budget(self, verdict: Verdict, needed_s: float | None) -> float | None:
         """More time means longer trials, which help any row that does not stall."""
