@@ -144,6 +144,8 @@ def explain(summary: Summary) -> Why:
             "The measurements do not single out one setting as the cause."
         ]
         sentences += _counters(row, baseline, who)
+    elif row.speedup and row.low is None:
+        effects, sentences = [], ["Too little was measured to name a cause."]
     else:
         # No confirmed gain backs these, and the largest of many effects may be one unlucky process.
         effects = [e for e in summary.effects if _is_clear(e) and e.is_repeated][:1]

@@ -149,7 +149,14 @@ def left_out(summary: Summary, shown: list[Row], more: str) -> list[str]:
 
 def baseline_remarks(summary: Summary) -> list[str]:
     """Those that the verdict does not already state."""
-    return [sentence(r) for r in summary.remarks if r != summary.verdict.baseline_breaks]
+    verdict, found = summary.verdict, []
+    stated = [note.data["why"] for note in verdict.noted("no-rate")]
+    for remark in summary.remarks:
+        clauses = [c for c in remark.split("; ") if not any(why in c for why in stated)]
+        if text := "; ".join(clauses).removeprefix(verdict.baseline_breaks + "; "):
+            found.append(text)
+    whose = "with your current settings, " if verdict.baseline_breaks else ""
+    return [sentence(whose + text) for text in found if text != verdict.baseline_breaks]
 
 
 def compared_texts(summary: Summary) -> dict[str, str]:

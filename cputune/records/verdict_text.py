@@ -22,7 +22,7 @@ _BETTER: dict[Objective, str] = {
 _OPENINGS = {
     "keep": "Keep your current settings",
     "inconclusive": "The {} was inconclusive",
-    "unconfirmed": "The {} did not finish",
+    "unconfirmed": "The {} is unconfirmed",
     "none-fits": "Nothing stays within the limits",
     "faster": "Faster",
     "slower": "Slower",
