@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import altair as alt
 
 from cputune.charts import marks, style
+from cputune.charts.labels import short_among
 from cputune.records.summary import Row, Summary
 from cputune.units import duration
 
@@ -19,7 +20,7 @@ SEPARATE = "Separate runs, not a paired comparison: each has its own baseline."
 
 
 def _names(runs: Runs, most: int = 44) -> list[str]:
-    return style.distinct([style.short(name, most) for name in runs])
+    return style.distinct([short_among(name, runs, most) for name in runs])
 
 
 def speedups(runs: Runs) -> alt.LayerChart:
@@ -33,8 +34,10 @@ def speedups(runs: Runs) -> alt.LayerChart:
         verdict = summary.verdict
         row = None if verdict.candidate is None else summary.rows[verdict.candidate]
         differing = style.varying([each.configuration for each in summary.rows[1:]])
-        winner = style.brief(summary, verdict.configuration, differing or verdict.configuration)
-        note = style.short(winner, 52) if verdict.outcome == "improved" else verdict.outcome
+        winner = style.brief(
+            summary, verdict.configuration, differing or verdict.configuration, most=52
+        )
+        note = winner if verdict.outcome == "improved" else verdict.outcome
         if verdict.speedup == math.inf:
             data.append({"name": name, "gain": "", "note": f"{note}, from a rate of 0"})
             continue

@@ -22,7 +22,9 @@ def distribution(summary: Summary) -> alt.LayerChart:
     for row in rows:
         times = row.call_seconds
         lower, median, upper = (times[len(times) * quarter // 4] for quarter in (1, 2, 3))
-        own = {"name": names[row.index], "colour": style.GREY if row.baseline else style.BLUE}
+        is_over = row.status == "over-limit"
+        colour = style.GREY if row.baseline or is_over else style.BLUE
+        own = {"name": names[row.index], "colour": colour}
         boxes.append(
             {
                 **own,
@@ -30,6 +32,7 @@ def distribution(summary: Summary) -> alt.LayerChart:
                 "median": median / unit_s,
                 "upper": upper / unit_s,
                 "figure": summary.figure(row),
+                "tag": "over limit" if is_over else "",
                 "confirmed": row.confirmed,
                 "about": style.describe(summary, row),
             }
@@ -53,11 +56,13 @@ def distribution(summary: Summary) -> alt.LayerChart:
             x="median:Q"
         ),
         style.figures(base, "figure", ROW_WIDTH + 10, fontWeight="bold"),
+        style.figures(base, "tag", ROW_WIDTH + 80, fontStyle="italic"),
     ]
     heading = style.title(
         HEADING,
         "Dots: a sample of calls. Box: the middle half. Tick: the median.",
         f"Figure: the {summary.quantity} over all calls, stalls included.",
         style.SHADES + style.more(len(rows), len(sampled), "rows"),
+        style.OVER_LIMIT if any(box["tag"] for box in boxes) else "",
     )
     return alt.LayerChart(layer=layers, title=heading, width=ROW_WIDTH, height=26 * len(rows))

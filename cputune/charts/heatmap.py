@@ -38,7 +38,7 @@ def heatmap(summary: Summary) -> alt.LayerChart:
     base = style.source(
         {
             "count": cell[0],
-            "line": style.short(cell[1], 24),
+            "line": style.value_text(summary, down, cell[1], 24),
             "text": f"{gain:.2f}x" if cell_width > 48 else f"{gain:.1f}",
             "colour": style.BLUE if gain >= 1 else style.ORANGE,
             "strength": 0.08 + 0.67 * abs(math.log(gain)) / strongest,
@@ -48,7 +48,7 @@ def heatmap(summary: Summary) -> alt.LayerChart:
     )
     bare = alt.Axis(ticks=False, domain=False, labelAngle=0, labelPadding=6, labelOverlap=True)
     gaps = alt.Scale(paddingInner=0.06)
-    order = [style.short(value, 24) for value in lines]
+    order = [style.value_text(summary, down, value, 24) for value in lines]
     base = base.encode(
         x=alt.X("count:O", title=across, axis=bare, scale=gaps),
         y=alt.Y("line:N", title=down, axis=bare, scale=alt.Scale(domain=order, paddingInner=0.1)),

@@ -3,6 +3,7 @@
 import altair as alt
 
 from cputune.charts import marks, style
+from cputune.charts.labels import one_line
 from cputune.records.load import LIMIT, Trial
 from cputune.records.summary import Row, Summary
 from cputune.units import counted, duration, rate, size
@@ -37,7 +38,8 @@ def _name(summary: Summary, row: Row) -> str:
     settings = style.brief(summary, row.configuration, row.configuration)
     holds = f"holds {rate(row.throughput)}" if row.throughput else "no rate shown to hold"
     memory = f", {size(row.readback.peak_bytes)}" if row.readback else ""
-    return f"{'baseline · ' if row.baseline else ''}{settings}  [{row.index}]: {holds}{memory}"
+    facts = f"{holds}{memory}{', over limit' if row.status == 'over-limit' else ''}"
+    return f"{'baseline · ' if row.baseline else ''}{settings}  [{row.index}]: {facts}"
 
 
 def load(summary: Summary) -> alt.LayerChart:
@@ -52,7 +54,7 @@ def load(summary: Summary) -> alt.LayerChart:
             "name": name,
             "rate": trial.rate,
             "p99": trial.p99_s / unit_s,
-            "about": f"Row {row.index}: {style.short(row.label, 200)}. p99 {duration(trial.p99_s)} "
+            "about": f"Row {row.index}: {one_line(row.label)}. p99 {duration(trial.p99_s)} "
             f"at {rate(trial.rate)}, from {counted(trial.requests, 'request')}",
         }
         for name, row in named

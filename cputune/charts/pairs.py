@@ -28,7 +28,7 @@ def pairs(summary: Summary, axis: str) -> alt.LayerChart:
     differing = style.varying([row.configuration for row, _ in shown])
     lines, points = [], []
     for before, after in shown:
-        others = style.brief(summary, after.configuration, differing)
+        others = style.brief(summary, after.configuration, differing, [row for row, _ in shown])
         name = f"{others}  [{before.index}, {after.index}]"
         start, end = before.speedup or 1, after.speedup or 1
         calls = after.payoff_calls if axis == PACKED.name else None

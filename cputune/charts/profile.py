@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import altair as alt
 
 from cputune.charts import style
+from cputune.charts.labels import short_among
 from cputune.charts.style import BLUE, GREY, ORANGE, PALETTE, ROW_WIDTH, WIDTH
 from cputune.hardware.machine import Machine
 from cputune.records.profile import Group, TimeProfile
@@ -41,7 +42,8 @@ def _bars(name: str, profile: TimeProfile) -> list[tuple[str, dict[str, float], 
     bars = [(name or "The whole call", profile.shares, True)]
     for site in profile.sites[:MAX_LINES]:
         called = f" → {site.callee or site.library}" if site.library else ""
-        label = f"{style.short(site.place, 40)}{style.short(called, 40)}"
+        place = short_among(site.place, (each.place for each in profile.sites), 40)
+        label = f"{place}{style.short(called, 40)}"
         shares = {"python": site.python, "native": site.native, "waiting": site.waiting}
         bars.append((label, shares, False))
     for operator, share in list(profile.operators.items())[:MAX_OPERATORS]:

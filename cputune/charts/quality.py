@@ -13,6 +13,7 @@ KINDS = {
     MEETS: (style.BLUE, "circle"),
     UNDER: (style.ORANGE, "triangle-down"),
 }
+OVER = "over a limit"
 
 
 def graded(summary: Summary) -> list[Row]:
@@ -29,6 +30,8 @@ def quality(summary: Summary) -> alt.LayerChart:
         return 1.0 if row.quality is None else row.quality
 
     def kind(row: Row) -> str:
+        if row.status == "over-limit":
+            return OVER
         return FULL if row.quality is None else MEETS if row.quality >= floor else UNDER
 
     placed = [
@@ -71,11 +74,14 @@ def quality(summary: Summary) -> alt.LayerChart:
     )
     named = style.source(map(datum, [*labelled, *under[:1]])).encode(x=x, y=y)
     limit = style.source([{"quality": floor, "text": f"floor {floor:g}"}]).encode(x=x)
+    over = {OVER: (style.PALETTE[3], "cross")} if OVER in map(kind, rows) else {}
     layers = [
         marks.leader_lines(named, WIDTH, style.GREY),
         limit.mark_rule(color=style.ORANGE, strokeDash=[4, 3], aria=False),
         limit.mark_text(color=style.INK, dy=-7, aria=False).encode(y=alt.value(0), text="text:N"),
-        marks.points(map(datum, reversed(rows)), KINDS, "bottom", x=x, y=y, description="about:N"),
+        marks.points(
+            map(datum, reversed(rows)), KINDS | over, "bottom", x=x, y=y, description="about:N"
+        ),
         style.figures(named, "name", WIDTH + 8),
     ]
     heading = style.title(

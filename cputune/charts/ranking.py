@@ -95,7 +95,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
         f"Figures: speedup and {summary.quantity}."
         + style.more(len(rows), len(summary.rows), "rows"),
         "Tied: within 3% of the winner, or not shown to be slower." if "tied" in tags else "",
-        "Over limit: it breaks a limit, so it cannot win." if is_any_over else "",
+        style.OVER_LIMIT if is_any_over else "",
     )
     return alt.LayerChart(
         layer=layers, title=heading, width=ROW_WIDTH, height=style.ROW_HEIGHT * len(rows)

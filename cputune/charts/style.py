@@ -9,6 +9,8 @@ from typing import Any, cast
 
 import altair as alt
 
+from cputune.charts.labels import MAX_LABEL, one_line, short_among, telling
+from cputune.charts.labels import short as short
 from cputune.records.summary import Effect, Row, Summary
 from cputune.records.verdict import interval_text
 from cputune.settings.axis import Configuration, Value
@@ -25,30 +27,15 @@ PALE = 0.3
 WIDTH, ROW_WIDTH, ROW_HEIGHT = 520, 310, 22
 # An interval from two or three rounds can be so wide that it would flatten every bar.
 MAX_INTERVAL_REACH = 1.35
-MAX_LABEL = 64
+MAX_VALUE = 36
 
 SHADES = "Solid: confirmed in fresh processes. Pale: not confirmed."
+OVER_LIMIT = "Over limit: it breaks a limit, so it cannot win."
 UNCONFIRMED = "Figures other than a verdict's are not confirmed in fresh processes."
 LOG_TICKS = [step * 10.0**power for power in range(-4, 7) for step in (1, 2, 5)]
 TIMES = "format(datum.value, ',~f') + 'x'"
 
 Datum = Mapping[str, Any]
-
-
-def short(text: object, most: int = MAX_LABEL) -> str:
-    """One line that SVG can hold. The middle is cut, as long values tend to differ at the end.
-
-    It is cut between settings or else between words, unless that would lose too much.
-    """
-    line = "".join(c if c.isprintable() else " " for c in str(text))
-    if len(line) <= most:
-        return line
-    for gap in (" · ", ", ", " ", "/", "-"):
-        head = line[: most // 2 + len(gap)].rpartition(gap)[0]
-        tail = line[len(head) + 3 - most - len(gap) :].partition(gap)[2]
-        if head and tail and len(head + tail) > most // 2:
-            return f"{head} … {tail}"
-    return f"{line[: most // 2]}…{line[1 - most // 2 :]}"
 
 
 def distinct(names: list[str]) -> list[str]:
@@ -67,11 +54,17 @@ def unit_row(summary: Summary) -> str:
     return "the slowest row that has a rate" if no_rate else "the baseline"
 
 
+def value_text(summary: Summary, axis: str, value: Value, most: int = MAX_VALUE) -> str:
+    """A long value is shortened, but never so that it looks like another value of its axis."""
+    return short_among(value, (row.configuration.get(axis) for row in summary.rows), most)
+
+
 def setting(summary: Summary, axis: str, value: Value) -> str:
     """In the axis's own words, if it has any."""
     if isinstance(value, bool) and (words := summary.axis(axis).words):
         return words[value]
-    return str(value) if axis == "backend" else f"{axis}={value}"
+    text = value_text(summary, axis, value)
+    return text if axis == "backend" else f"{one_line(axis)}={text}"
 
 
 def varying(configurations: Sequence[Configuration]) -> set[str]:
@@ -80,18 +73,30 @@ def varying(configurations: Sequence[Configuration]) -> set[str]:
     return {axis for axis in axes if len({c.get(axis) for c in configurations}) > 1}
 
 
-def brief(summary: Summary, configuration: Configuration, axes: Collection[str]) -> str:
-    """A configuration by the given axes alone."""
-    settings = [setting(summary, a, v) for a, v in configuration.items() if a in axes]
-    return short(" · ".join(settings))
+def brief(
+    summary: Summary,
+    configuration: Configuration,
+    axes: Collection[str],
+    among: Sequence[Row] = (),
+    most: int = MAX_LABEL,
+) -> str:
+    """A configuration by the given axes alone. It stays unlike `among`, by default every row."""
+
+    def settings(of: Configuration) -> list[str]:
+        return [setting(summary, axis, value) for axis, value in of.items() if axis in axes]
+
+    own = settings(configuration)
+    if len(whole := " · ".join(own)) <= most:
+        return whole
+    return telling(own, [settings(row.configuration) for row in among or summary.rows], most)
 
 
-def row_names(summary: Summary, rows: Iterable[Row]) -> dict[int, str]:
+def row_names(summary: Summary, rows: Sequence[Row]) -> dict[int, str]:
     """Labels that leave out what all challengers share. The row's number keeps each unique."""
     axes = varying([row.configuration for row in summary.rows[1:]])
 
     def name(row: Row) -> str:
-        own = "" if row.baseline else brief(summary, row.configuration, axes)
+        own = "" if row.baseline else brief(summary, row.configuration, axes, rows)
         return f"{own or short(row.label)}  [{row.index}]"
 
     return {row.index: name(row) for row in rows}
@@ -99,11 +104,15 @@ def row_names(summary: Summary, rows: Iterable[Row]) -> dict[int, str]:
 
 def change(summary: Summary, effect: Effect, *, backend: bool) -> str:
     """Such as "packed vs unpacked" or "threads=2 vs 1"."""
-    before = "your setting" if effect.reference is None else effect.reference
+    before = (
+        "your setting"
+        if effect.reference is None
+        else value_text(summary, effect.axis, effect.reference)
+    )
     if summary.axis(effect.axis).words and effect.reference is not None:
         before = setting(summary, effect.axis, effect.reference)
     where = f" ({effect.backend})" if backend and effect.backend else ""
-    return short(f"{setting(summary, effect.axis, effect.value)} vs {before}{where}")
+    return one_line(f"{setting(summary, effect.axis, effect.value)} vs {before}{where}")
 
 
 def describe(summary: Summary, row: Row) -> str:
@@ -120,7 +129,7 @@ def describe(summary: Summary, row: Row) -> str:
             found += f", {row.status}: {row.reason}"
         if row.quality is not None and (floor := summary.header.quality):
             found += f", {floor.describe(row.quality, met=True)}"
-    return f"Row {row.index}: {short(row.label, 200)}. {short(found, 300)}"
+    return f"Row {row.index}: {one_line(row.label)}. {short(found, 300)}"
 
 
 def measured(summary: Summary) -> list[Row]:

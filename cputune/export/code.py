@@ -1,6 +1,7 @@
 """The call that repeats a sweep."""
 
 import ast
+import builtins
 from contextlib import suppress
 
 from cputune.export.choice import Choice
@@ -11,11 +12,15 @@ from cputune.settings.params import Param
 _DUEL_OPTIONS = ("objective", "at_least", "budget", "timeout", "gap", "tolerance", "seed")
 
 
-def _free_names(code: str) -> list[str]:
+def _free_names(code: str) -> set[str]:
+    """The names that the code reads, and that neither it nor Python defines."""
     with suppress(SyntaxError, ValueError):
-        nodes = ast.walk(ast.parse(code))
-        return sorted({node.id for node in nodes if isinstance(node, ast.Name)} - {"ct"})
-    return []
+        nodes = list(ast.walk(ast.parse(code)))
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+        bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        return {node.id for node in names} - bound - vars(builtins).keys()
+    return set()
 
 
 def _named_params(header: Header) -> list[Param]:
@@ -37,7 +42,7 @@ def sweep_call(header: Header) -> str:
         listed = ", ".join(f"{p.name!r}: [{', '.join(p.literals)}]" for p in params)
         arguments.insert(0, f"params={{{listed}}}")
     # A result keeps none of the user's code or data, so the call can only name them.
-    names = _free_names(code)
+    names = sorted(_free_names(code) - {"ct", "functools"})
     if quality := header.quality:
         arguments.append(
             f"quality=ct.{quality.name}({quality.floor})" if quality.name else "quality=quality"
@@ -51,7 +56,9 @@ def sweep_call(header: Header) -> str:
 
 
 def _script(choice: Choice) -> str:
-    return f"import cputune as ct\n\nresult = {sweep_call(choice.summary.header)}\n"
+    header = choice.summary.header
+    first = "import functools\n\n" if "functools" in _free_names(header.workload.code) else ""
+    return f"{first}import cputune as ct\n\nresult = {sweep_call(header)}\n"
 
 
 FORMAT = Format(

@@ -26,6 +26,8 @@ class AxesForm:
         self._is_layer: bool | None = None
         self._was_automatic = False
         self.rows: dict[str, AxisRow] = {}
+        self._kept: dict[str, AxisRow] = {}
+        """Also the rows of earlier workloads, whose ticks come back with them."""
         self.automatic = w.Checkbox(description="Let cputune choose", indent=False)
         self.variables = parts.entry("env", "NAME=a,b OTHER=1,2", shown=False)
         self._advice, self._env_remark = parts.html(), parts.html()
@@ -46,14 +48,14 @@ class AxesForm:
             both_ways = row.axis.is_flag and name not in _RARE
             row.tick(row.axis.values if both_ways else usual.get(name, ()))
 
-    def follow(self, workload: Workload | None) -> None:
+    def follow(self, workload: Workload | type[Workload]) -> None:
         """Offer this workload's axes. Ticks stay, unless it is another sort of workload."""
         is_layer = isinstance(workload, Weighted)
         fresh, self._is_layer = is_layer != self._is_layer, is_layer
-        kept, self.rows = ({} if fresh else self.rows), {}
+        self._kept, self.rows = ({} if fresh else self._kept | self.rows), {}
         # The backend comes first, as what the other rows offer depends on it.
-        for axis in sorted((workload or Workload).axes, key=lambda a: a.name != BACKEND.name):
-            row = old = kept.get(axis.name)
+        for axis in sorted(workload.axes, key=lambda a: a.name != BACKEND.name):
+            row = old = self._kept.get(axis.name)
             if not row or row.axis != axis:
                 row = AxisRow(axis, self._machine, self._changed)
                 row.tick(old.ticked() if old else ())

@@ -52,6 +52,12 @@ def _code(maker: str, words: list[str], samples: str) -> str:
     return f"ct.{maker}({', '.join(words)}){over}"
 
 
+def literal_code(maker: str, first: object, *more: str, **keywords: object) -> str:
+    """A call with plain values, less the keywords that are None. `more` is already code."""
+    given = [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
+    return _code(maker, [repr(first), *given, *more], "")
+
+
 def _arguments(typed: str) -> tuple[list[str], list[str]]:
     """The positional ones and the keywords, without any comment."""
     call = ast.parse(f"f({typed}\n)", mode="eval").body

@@ -6,15 +6,18 @@ from typing import Any
 import ipywidgets as w
 
 from cputune.engine.request import check_request, with_quality
+from cputune.engine.service.request import for_service
 from cputune.errors import CputuneError
 from cputune.hardware.machine import Machine
 from cputune.present.errors import error_text
+from cputune.records.load import SERVICE
 from cputune.settings.axes import AFFINITY, THREADS
 from cputune.widgets import offers, parts
 from cputune.widgets.axes_form import AxesForm
 from cputune.widgets.machine_panel import MachinePanel
 from cputune.widgets.options_form import OptionsForm
 from cputune.widgets.picker import Picker
+from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
 
 _NOTHING = 'Nothing is ticked. Tick a value to try, or "Let cputune choose".'
@@ -31,11 +34,21 @@ class Controls:
         self.estimate = self.problem = ""
 
         self.picker = Picker(workload, self.refresh)
-        self.options = OptionsForm(self.refresh)
-        self.axes = AxesForm(machine, self.refresh)
         self.machine = MachinePanel(machine)
+        self._forms: dict[Source, tuple[OptionsForm, AxesForm]] = {}
+        self._form = parts.classed(w.VBox(), "ct-form")
+        self._show_tab()
+        self.widget = parts.classed(w.HBox([self._form, self.machine.widget]), "ct-controls")
+
+    def _show_tab(self) -> None:
+        """Each tab has its own options and ticks, so that a look at another changes nothing."""
+        if (source := self.picker.source) not in self._forms:
+            self._forms[source] = OptionsForm(self.refresh), AxesForm(self._machine, self.refresh)
+        self.options, self.axes = self._forms[source]
+        if self.axes.widget in self._form.children:
+            return
         folds = (self.axes.fold, self.options.fold)
-        form = [
+        self._form.children = [
             self.picker.widget,
             self.options.params_widget,
             self.options.widget,
@@ -43,8 +56,6 @@ class Controls:
             parts.line(*(fold.toggle for fold in folds)),
             *(fold.body for fold in folds),
         ]
-        columns = [parts.classed(w.VBox(form), "ct-form"), self.machine.widget]
-        self.widget = parts.classed(w.HBox(columns), "ct-controls")
 
     def lock(self, locked: bool) -> None:
         self._locked = locked
@@ -73,10 +84,10 @@ class Controls:
     def _read(self) -> str:
         """The first problem, if there is one."""
         problems: list[str] = []
+        self._show_tab()
         workload, source = self.picker.read(problems), self.picker.source
         shown = source.last_valid  # a typing slip lifts no refusal
-        if shown:
-            self.options.follow(shown)
+        self.options.follow(shown or source.usual_class)
         is_program = hasattr(shown, "argv")
         options = self.options.read(problems, params=source.takes_params, verbatim=is_program)
         if workload and not problems:
@@ -86,7 +97,7 @@ class Controls:
                 shown = with_quality(shown)
             except CputuneError as error:
                 problems.append(error_text(error))
-        self.axes.follow(shown)
+        self.axes.follow(shown or source.usual_class)
         axes = self.axes.read(shown, problems, locked=self._locked)
         if problems or not workload:
             return problems[0]
@@ -98,6 +109,10 @@ class Controls:
         self.machine.follow(
             axes.get(AFFINITY.name, []), max(axes.get(THREADS.name, []), default=None)
         )
-        self.estimate = offers.estimate(check_request(workload, self._machine, axes, **options))
+        request = check_request(workload, self._machine, axes, **options)
+        if workload.kind == SERVICE:
+            request = for_service(request)
+        self.estimate = offers.estimate(request)
+        self.options.name_baseline(request.workload.params)
         self.sweep = workload, axes | options
         return ""

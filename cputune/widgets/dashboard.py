@@ -17,7 +17,7 @@ from cputune.errors import CputuneError, InputError
 from cputune.hardware.detect import machine
 from cputune.present import fragments
 from cputune.present.errors import error_text
-from cputune.widgets import history, parts
+from cputune.widgets import history, interrupt, parts
 from cputune.widgets.controls import Controls
 from cputune.widgets.notebook_form import shell
 from cputune.widgets.page import Page
@@ -43,6 +43,8 @@ class Dashboard(w.VBox):  # type: ignore[misc]
         self._folder = folder
         self._runner: Runner | None = None
         self._made_by = _execution()
+        self._typed_codes: dict[Path | None, str] = {}
+        """The workloads as they were typed, by the file of each sweep."""
         self._listing = self._refused = False
         self.run_button = w.Button(description="Run", button_style="primary", icon="play")
         self.continue_button = w.Button(
@@ -71,13 +73,14 @@ class Dashboard(w.VBox):  # type: ignore[misc]
         super().__init__([*above, parts.classed(parts.line(*bar), "ct-bar"), *below])
         parts.classed(self, "ct-dashboard", *fragments.CLASSES.split())
         parts.reveal(self.progress, False)
-        self.run_button.on_click(lambda _: self.run())
+        self.run_button.on_click(lambda _: self.panel.exports.handover.when_current(self.run))
         self.continue_button.on_click(lambda _: self.resume())
         parts.reveal(self.continue_button, False)
         parts.watch([self.earlier], self._reopen)
         self._list_earlier()
         if self.controls:
             self.controls.refresh()
+            interrupt.listen_in_kernel()
             Runner.join_oldest(self, self._take_over)
         if isinstance(subject, Result):
             self._present(subject)
@@ -105,17 +108,15 @@ class Dashboard(w.VBox):  # type: ignore[misc]
             problem = f"This sweep is not being saved: {self._folder}: {error.strerror}."
             parts.say(self.notice, f"{problem} Give ct.dashboard another folder=.", error=True)
         runner = Runner(workload.name, path, partial(sweep, workload, save=path, **options), self)
+        self._typed_codes[path] = self.controls.picker.source.code
         self._watch(runner, "Starting")
-        self.panel.exports.typed_code = self.controls.picker.source.code
         runner.start()
 
     def resume(self) -> None:
         """Press Continue: the sweep on show goes on for as long again. It returns at once."""
         if (result := self.result) and result.can_resume and self.controls and not self._runner:
-            code, name = self.panel.exports.typed_code, result.run.header.workload.name
-            runner = Runner(name, self._path, result.resume, self)
+            runner = Runner(result.run.header.workload.name, self._path, result.resume, self)
             self._watch(runner, "Continuing")
-            self.panel.exports.typed_code = code
             runner.start()
 
     def stop(self) -> None:
@@ -138,9 +139,15 @@ class Dashboard(w.VBox):  # type: ignore[misc]
                 self.stop()
         super().close()
 
+    def _clear(self, path: Path | None) -> None:
+        """Make way for the sweep in this file."""
+        self.panel.clear()
+        self.panel.exports.typed_code = self._typed_codes.get(path, "")
+
     def _watch(self, runner: Runner, status: str) -> None:
         self._runner, self.progress.value = runner, 0
-        self.panel.clear()
+        self._clear(runner.path)
+        self.page.keep_unfinished(runner.name, runner.path)
         parts.reveal(self.continue_button, False)
         parts.say(self.status, status)
         self._arm()
@@ -150,6 +157,7 @@ class Dashboard(w.VBox):  # type: ignore[misc]
         for older in runner.watchers:
             if isinstance(older, Dashboard):
                 parts.say(older.status, _MOVED)
+                self._typed_codes |= older._typed_codes
         self._watch(runner, "Running")
         parts.say(self.notice, f"This is the sweep of {runner.name} that was already running.")
 
@@ -219,7 +227,7 @@ class Dashboard(w.VBox):  # type: ignore[misc]
     def _reopen(self) -> None:
         if self._listing or not self.earlier.value:
             return
-        self.panel.clear()
+        self._clear(self.earlier.value)
         try:
             result, problem = load(self.earlier.value), ""
         except CputuneError as error:

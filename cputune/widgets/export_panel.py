@@ -54,11 +54,13 @@ class ExportPanel:
         self.path = parts.entry("file", width=220)
         self.save = w.Button(description="Save")
         self.save.on_click(lambda _: self.handover.when_current(self._save))
+        self.replace = w.Button(description="Replace its settings")
+        self.replace.on_click(lambda _: self.handover.when_current(self._replace))
         self.path.on_msg(self._entered)
         actions = parts.classed(parts.line(self.path, self.save, self.handover), "ct-right")
         children = [
             parts.line(self.format, actions),
-            parts.line(self.options, self.remark),
+            parts.line(self.options, self.remark, self.replace),
             self.preview,
         ]
         self.widget = parts.classed(w.VBox(children), "ct-section", "ct-export")
@@ -76,6 +78,7 @@ class ExportPanel:
 
     def _renamed(self) -> None:
         self._paths[self.format.value] = self.path.value
+        parts.reveal(self.replace, False)
 
     def _options(self) -> dict[str, Any]:
         given = typed.assignments(self.options.value, "name=value")
@@ -107,6 +110,7 @@ class ExportPanel:
 
     def _fill(self) -> None:
         text = self.preview.value = ""
+        parts.reveal(self.replace, False)
         try:
             found = formats.find(self.format.value)
             self.path.placeholder = found.file_name
@@ -140,12 +144,22 @@ class ExportPanel:
             return None
         return file_name, io.BytesIO(content)
 
-    def _save(self) -> None:
+    def _replace(self) -> None:
+        """The offer is withdrawn if the row, the format or the file has changed since."""
+        if self.replace.layout.display != "none":
+            self._save(replacing=True)
+
+    def _save(self, *, replacing: bool = False) -> None:
+        parts.reveal(self.replace, False)
         path = self.path.value.strip() or self.path.placeholder
         try:
             name, summary, row = self._arguments()
-            if self._is_suggested and disk.has_content(disk.writable(path)):
-                row = None  # only a winner, or a row that the user chose, replaces settings
+            is_unasked = self._is_suggested and row is not None and not replacing
+            if is_unasked and disk.has_content(disk.writable(path)):
+                question = f"Not saved yet: {path} exists, and row {row} is not a confirmed winner."
+                parts.say(self.remark, question, error=True)
+                parts.reveal(self.replace, True)
+                return
             written = formats.write(name, summary, path, row, False, **self._options())
         except OverwriteError as error:
             parts.say(self.remark, f"{error.cause or error}; choose another name.", error=True)

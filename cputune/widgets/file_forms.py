@@ -4,18 +4,20 @@ import json
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import ipywidgets as w
 
 from cputune.api.result import Result
 from cputune.api.service import service
 from cputune.errors import InputError
-from cputune.widgets import parts, typed
+from cputune.widgets import calls, parts, typed
 from cputune.widgets.notebook_form import shell
 from cputune.widgets.source import Source
 from cputune.workloads.base import Workload
 from cputune.workloads.command.workload import command
 from cputune.workloads.models.onnx_model import onnx_model
+from cputune.workloads.service.workload import WORKERS_VARIABLE, Service
 
 MAX_SUGGESTED = 50
 _SHELL_WORDS = frozenset({"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"})
@@ -42,7 +44,7 @@ class OnnxForm(Source):
     def __init__(self, changed: Callable[[], None]) -> None:
         path = w.Combobox(placeholder="model.onnx", layout={"width": "460px"})
         self.path = parts.labelled(path, "file")
-        self.dims = parts.entry("dimensions", "batch_size=1", 250)
+        self.dims = parts.entry("dimensions", "such as batch_size=1", 250)
         self.arrays = parts.entry("inputs", "optional .npz", 204)
         super().__init__([self.path, self.dims, self.arrays], changed)
 
@@ -55,7 +57,9 @@ class OnnxForm(Source):
             raise parts.Incomplete("Type the path of an .onnx file.")
         sizes = typed.assignments(self.dims.value, "batch_size=1")
         dims = {name: typed.whole(name, size) for name, size in sizes.items()}
-        return onnx_model(path, self.arrays.value.strip() or None, dims=dims)
+        inputs = self.arrays.value.strip() or None
+        self.code = calls.literal_code("onnx_model", path, inputs=inputs, dims=dims or None)
+        return onnx_model(path, inputs, dims=dims)
 
 
 class CommandForm(Source):
@@ -70,20 +74,26 @@ class CommandForm(Source):
 
     def make(self) -> Workload:
         argv = _argv(self.command.value, "Type the command to time.")
-        return command(argv, self.metric.value.strip() or None)
+        metric = self.metric.value.strip() or None
+        self.code = calls.literal_code("command", argv, metric=metric)
+        return command(argv, metric)
 
 
 class ServiceForm(Source):
     label = "Service"
-    advice = "It finds the highest rate of requests at which the p99 limit holds."
+    advice = (
+        "In the command, write {port} for the port and {workers} for the worker count. "
+        f"Without {{workers}}, the count is set as {WORKERS_VARIABLE}."
+    )
+    usual_class = Service
     usually_takes_params = True
 
     def __init__(self, changed: Callable[[], None]) -> None:
         example = "gunicorn app:app -b 127.0.0.1:{port} -w {workers}"
         self.command = parts.entry("command", example, 500)
         self.path = parts.entry("path", "/", 180)
-        self.p99 = parts.entry("p99 limit", "150ms", 150)
-        self.workers = parts.entry("workers today", "1", 158)
+        self.p99 = parts.entry("p99 limit", "such as 150ms", 180)
+        self.workers = parts.entry("workers today", "optional", 180)
         self.bodies = parts.entry("JSON", 'optional: [{"text": "a"}, {"text": "b"}]', 500)
         self.data = parts.entry("or raw body", "optional text", 300)
         self.method = parts.entry("method", "automatic", 150)
@@ -118,23 +128,27 @@ class ServiceForm(Source):
 
     def make(self) -> Workload:
         self.fold.holds((name for name, field in self._rare.items() if field.value), wrong=False)
-        argv = _argv(self.command.value, "Type the command that starts the server.")
+        argv = _argv(self.command.value, f"Type what starts the server. {self.advice}")
         if not self.p99.value.strip():
-            raise parts.Incomplete("Type the time that 99 requests in 100 must stay under.")
+            raise parts.Incomplete(
+                "Type the p99 limit: the time that 99 requests in 100 must stay under."
+            )
         try:
             bodies = json.loads(self.bodies.value.strip() or "null")
         except (ValueError, RecursionError) as error:
             raise InputError(f"the JSON is not valid: {error}.") from None
-        workers, model = self.workers.value.strip(), self.model.value.strip()
-        return service(
-            argv,
-            p99=self.p99.value,
-            path=self.path.value.strip() or "/",
-            json=bodies,
-            data=self.data.value or None,
-            headers=self._headers(),
-            method=self.method.value.strip() or None,
-            ready=self.ready.value.strip() or None,
-            workers=typed.whole("workers", workers) if workers else None,
-            model=_results().get(model, model) if model else None,
-        )
+        workers = self.workers.value.strip()
+        given: dict[str, Any] = {
+            "p99": self.p99.value.strip(),
+            "path": self.path.value.strip() or "/",
+            "json": bodies,
+            "data": self.data.value or None,
+            "headers": self._headers() or None,
+            "method": self.method.value.strip() or None,
+            "ready": self.ready.value.strip() or None,
+            "workers": typed.whole("workers", workers) if workers else None,
+        }
+        model, results = self.model.value.strip(), _results()
+        named = [f"model={model if model in results else repr(model)}"] if model else []
+        self.code = calls.literal_code("service", argv, *named, **given)
+        return service(argv, model=results.get(model, model) or None, **given)

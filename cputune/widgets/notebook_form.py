@@ -33,10 +33,14 @@ def _is_module(value: object) -> bool:
     return is_a(value, "torch.nn", "Module")
 
 
-def _offered(name: str, value: object) -> Iterator[str]:
+def _is_function(value: object) -> bool:
     wrapped = callable(value) and inspect.getattr_static(value, "__wrapped__", None)
-    plain = issubclass(type(value), FunctionType | MethodType | partial | Workload)
-    if plain or wrapped or _is_module(value):
+    return bool(wrapped) or type(value) is FunctionType
+
+
+def _offered(name: str, value: object) -> Iterator[str]:
+    plain = issubclass(type(value), MethodType | partial | Workload)
+    if plain or _is_function(value) or _is_module(value):
         yield name
     for method in METHODS:
         found = inspect.getattr_static(type(value), method, None)
@@ -45,7 +49,7 @@ def _offered(name: str, value: object) -> Iterator[str]:
 
 
 def _names() -> list[str]:
-    """Functions first, then models and workloads."""
+    """The notebook's own functions, then its models and workloads, then imported functions."""
     if not (current := shell()):
         return []
     own = {
@@ -53,8 +57,13 @@ def _names() -> list[str]:
         for name, value in list(current.user_ns.items())
         if not name.startswith("_") and name not in current.user_ns_hidden
     }
-    ordered = sorted(own, key=lambda name: type(own[name]) is not FunctionType)
-    return [each for name in ordered for each in _offered(name, own[name])]
+
+    def place(name: str) -> int:
+        if not _is_function(own[name]):
+            return 1
+        return 0 if getattr(own[name], "__module__", None) == "__main__" else 2
+
+    return [each for name in sorted(own, key=place) for each in _offered(name, own[name])]
 
 
 def _evaluated(field: str, code: str, **extra: object) -> Any:
@@ -100,6 +109,8 @@ class NotebookForm(Source):
             self._edited()  # it may have been defined since
         chosen, names = self.name.value, _names()
         if tuple(names) != self.name.options:
+            if self.name.index == 0 and not any(field.value for field in self.inputs[1:]):
+                chosen = None  # it was only the first on the list, and a better one may have come
             with self.name.hold_trait_notifications():
                 self.name.options = names
             self.name.value = chosen if chosen in names else next(iter(names), None)

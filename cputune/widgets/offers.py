@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import get_args
 
 from cputune.engine.calls.pace import FRESH_ROUNDS, Pace
 from cputune.engine.candidates import first_candidates
@@ -11,6 +13,7 @@ from cputune.errors import CputuneError
 from cputune.hardware.machine import Machine
 from cputune.hardware.placement import MODES
 from cputune.records.entries import Stage
+from cputune.records.header import Objective
 from cputune.records.load import SERVICE
 from cputune.settings.axis import Axis, Value
 from cputune.settings.launch import resolve
@@ -32,6 +35,19 @@ def offered(axis: Axis, machine: Machine) -> Sequence[Value]:
         "choice": axis.values,
     }
     return by_kind[axis.kind]
+
+
+def objectives(workload: Workload | type[Workload]) -> list[str]:
+    """Those that the workload accepts. If it accepts none, the cause lies elsewhere."""
+    if workload.kind == SERVICE:
+        return [workload.default_objective]
+    accepted = []
+    for objective in get_args(Objective):
+        with suppress(CputuneError):
+            if isinstance(workload, Workload):
+                workload.for_objective(objective)
+            accepted.append(objective)
+    return accepted or list(get_args(Objective))
 
 
 def refusal(

@@ -28,19 +28,26 @@ class Page(anywidget.AnyWidget):
         super().__init__()
         self._displays: list[Any] = []
         self.keep(None)
+        # The page asks after each click, to learn whether the kernel is free to act on it.
+        self.on_msg(lambda _, asked, __: self.send(asked))
 
     def keep(self, result: Result | None) -> None:
-        line, shown, text = _GO_ON, Markup(), _GO_ON
-        if result:
-            stored = Result(result.run.stored())
-            line, shown, text = (
-                f"The last result. {_GO_ON}",
-                Markup(stored._repr_html_()),
-                repr(stored),
-            )
-        html = Markup('<style>{}</style><div class="ct-snapshot {}"><p>{}</p>{}</div>')
-        data = {"text/html": str(html.format(_STYLE, fragments.CLASSES, line, shown))}
-        self.kept = {"data": data | {"text/plain": text}, "metadata": {"cputune": self.model_id}}
+        if not result:
+            self._keep(_GO_ON)
+            return
+        stored = Result(result.run.stored())
+        self._keep(f"The last result. {_GO_ON}", Markup(stored._repr_html_()), repr(stored))
+
+    def keep_unfinished(self, name: str, path: Path | None) -> None:
+        """What the notebook is left with if the kernel ends during this sweep."""
+        saved = f" Whatever it measured is in {path.parent.name}/{path.name}." if path else ""
+        self._keep(f"The sweep of {name} had not finished.{saved} {_GO_ON}")
+
+    def _keep(self, line: str, shown: str = "", text: str = "") -> None:
+        html = Markup('<style>{}</style><div class="ct-snapshot ct-copy-{} {}"><p>{}</p>{}</div>')
+        html = html.format(_STYLE, self.model_id, fragments.CLASSES, line, shown)
+        data = {"text/html": str(html), "text/plain": text or line}
+        self.kept = {"data": data, "metadata": {"cputune": self.model_id}}
         for handle in self._displays:
             handle.update(self.kept["data"], metadata=self.kept["metadata"], raw=True)
 

@@ -15,7 +15,8 @@ from cputune.workloads.base import Workload
 class Picker:
     def __init__(self, given: Workload | None, changed: Callable[[], None]) -> None:
         self._changed = changed
-        self.sources: list[Source] = [Given(given)] if given else []
+        names = dict(getattr(shell(), "user_ns", {}))
+        self.sources: list[Source] = [Given(given, names)] if given else []
         if not given:
             forms = (NotebookForm, OnnxForm, CommandForm, ServiceForm, LayerForm)
             self.sources = [form(changed) for form in forms]
@@ -35,10 +36,10 @@ class Picker:
         return source
 
     def _switched(self) -> None:
-        self._form.children = [self.source.widget]
         self.source.forget()
         self.source.look_around()
         self._changed()
+        self._form.children = [self.source.widget]
 
     def _cell_ran(self, _: object) -> None:
         if not self.tabs.disabled:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import ipywidgets as w
 
 from cputune.api.result import Result
-from cputune.charts.style import short
+from cputune.charts.labels import one_line
 from cputune.charts.views import VIEWS, placement
 from cputune.export.choice import Choice
 from cputune.present import fragments
@@ -26,7 +26,7 @@ def _listed(summary: Summary, selected: Row) -> list[tuple[str, int]]:
 
     def name(row: Row) -> str:
         state = "winner" if row is summary.winner else "" if row.status == "ok" else row.status
-        title = f"[{row.index}] {short(row.label, 110)}"
+        title = f"[{row.index}] {one_line(row.label)}"
         return f"{title} ({state})" if state else title
 
     return list({row.index: (name(row), row.index) for row in rows}.values())
@@ -67,7 +67,7 @@ class ResultPanel:
     def clear(self) -> None:
         with self._lock:
             self.result = self._picked = self._drawn = None
-            self.canvas.picture = self.verdict.value = self.exports.typed_code = ""
+            self.canvas.picture = self.verdict.value = ""
             for section in self.widget.children:
                 parts.reveal(section, section is self.canvas)
 

@@ -1,7 +1,7 @@
 """A form from which a workload is made."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from cputune.errors import CputuneError
@@ -16,6 +16,8 @@ class Source(ABC):
     """The workload as it was typed, if it was. It may hold data, so no result keeps it."""
     usually_takes_params = False
     """Until there is a workload to ask."""
+    usual_class: type[Workload] = Workload
+    """Whose axes and defaults are offered until there is a workload."""
 
     def __init__(self, inputs: Sequence[Any], changed: Callable[[], None]) -> None:
         self.inputs, self.widget, self._changed = inputs, parts.line(*inputs), changed
@@ -61,9 +63,12 @@ class Source(ABC):
 class Given(Source):
     """The workload that ct.dashboard was called with."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, names: Mapping[str, object]) -> None:
+        """`names` are the notebook's, one of which may stand for the workload in code."""
         super().__init__([], lambda: None)
         self._workload, self.label = workload, workload.name
+        own = (name for name, value in names.items() if value is workload and name[0] != "_")
+        self.code = next(own, "")
 
     def make(self) -> Workload:
         return self._workload

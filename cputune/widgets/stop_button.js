@@ -20,12 +20,12 @@ function element(tag, className, textContent = "") {
 }
 
 function render({ model, el }) {
-  const { kernel } = model.widget_manager; // outside JupyterLab there may be none
+  const kernel = model.widget_manager?.kernel; // outside JupyterLab there may be none
   const stop = element("button", "jupyter-button widget-button");
   const interrupt = element("button", "jupyter-button widget-button", "Interrupt the kernel");
   const offer = element("div", "ct-error ct-deaf", DEAF);
   offer.role = "alert";
-  if (kernel) offer.append(interrupt);
+  if (kernel?.interrupt) offer.append(interrupt);
   let timer;
 
   const follow = () => {
@@ -37,11 +37,21 @@ function render({ model, el }) {
   stop.addEventListener("click", () => {
     const content = { stop: model.get("sweep") };
     model.send(content);
-    if (kernel) sendControl(kernel, content);
+    try {
+      sendControl(kernel, content);
+    } catch {
+      // This host has no control channel, so the message above waits for the cell to end.
+    }
     clearTimeout(timer);
     timer = setTimeout(() => el.append(offer), OFFER_AFTER_MS);
   });
-  interrupt.addEventListener("click", () => kernel.interrupt());
+  interrupt.addEventListener("click", async () => {
+    try {
+      await kernel.interrupt();
+    } catch {
+      interrupt.remove(); // the text beside it names the host's own command
+    }
+  });
   el.classList.add("ct-stop");
   el.append(stop);
   model.on("change:state", follow);

@@ -14,6 +14,9 @@ def fault_of(error: BaseException, *, of_extension: bool = False) -> Fault:
     import sysconfig
     import traceback
 
+    from cputune.workloads.data.cell_source import show_in_tracebacks
+
+    cells = show_in_tracebacks()
     shown = traceback.TracebackException.from_exception(error)
     raised_here = shown.stack[-1].filename.startswith(PACKAGE)
     shown.stack[:] = [frame for frame in shown.stack if not frame.filename.startswith(PACKAGE)]
@@ -22,10 +25,10 @@ def fault_of(error: BaseException, *, of_extension: bool = False) -> Fault:
         cause = traceback.format_exception(error.__cause__) if error.__cause__ else []
         detail = "\n".join(["".join(cause), *getattr(error, "__notes__", ())]).strip()
         if isinstance(error, WrongOutputError):
-            return Fault("wrong-output", str(error), _end_of(detail))
+            return Fault("wrong-output", str(error), _shown(detail, cells))
         status = isinstance(error, UnsupportedError)
-        return Fault("unsupported" if status else "failed", str(error), _end_of(detail))
-    detail = _end_of("".join(shown.format()).strip())
+        return Fault("unsupported" if status else "failed", str(error), _shown(detail, cells))
+    detail = _shown("".join(shown.format()).strip(), cells)
     if isinstance(error, SystemExit):
         code = error.code if isinstance(error.code, int) else int(error.code is not None)
         return Fault("failed", f"the workload exited early with status {code}", detail)
@@ -37,9 +40,12 @@ def fault_of(error: BaseException, *, of_extension: bool = False) -> Fault:
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
     for file, line in places[-1:]:
-        reason += f" in {os.path.basename(file)}, line {line}"
+        reason += f" in {os.path.basename(cells.get(file, file))}, line {line}"
     return Fault("failed", reason, detail)
 
 
-def _end_of(text: str) -> str:
+def _shown(text: str, cells: dict[str, str]) -> str:
+    """The end of a traceback, with each cell's title in place of its made-up file."""
+    for file, title in cells.items():
+        text = text.replace(f'File "{file}"', title)
     return text[-MAX_DETAIL_CHARACTERS:]

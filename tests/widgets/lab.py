@@ -31,6 +31,28 @@ def until(condition, seconds=90):
     return found
 
 
+def button(board, name):
+    return board.get_by_role("button", name=re.compile(rf"\b{name}$"))
+
+
+def field(board, name):
+    return board.get_by_label(name, exact=True)
+
+
+def start(lab, code):
+    """Run a cell that keeps the kernel busy, and return its output area."""
+    output = lab.add_cell(f"open('busy', 'w').close(); {code}", wait=False)
+    until((lab.folder / "busy").exists)
+    (lab.folder / "busy").unlink()
+    return output
+
+
+def shot(part, name):
+    """Save a picture to look at, if CPUTUNE_SHOTS names a folder for them."""
+    if folder := os.environ.get("CPUTUNE_SHOTS"):
+        part.screenshot(path=Path(folder, f"{name}.png"))
+
+
 class Lab:
     def __init__(self, page, folder, server, url):
         self.page, self.folder, self.server, self.url = page, folder, server, url

@@ -1,6 +1,5 @@
 """The tuner in JupyterLab at 1280x800. The tests share one server and one page."""
 
-import re
 import zipfile
 from contextlib import suppress
 
@@ -12,7 +11,7 @@ from playwright.sync_api import expect
 
 import cputune as ct
 from tests.charts.support import hostile
-from tests.widgets.lab import TIMEOUT_MS, chromium, open_lab, until
+from tests.widgets.lab import TIMEOUT_MS, button, chromium, field, open_lab, shot, start, until
 
 pytestmark = [
     pytest.mark.long,
@@ -31,10 +30,6 @@ def nap(data, seconds=0.004):
 """
 
 
-def button(board, name):
-    return board.get_by_role("button", name=re.compile(rf"\b{name}$"))
-
-
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     with open_lab(tmp_path_factory.mktemp("lab")) as lab:
@@ -50,10 +45,6 @@ def board(lab):
         lab.run_cell(TUNER_CELL)
     expect(button(board, "Run")).to_be_enabled()
     return board
-
-
-def field(board, name):
-    return board.get_by_label(name, exact=True)
 
 
 def pick_long_nap(lab, board):
@@ -309,14 +300,6 @@ def racing(lab, board):
     return with_workers(lab)
 
 
-def start(lab, code):
-    """Run a cell that keeps the kernel busy, and return its output area."""
-    output = lab.add_cell(f"open('busy', 'w').close(); {code}", wait=False)
-    until((lab.folder / "busy").exists)
-    (lab.folder / "busy").unlink()
-    return output
-
-
 def expect_stopped(lab, board, processes):
     until(lambda: not alive(processes))
     expect(board.locator(".ct-sentence")).to_contain_text("unconfirmed")
@@ -353,25 +336,28 @@ def test_a_cell_run_again_takes_over_its_sweep_and_interrupt_ends_it(lab, board)
     expect_stopped(lab, board, processes)
 
 
-def test_the_notebook_keeps_the_last_result_through_a_reload_and_a_restart(lab, board, finished):
+def test_the_notebook_keeps_the_last_result_but_not_once_another_sweep_began(lab, board, finished):
     lab.reload()
     processes = racing(lab, board)
     button(board, "Stop").click()
     expect_stopped(lab, board, processes)
-    last = str(newest(lab).verdict)
     kept = lab.page.locator(".ct-snapshot").first
-    expect(kept.locator(".ct-sentence")).to_have_text(last)
+    expect(kept).to_contain_text("The last result")
+    expect(kept).to_contain_text(str(newest(lab).verdict).splitlines()[0])
 
     button(board, "Run").click()
     processes = with_workers(lab)
+    expect(kept).to_contain_text("The sweep of nap had not finished")
     lab.page.evaluate("() => { jupyterapp.shell.currentWidget.sessionContext.restartKernel(); }")
     until(lambda: not alive(processes), seconds=10)
     lab.await_kernel()
     for reopened in (False, True):
         if reopened:
             lab.reload()
-        expect(kept.locator(".ct-sentence")).to_be_visible()
+        expect(kept).to_be_visible()
+        expect(kept).to_contain_text(max((lab.folder / "cputune-runs").iterdir()).name)
         expect(kept).to_contain_text("Run this cell")
-        expect(kept.locator(".ct-sentence")).to_have_text(last)
+        expect(kept).not_to_contain_text("The last result")
         expect(board).to_be_hidden()
         expect(lab.page.get_by_text("model not found").first).to_be_hidden()
+    shot(lab.page, "restart-mid-sweep")

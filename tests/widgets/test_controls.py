@@ -168,6 +168,7 @@ def test_an_onnx_file_is_picked_with_its_dimensions(tmp_path):
     source = pick(made, "ONNX file")
     source.path.value, source.dims.value = str(tmp_path / "my model.onnx"), "N=3"
     assert made.sweep[0].inputs["x"].shape == (3, 4)
+    assert eval(source.code, {"ct": ct}).inputs["x"].shape == (3, 4)
 
 
 def test_a_service_brings_its_own_objective_and_budget():
@@ -189,6 +190,16 @@ def test_a_service_brings_its_own_objective_and_budget():
     assert dict(sent.headers)["X-Key"] == "a: b"
     pick(made, "Built-in layer")
     assert made.sweep[1]["objective"] == "latency"
+
+
+def test_a_services_baseline_is_named_as_the_sweep_will_have_it(monkeypatch):
+    monkeypatch.setenv("WEB_CONCURRENCY", "3")
+    made = form()
+    source = pick(made, "Service")
+    source.command.value, source.p99.value = "echo {port}", "150ms"
+    assert "The baseline has workers=3." in made.options._remarks["params"].value
+    made.options.fields["limits"].value = "p99=1s"
+    assert "does not apply to a service" in made.problem
 
 
 def test_a_module_of_the_notebook_offers_backends_and_a_floor_on_quality(notebook):

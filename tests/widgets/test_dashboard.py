@@ -41,7 +41,7 @@ def test_a_selected_row_is_exported_and_a_failed_one_says_why():
     assert not panel.exports.handover.text
 
 
-def test_a_stopped_sweep_selects_the_verdicts_row_which_replaces_no_settings(tmp_path):
+def test_a_stopped_sweep_selects_the_verdicts_row_which_replaces_settings_if_asked(tmp_path):
     run = known().run.snapshot()
     run.add(verdict := replace(known().verdict, outcome="unconfirmed"))
     panel = ct.dashboard(ct.Result(run)).panel
@@ -49,6 +49,8 @@ def test_a_stopped_sweep_selects_the_verdicts_row_which_replaces_no_settings(tmp
     (tmp_path / "cputune.env").write_text("OMP_NUM_THREADS=7\n")
     panel.exports.save.click()
     assert (tmp_path / "cputune.env").read_text() == "OMP_NUM_THREADS=7\n"
+    panel.exports.replace.click()
+    assert "OMP_NUM_THREADS=2" in (tmp_path / "cputune.env").read_text().splitlines()
 
 
 def test_options_are_explained_where_they_apply_and_typed_code_is_only_shown_as_code():

@@ -16,6 +16,7 @@ import cloudpickle
 
 from cputune.errors import InputError
 from cputune.workloads.calls.arguments import mask_of, masked
+from cputune.workloads.data import cell_source
 from cputune.workloads.data.layout import Layout, contents, is_strided, rebuild
 from cputune.workloads.data.memory_maps import open_window, window_of
 from cputune.workloads.data.values import is_a, leaves
@@ -57,7 +58,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if kind is CodeType:  # cloudpickle hides the name of its file, which a profile shows.
             make, parts = self.dispatch_table[CodeType](value)
-            return make, tuple(value.co_filename if p == _HIDDEN_FILE else p for p in parts)
+            parts = tuple(value.co_filename if p == _HIDDEN_FILE else p for p in parts)
+            return make, parts, cell_source.excerpt(value), None, None, cell_source.receive
         if kind is functools.cached_property:  # which holds a lock before Python 3.12
             return kind, (value.func,), {"attrname": value.attrname}
         if kind.__module__.startswith("numpy") and (reduced := self._array(value)):
