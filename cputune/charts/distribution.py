@@ -65,4 +65,5 @@ def distribution(summary: Summary) -> alt.LayerChart:
         style.SHADES + style.more(len(rows), len(sampled), "rows"),
         style.OVER_LIMIT if any(box["tag"] for box in boxes) else "",
     )
-    return alt.LayerChart(layer=layers, title=heading, width=ROW_WIDTH, height=26 * len(rows))
+    height = style.rows_height(names.values(), 26)
+    return alt.LayerChart(layer=layers, title=heading, width=ROW_WIDTH, height=height)

@@ -1,10 +1,13 @@
 """Shortening labels without losing what tells them apart."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from os.path import commonprefix
 
 MAX_LABEL = 64
+# A line also has room for the mark of a cut and for the row's number.
+MAX_LINE = MAX_LABEL + 12
 # Where a text is cut at its first difference from another, this much before it is kept.
 LEAD_IN = 6
 
@@ -62,3 +65,12 @@ def telling(settings: Sequence[str], others: Collection[Collection[str]], most: 
         if matches(fewer := [each for each in kept if each != common]) == matches(kept):
             kept = fewer
     return " · ".join(kept if len(kept) == len(settings) else [*kept, "…"])
+
+
+def folded(label: str) -> str:
+    """A label that is too long for one line is broken between the settings nearest its middle."""
+    gaps = [found.end() for found in re.finditer(" · ", label)]
+    if len(label) <= MAX_LINE or not gaps:
+        return label
+    at = min(gaps, key=lambda gap: abs(gap - len(label) / 2))
+    return f"{label[:at]}\n{label[at:]}"

@@ -3,6 +3,7 @@
 import altair as alt
 
 from cputune.charts import marks, style
+from cputune.charts.labels import folded
 from cputune.charts.style import ROW_WIDTH
 from cputune.records.summary import Row, Summary
 from cputune.settings.axes import PACKED
@@ -29,7 +30,7 @@ def pairs(summary: Summary, axis: str) -> alt.LayerChart:
     lines, points = [], []
     for before, after in shown:
         others = style.brief(summary, after.configuration, differing, [row for row, _ in shown])
-        name = f"{others}  [{before.index}, {after.index}]"
+        name = folded(f"{others}  [{before.index}, {after.index}]")
         start, end = before.speedup or 1, after.speedup or 1
         calls = after.payoff_calls if axis == PACKED.name else None
         payoff = f"pays off in {counted(calls, 'call')}" if calls else ""

@@ -72,6 +72,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
     bars = sum(bool(row.speedup) for row in rows)
     tags = {datum["tag"] for datum in data} - {""}
     is_any_over = any(row.status == "over-limit" for row in rows)
+    height = style.rows_height(names.values())
     base = style.source(data).encode(y=style.by_name())
     measured = base.transform_filter("isValid(datum.speedup)")
     axis = alt.Axis(labelExpr=style.TIMES, tickCount=6)
@@ -81,7 +82,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
         style.targets(base, TAGS_X + (56 if tags else 0)),
         marks.bars(measured, x, cornerRadiusEnd=3, aria=False),
         *marks.intervals(base, opacity=sureness),
-        style.unity(x="one:Q", y=alt.value(0), y2=alt.value(style.ROW_HEIGHT * bars)),
+        style.unity(x="one:Q", y=alt.value(0), y2=alt.value(height * bars / len(rows))),
         style.figures(base, "gain", ROW_WIDTH + 10, fontWeight="bold"),
         style.figures(base, "figure", ROW_WIDTH + 60, opacity=0.7),
         style.figures(base, "tag", TAGS_X, fontStyle="italic"),
@@ -97,6 +98,4 @@ def ranking(summary: Summary) -> alt.LayerChart:
         "Tied: within 3% of the winner, or not shown to be slower." if "tied" in tags else "",
         style.OVER_LIMIT if is_any_over else "",
     )
-    return alt.LayerChart(
-        layer=layers, title=heading, width=ROW_WIDTH, height=style.ROW_HEIGHT * len(rows)
-    )
+    return alt.LayerChart(layer=layers, title=heading, width=ROW_WIDTH, height=height)

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import altair as alt
 
-from cputune.charts.labels import MAX_LABEL, one_line, short_among, telling
+from cputune.charts.labels import MAX_LABEL, folded, one_line, short_among, telling
 from cputune.charts.labels import short as short
 from cputune.records.summary import Effect, Row, Summary
 from cputune.records.verdict import interval_text
@@ -27,7 +27,7 @@ PALE = 0.3
 WIDTH, ROW_WIDTH, ROW_HEIGHT = 520, 310, 22
 # An interval from two or three rounds can be so wide that it would flatten every bar.
 MAX_INTERVAL_REACH = 1.35
-MAX_VALUE = 36
+MAX_VALUE, LINE_HEIGHT, FOLDED_ROW_HEIGHT = 36, 12, 27
 
 SHADES = "Solid: confirmed in fresh processes. Pale: not confirmed."
 OVER_LIMIT = "Over limit: it breaks a limit, so it cannot win."
@@ -97,7 +97,7 @@ def row_names(summary: Summary, rows: Sequence[Row]) -> dict[int, str]:
 
     def name(row: Row) -> str:
         own = "" if row.baseline else brief(summary, row.configuration, axes, rows)
-        return f"{own or short(row.label)}  [{row.index}]"
+        return folded(f"{own or short(row.label)}  [{row.index}]")
 
     return {row.index: name(row) for row in rows}
 
@@ -158,8 +158,21 @@ def more(shown: int, total: int, what: str) -> str:
 
 def by_name() -> alt.Y:
     """A line for each datum's `name`, in the order given."""
-    axis = alt.Axis(ticks=False, domain=False, labelPadding=8, labelLimit=0)
+    axis = alt.Axis(
+        ticks=False,
+        domain=False,
+        labelPadding=8,
+        labelLimit=0,
+        labelExpr="split(datum.value, '\\n')",
+        labelLineHeight=LINE_HEIGHT,
+        labelOffset=alt.ExprRef(f"indexof(datum.value, '\\n') < 0 ? 0 : {-LINE_HEIGHT / 2}"),
+    )
     return alt.Y("name:N", sort=None, title=None, axis=axis)
+
+
+def rows_height(names: Collection[str], each: int = ROW_HEIGHT) -> int:
+    """The height of a chart with these lines, which is greater if a name takes two."""
+    return len(names) * (FOLDED_ROW_HEIGHT if any("\n" in name for name in names) else each)
 
 
 def ratio_scale(values: Iterable[float]) -> tuple[alt.Scale, list[float]]:
@@ -183,7 +196,7 @@ def unity(**channel: Any) -> alt.Chart:
 
 def figures(base: alt.Chart, field: str, x: int, **style: Any) -> alt.Chart:
     """A column of text to the right of the plot."""
-    text = base.mark_text(align="left", aria=False, color=INK, **style)
+    text = base.mark_text(align="left", aria=False, color=INK, lineBreak="\n", **style)
     return cast(alt.Chart, text.encode(x=alt.value(x), text=f"{field}:N"))
 
 

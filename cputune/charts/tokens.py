@@ -47,9 +47,11 @@ def tokens(summary: Summary) -> alt.LayerChart:
         axis=alt.Axis(tickCount=6),
     )
     named = style.source(map(datum, labelled)).encode(x=x, y=y)
+    used = {datum(row)["kind"] for row in rows}
+    kinds = {kind: look for kind, look in KINDS.items() if kind in used}
     layers = [
         marks.leader_lines(named, WIDTH, style.GREY),
-        marks.points(map(datum, reversed(rows)), KINDS, "bottom", x=x, y=y, description="about:N"),
+        marks.points(map(datum, reversed(rows)), kinds, "bottom", x=x, y=y, description="about:N"),
         style.figures(named, "name", WIDTH + 8),
     ]
     heading = style.title(

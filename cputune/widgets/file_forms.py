@@ -91,9 +91,9 @@ class ServiceForm(Source):
     def __init__(self, changed: Callable[[], None]) -> None:
         example = "gunicorn app:app -b 127.0.0.1:{port} -w {workers}"
         self.command = parts.entry("command", example, 500)
-        self.path = parts.entry("path", "/", 180)
-        self.p99 = parts.entry("p99 limit", "such as 150ms", 180)
-        self.workers = parts.entry("workers today", "optional", 180)
+        self.path = parts.entry("path", "/", 150)
+        self.p99 = parts.entry("p99 limit", "e.g. 150ms", 160)
+        self.workers = parts.entry("workers today", "optional", 178)
         self.bodies = parts.entry("JSON", 'optional: [{"text": "a"}, {"text": "b"}]', 500)
         self.data = parts.entry("or raw body", "optional text", 300)
         self.method = parts.entry("method", "automatic", 150)

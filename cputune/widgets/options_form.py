@@ -57,7 +57,7 @@ _FOLDED: dict[str, tuple[str, str, Callable[[str], object]]] = {
 _PARAMS = "optional: batch_size=4,8,32", "Your own keywords, or {name} in a command."
 _SERVICE_PARAMS = "optional: workers=1,2,4", "Worker counts to try, or any {name} in the command."
 _NOT_FOR_SERVICES, _SERVICE_LIMITS = ("items", "gap"), "memory=2GB"
-_SERVICE_OBJECTIVE = "The highest rate of requests within the p99 limit."
+_SERVICE_OBJECTIVE = "The top rate within the p99 limit."
 
 
 class OptionsForm:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 import ipywidgets as w
 
@@ -39,6 +40,14 @@ def _named(summary: Summary) -> Row:
     if leads and verdict.candidate is not None:
         return summary.rows[verdict.candidate]
     return summary.winner or summary.rows[0]
+
+
+def _readable(row: Row) -> Row:
+    """Without the facts that are lists or dicts in Python, which are for charts and exports."""
+    if not row.readback:
+        return row
+    facts = {name: text for name, text in row.readback.facts.items() if text[:1] not in ("[", "{")}
+    return replace(row, readback=replace(row.readback, facts=facts))
 
 
 class ResultPanel:
@@ -97,7 +106,7 @@ class ResultPanel:
             if selecting:
                 self.row.options = _listed(summary, row)
                 self.row.value = row.index
-                self.details.value = str(fragments.details(summary, row))
+                self.details.value = str(fragments.details(summary, _readable(row)))
         finally:
             self._filling = False
         if not self._live:

@@ -16,7 +16,7 @@ class Source(ABC):
     """The workload as it was typed, if it was. It may hold data, so no result keeps it."""
     usually_takes_params = False
     """Until there is a workload to ask."""
-    usual_class: type[Workload] = Workload
+    usual_class: type[Workload] = Workload  # type: ignore[type-abstract]
     """Whose axes and defaults are offered until there is a workload."""
 
     def __init__(self, inputs: Sequence[Any], changed: Callable[[], None]) -> None:

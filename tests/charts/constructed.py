@@ -69,10 +69,10 @@ def trees():
 
 
 def limited():
-    """Row 2 would be the quickest, but it takes 3 GB where 2 GB are allowed."""
+    """Row 3 beats the baseline, but it takes 3 GB where 2 GB are allowed."""
     header = replace(simulated_header(THREADS), limits={"memory": 2e9})
     result = simulate(header, _by_threads)
-    return _read_back(result, lambda row: {"peak_bytes": (3 if row == 2 else 1) * 10**9})
+    return _read_back(result, lambda row: {"peak_bytes": (3 if row == 3 else 1) * 10**9})
 
 
 @cache

@@ -47,7 +47,7 @@ def figure(objective, row):
 @each_objective
 def test_every_tooltip_has_the_frames_speedup_and_the_objectives_quantity(objective):
     result = noisy(objective)
-    for view in VIEWS.keys() - {"effects", "load", "machine", "quality"}:
+    for view in {"pareto", *result.views} - {"effects", "machine"}:
         for mark, row in marks(result, view):
             assert f". {row.speedup:.2f}x" in mark["about"], view
             assert f" {figure(objective, row)}, " in mark["about"], view

@@ -7,11 +7,13 @@ import json
 import os
 import signal
 import time
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 import cputune as ct
+from cputune.records.run import Run
 from tests.charts import constructed
 from tests.widgets.lab import TIMEOUT_MS, button, chromium, field, open_lab, shot, start, until
 
@@ -40,7 +42,7 @@ with unittest.mock.patch("cputune.sweep", lambda work, **options: (work, options
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    with open_lab(tmp_path_factory.mktemp("lab"), height=1500) as lab:
+    with open_lab(tmp_path_factory.mktemp("lab"), height=1700) as lab:
         lab.python("import cputune as ct")
         yield lab
         assert (lab.outside, lab.errors) == ([], [])
@@ -188,21 +190,27 @@ def test_each_view_of_a_saved_result_is_drawn(lab):
         "trees": {"Engines": ["onnxruntime", "onedal", "rows in a call"]},
         "writing": {"Tokens": ["tokens per second", "ms to the first token", "threads=2"]},
         "limited": {"Call times": ["Times of single calls", "over limit"]},
-        "long_labels": {"Ranking": ["CHUNK=16", "CHUNK=64", "/v1/", "/v2/"]},
+        "long_labels": {"Ranking": ["Speedup over", "CHUNK=16", "CHUNK=64", "/v1/", "/v2/"]},
     }
     (lab.folder / "made").mkdir()
     for name in views:
-        getattr(constructed, name)().save(lab.folder / f"made/{name}.jsonl")
+        run = getattr(constructed, name)().run
+        header = replace(run.header, workload=replace(run.header.workload, name=name))
+        ct.Result(Run(header, run.entries)).save(lab.folder / f"made/{name}.jsonl")
     board = dashboard(lab, "'made/long_labels.jsonl', folder='made'")
     saved, chart = field(board, "saved"), board.locator(".ct-result .ct-canvas")
     for name, tabs in views.items():
         saved.select_option(saved.locator("option", has_text=name).inner_text())
+        expect(board.locator(".ct-verdict")).to_contain_text(name)
         for tab, texts in tabs.items():
             button(board, tab).click()
             for text in texts:
                 expect(chart.locator("text", has_text=text).first).to_be_visible()
             assert board.evaluate("board => board.scrollWidth <= board.clientWidth")
+            expect(board.locator(".ct-details")).not_to_contain_text("[[")
             shot(board, f"view-{name}-{tab.split()[-1].lower()}")
+    chart.locator("text", has_text="[5]").click()
+    expect(field(board, "Selected row").locator(":checked")).to_contain_text("[5]")
 
 
 def test_an_interrupt_of_the_kernel_alone_ends_the_sweep(lab):
