@@ -112,7 +112,7 @@ def test_thousands_of_rows_still_fit_a_cell():
     for view in result.views:
         picture = drawn(result.chart(view))
         assert float(picture.get("width")) < 1000, view
-        assert float(picture.get("height")) < 700, view
+        assert float(picture.get("height")) < 800, view  # with labels of two lines
 
 
 def test_markup_in_a_value_or_an_error_stays_text():
