@@ -41,8 +41,8 @@ def _shown(summary: Summary) -> list[Row]:
     return leading + failed[:MAX_FAILED] + waiting[: max(room, 0)]
 
 
-def _problem(row: Row) -> str:
-    text = row.reason if row.status == "not-run" else f"{row.status}: {row.reason}"
+def _problem(summary: Summary, row: Row) -> str:
+    text = row.reason if row.status == "not-run" else f"{summary.status(row)}: {row.reason}"
     return style.short(text, 86)
 
 
@@ -65,7 +65,7 @@ def ranking(summary: Summary) -> alt.LayerChart:
             "tag": "over limit" if row.status == "over-limit" else _leads(summary, row),
             "gain": f"{row.speedup:.2f}x" if row.speedup else "",
             "figure": summary.figure(row),
-            "problem": "" if row.speedup else _problem(row),
+            "problem": "" if row.speedup else _problem(summary, row),
         }
         for row in rows
     ]

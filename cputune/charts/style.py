@@ -118,7 +118,7 @@ def change(summary: Summary, effect: Effect, *, backend: bool) -> str:
 def describe(summary: Summary, row: Row) -> str:
     """A mark's text for screen readers and tooltips. The dashboard reads the row's number here."""
     if row.seconds is None:
-        found = f"{row.status}: {row.reason}"
+        found = f"{summary.status(row)}: {row.reason}"
     else:
         is_known = row.low and row.high and not row.baseline
         interval = f" ({interval_text(row.low or 0, row.high or 0)})" if is_known else ""
@@ -126,7 +126,7 @@ def describe(summary: Summary, row: Row) -> str:
         figure = summary.figure(row) or "not shown"
         found = f"{row.speedup:.2f}x{interval}, {summary.quantity} {figure}, {basis}"
         if row.status != "ok":
-            found += f", {row.status}: {row.reason}"
+            found += f", {summary.status(row)}: {row.reason}"
         if row.quality is not None and (floor := summary.header.quality):
             found += f", {floor.describe(row.quality, met=True)}"
     return f"Row {row.index}: {one_line(row.label)}. {short(found, 300)}"

@@ -236,9 +236,9 @@ class Dashboard(w.VBox):  # type: ignore[misc]
         self._present(result)
 
     def _present(self, result: Result | None) -> None:
+        can_go_on = bool(self.controls and result and result.can_resume and result.verdict.is_open)
         if result:
-            self.panel.show(result)
-        can_go_on = result and result.can_resume and result.verdict.is_open
+            self.panel.show(result, continues=can_go_on)
         parts.reveal(self.continue_button, can_go_on)
         self.page.keep(result)
 

@@ -12,6 +12,7 @@ from cputune.charts.views import VIEWS, placement
 from cputune.export.choice import Choice
 from cputune.present import fragments
 from cputune.records.summary import Row, Summary
+from cputune.records.terms import DASHBOARD, DashboardTerms, Terms
 from cputune.widgets import parts
 from cputune.widgets.canvas import Canvas
 from cputune.widgets.export_panel import ExportPanel
@@ -26,7 +27,8 @@ def _listed(summary: Summary, selected: Row) -> list[tuple[str, int]]:
     rows = [*ranked[:MAX_LISTED], *failed[:MAX_LISTED], summary.rows[0], selected]
 
     def name(row: Row) -> str:
-        state = "winner" if row is summary.winner else "" if row.status == "ok" else row.status
+        problem = "" if row.status == "ok" else summary.status(row)
+        state = "winner" if row is summary.winner else problem
         title = f"[{row.index}] {one_line(row.label)}"
         return f"{title} ({state})" if state else title
 
@@ -50,6 +52,10 @@ def _readable(row: Row) -> Row:
     return replace(row, readback=replace(row.readback, facts=facts))
 
 
+class _WithoutContinue(DashboardTerms):
+    go_on = Terms.go_on
+
+
 class ResultPanel:
     """While a sweep is `live`, a click only calls `wanted`: the next `show` acts on it."""
 
@@ -57,6 +63,7 @@ class ResultPanel:
         self._wanted = wanted
         self.result: Result | None = None
         self._live = self._filling = False
+        self._terms = DASHBOARD
         self._picked: int | None = None
         self._drawn: object = None
         # The sweep's thread and the thread that handles clicks both come here.
@@ -80,8 +87,10 @@ class ResultPanel:
             for section in self.widget.children:
                 parts.reveal(section, section is self.canvas)
 
-    def show(self, result: Result, *, live: bool = False) -> None:
+    def show(self, result: Result, *, live: bool = False, continues: bool = False) -> None:
+        """The verdict names the Continue button only if the dashboard `continues`."""
         with self._lock:
+            self._terms = DASHBOARD if continues else _WithoutContinue()
             self.result, self._live = result, live
             self._fill(result)
 
@@ -111,7 +120,8 @@ class ResultPanel:
             self._filling = False
         if not self._live:
             advice = Choice(summary, summary.winner).params_advice() if summary.winner else []
-            self.verdict.value = str(fragments.verdict(summary) + fragments.note(" ".join(advice)))
+            verdict = fragments.verdict(summary, self._terms)
+            self.verdict.value = str(verdict + fragments.note(" ".join(advice)))
         for section, shown in (
             (self.verdict, not self._live),
             (self.view, True),

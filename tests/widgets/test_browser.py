@@ -57,6 +57,10 @@ def pick_long_nap(lab, board):
     expect(board.locator(".ct-status")).to_contain_text("configuration")
 
 
+def headline(result):
+    return str(result.verdict).splitlines()[0]
+
+
 def newest(lab):
     return ct.load(max((lab.folder / "cputune-runs").iterdir()))
 
@@ -122,7 +126,7 @@ def finished(lab):
 
 def test_run_draws_the_rows_and_the_verdict(lab, board, finished):
     assert finished.best == {"seconds": 0.001}
-    expect(board.locator(".ct-sentence")).to_have_text(str(finished.verdict))
+    expect(board.locator(".ct-sentence")).to_have_text(headline(finished))
     expect(board.locator(BARS)).to_have_count(3)
     expect(field(board, "saved")).to_contain_text(f"improved {finished.verdict.speedup:.2f}x")
     assert (
@@ -257,7 +261,7 @@ def test_a_saved_notebook_keeps_the_dashboards_chart(lab, board, finished):
     page = lab.page.context.new_page()
     page.route("**/*", lambda route: route.abort())  # nbconvert's template asks for MathJax
     page.set_content(html)
-    expect(page.locator(".ct-snapshot .ct-sentence")).to_have_text(str(finished.verdict))
+    expect(page.locator(".ct-snapshot .ct-sentence")).to_have_text(headline(finished))
     assert page.locator(".ct-snapshot img").evaluate("image => image.naturalWidth") > 400
     page.close()
 
@@ -302,7 +306,7 @@ def racing(lab, board):
 
 def expect_stopped(lab, board, processes):
     until(lambda: not alive(processes))
-    expect(board.locator(".ct-sentence")).to_contain_text("unconfirmed")
+    expect(board.locator(".ct-verdict.ct-unconfirmed")).to_be_visible()
     expect(button(board, "Run")).to_be_enabled()
     assert newest(lab).frame.seconds.notna().any()
 
@@ -343,7 +347,7 @@ def test_the_notebook_keeps_the_last_result_but_not_once_another_sweep_began(lab
     expect_stopped(lab, board, processes)
     kept = lab.page.locator(".ct-snapshot").first
     expect(kept).to_contain_text("The last result")
-    expect(kept).to_contain_text(str(newest(lab).verdict).splitlines()[0])
+    expect(kept).to_contain_text(headline(newest(lab)))
 
     button(board, "Run").click()
     processes = with_workers(lab)

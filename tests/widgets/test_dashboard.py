@@ -46,6 +46,7 @@ def test_a_stopped_sweep_selects_the_verdicts_row_which_replaces_settings_if_ask
     run.add(verdict := replace(known().verdict, outcome="unconfirmed"))
     panel = ct.dashboard(ct.Result(run)).panel
     assert panel.row.value == verdict.candidate != 0
+    assert "Continue" not in panel.verdict.value  # a result on its own has no such button
     (tmp_path / "cputune.env").write_text("OMP_NUM_THREADS=7\n")
     panel.exports.save.click()
     assert (tmp_path / "cputune.env").read_text() == "OMP_NUM_THREADS=7\n"
