@@ -3,7 +3,9 @@
 import pytest
 
 import cputune as ct
+from cputune.workloads.job import SCRATCH_VARIABLE
 from tests.generation import support
+from tests.models.support import imported
 from tests.real import cell, race_only
 
 torch, transformers = support.libraries()
@@ -90,3 +92,20 @@ def test_the_export_tunes_a_pipeline_with_nothing_left_to_convert(swept, python,
         "PYTHONPATH": str(request.config.rootpath),
     }
     assert python(DROP_IN.format(SOURCE), **variables).stdout.strip() == text
+
+
+def test_a_check_of_the_export_is_judged_by_its_tokens(swept, tmp_path, monkeypatch):
+    result, rows, text = swept
+    path = result.to_python(tmp_path / "tuned.py", row=rows["ctranslate2", "float32"].index)
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path))
+    made, graded, keys = cell(SOURCE), [], set()
+    work = ct.function(made["answer"], setup=made["load"])
+    work.measure = "same_token"
+    for prepare in (lambda: work.prepare({}), lambda: work.prepare_shipped(imported(path))):
+        job = prepare()
+        job.rehearse()
+        graded.append(job.graded(job.settle(job.first())))
+        assert job.inspect().writing.text == text
+        keys |= {call.key for call in job.watch.replay.calls}
+    assert len(keys) == 1  # The export is held to the text that the original wrote.
+    assert ct.same_token(0.99)(*graded)

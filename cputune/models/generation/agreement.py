@@ -10,7 +10,6 @@ import transformers
 
 from cputune.errors import WrongOutputError
 from cputune.models.generation.replay import Call, Replay
-from cputune.runtime.fallback import Fallback
 from cputune.runtime.generation import requests
 from cputune.runtime.generation.converting import logits_in_pytorch
 from cputune.runtime.generation.engine import Engine, Request, Rules
@@ -181,9 +180,10 @@ class Agreement:
 
 
 def _engine_of(call: Call) -> Engine | None:
-    with suppress(Fallback):
+    with suppress(RuntimeError):  # A Fallback, which may be that of an export's own runtime.
         if tuned := call.stand_in.tuned:
-            return tuned.models[0].engine_for(requests.request_for(call.decoding))
+            engine: Engine = tuned.models[0].engine_for(requests.request_for(call.decoding))
+            return engine
     return None
 
 

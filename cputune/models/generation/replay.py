@@ -23,7 +23,6 @@ from cputune.models.adapter import Scratch
 from cputune.runtime.fallback import Fallback
 from cputune.runtime.generation import requests
 from cputune.runtime.generation.decoding import Decode, Decoding, brings_own_loop, generate
-from cputune.runtime.generation.dropin import TunedGenerate
 
 # The time to a first token is the median of this many calls, or of those that fit in this time.
 FIRST_TOKEN_CALLS, FIRST_TOKEN_S = 5, 1.0
@@ -101,12 +100,17 @@ class Call:
         return row * len(self.decoding.prompts) // len(self.expected)
 
 
+def _is_tuned(model: Any) -> bool:
+    """By name, since an export that ct.check runs has its own copy of the class."""
+    return type(model.generate).__name__ == "TunedGenerate"
+
+
 class StandIn:
     """Takes the place of one model's `generate`."""
 
     def __init__(self, replay: "Replay", name: str, model: Any) -> None:
         self._replay, self.name, self.model, self.__wrapped__ = replay, name, model, model.generate
-        self.tuned = model.generate if isinstance(model.generate, TunedGenerate) else None
+        self.tuned = model.generate if _is_tuned(model) else None
 
     def __reduce__(self) -> Any:
         """A copy of the model is not watched."""
@@ -141,7 +145,7 @@ class Replay:
         self.is_idle, self._is_first = False, True
         self._counts = Counter[str]()
         for name, model in models.items():
-            if isinstance(model.generate, TunedGenerate) or "generate" not in vars(model):
+            if _is_tuned(model) or "generate" not in vars(model):
                 model.generate = StandIn(self, name, model)
 
     @property

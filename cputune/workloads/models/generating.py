@@ -30,7 +30,8 @@ class Watch:
         self.measure, self.precision = measure, options.get(PRECISION.name, FLOAT32)
         self.changes = {a.name: options[a.name] for a in MODEL_AXES if a.name in options}
         self.is_lossy = self.precision != FLOAT32
-        self.replay = Replay(models, scratch, is_lossy=self.is_lossy, params=options.get(PARAMS))
+        params = dict(options.get(PARAMS, {}))
+        self.replay = Replay(models, scratch, is_lossy=self.is_lossy, params=params)
 
     @cached_property
     def agreement(self) -> Agreement:
