@@ -120,6 +120,9 @@ _WORDING: dict[str, Callable[..., str]] = {
     "baseline-stopped": lambda: (
         "slow calls with your current settings were stopped early, so the true gain may be larger"
     ),
+    "first-calls": lambda: (
+        "a call is so long that only the first in each process was timed, with any warm-up"
+    ),
     # What was left undone
     "untried": lambda tried, total: (
         f"only {tried:,} of {total:,} configurations {'was' if tried == 1 else 'were'} tried"

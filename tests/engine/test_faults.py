@@ -247,3 +247,19 @@ class Last: at = None
             workload, env={"A": ["a"]}, progress=lambda at: at.stage == "racing" and time.sleep(0.5)
         )
     assert "your current settings" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("later_s", "is_noted"), [(0.001, False), (600, True)])
+def test_after_a_long_first_call_the_second_is_cut_short_unless_it_is_quick(
+    monkeypatch, later_s, is_noted
+):
+    monkeypatch.setattr("cputune.engine.calls.sweep.LONG_FIRST_SHARE", 0.005)
+    source = f"import time\nnaps = [1.3]\ndef nap(): time.sleep(naps.pop() if naps else {later_s})"
+    stop = threading.Event()
+
+    def progress(update):
+        if update.result():
+            stop.set()
+
+    result = ct.sweep(ct.function(cell(source)["nap"]), threads=[1], progress=progress, stop=stop)
+    assert bool(result.verdict.noted("first-calls")) == is_noted

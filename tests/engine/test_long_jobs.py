@@ -34,6 +34,17 @@ def test_a_job_too_long_to_confirm_is_told_so_at_once_and_gets_a_leader():
     assert result.best == {}
 
 
+def test_a_very_large_gain_is_confirmed_without_waiting_for_the_baseline():
+    verdict = simulate(ROWS, arms(30, a=2)).verdict
+    assert verdict.improved
+    assert 3 <= round(verdict.speedup) < 15
+    assert verdict.noted("baseline-stopped")
+
+
+def test_rows_that_are_clearly_slower_give_keep_without_time_for_pairs():
+    assert simulate({"ARM": ["a"]}, arms(20, a=27)).verdict.outcome == "keep"
+
+
 def test_no_leader_is_named_for_a_near_tie():
     assert simulate(ROWS, arms(30, b=29.5)).verdict.leader is None
 

@@ -89,3 +89,8 @@ print(tuned.tune(GridSearchCV(RandomForestClassifier(n_jobs=2), {})).estimator.n
 def test_a_parameter_keeps_the_name_n_jobs():
     work = ct.function(lambda state, n_jobs=1: n_jobs, setup=list)
     assert "n_jobs" in raced(work, params={"n_jobs": [1, 2]}).frame
+
+
+def test_a_backend_beside_both_counts_leaves_each_at_its_own_level():
+    options = {"outer_n_jobs": 2, "inner_n_jobs": 1, "joblib_backend": "threading"}
+    assert set(knobs.current(knobs.tune(search(forest(), n_jobs=1), options))) == {*options.items()}

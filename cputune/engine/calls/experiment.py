@@ -85,7 +85,9 @@ class CallExperiment(Experiment):
 
     def pairs(self, index: int) -> Pairs:
         if (FEWEST_PAIRS + 1) * self._pair_s(index) > self.budget.left:
-            self.bench.long_calls.skip_baseline_warm_up(index)
+            self.bench.long_calls.skip_baseline_warm_up(
+                index, self.budget.left / (FEWEST_PAIRS + 1)
+            )
         return _CallPairs(self, index)
 
     def outside_load(self) -> float:

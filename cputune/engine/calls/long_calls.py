@@ -17,6 +17,8 @@ BEHIND_BASELINE, BEHIND_LEADER, LEAST_LOST_S = 1.5, 3.0, 2.0
 COMPILING_SHARE = 0.1
 # Against a row that is this far ahead, the baseline's call need not run to its end.
 FAR_AHEAD, BASELINE_PATIENCE = 1.5, 2.0
+# A baseline that is seen to take this multiple of a row's time confirms the gain in two pairs.
+ENOUGH_BEHIND = 3.0
 
 
 @dataclass(slots=True)
@@ -27,7 +29,8 @@ class LongCalls:
     """Whether a row's cost is the duration of its call, and not a figure that it reports."""
     without_warm_up: set[int] = field(default_factory=set)
     """The rows whose first call in a new process counts as a slice."""
-    baseline_patience: float = BASELINE_PATIENCE
+    baseline_stop_s: float | None = None
+    """When the baseline's calls are stopped, once the budget is short."""
     _baseline_s: float = field(init=False)
 
     def __post_init__(self) -> None:
@@ -41,7 +44,8 @@ class LongCalls:
 
     def compare_first(self, index: int, first_s: float, second_s: float | None) -> None:
         """A row that has made only one call is taken to warm up as the baseline does."""
-        if first_s <= NO_WARM_UP * second_s if second_s else BASELINE in self.without_warm_up:
+        is_assumed = index == BASELINE or BASELINE in self.without_warm_up
+        if first_s <= NO_WARM_UP * second_s if second_s else is_assumed:
             self.without_warm_up.add(index)
 
     def _time_decides(self) -> bool:
@@ -61,13 +65,16 @@ class LongCalls:
         baseline_s = self._baseline_s / self.run.candidates[BASELINE].items
         return index in self.pace.call_s and FAR_AHEAD * self._item_s(index) < baseline_s
 
-    def skip_baseline_warm_up(self, challenger: int) -> None:
-        """Time the baseline's first calls, but only up to the duration of its call in the race.
+    def skip_baseline_warm_up(self, challenger: int, pair_s: float) -> None:
+        """Time the baseline's first calls, for at most its time in the race and a pair's `pair_s`.
 
         Its warm-up then cannot inflate the gain, and an erratic call cannot use up the budget.
         """
         if self.is_long_job and self._time_decides() and self.is_far_ahead(challenger):
-            self.baseline_patience = 1.0
+            own_s = self.pace.call_s[challenger]
+            calls = 1 if challenger in self.without_warm_up else 2
+            fitting_s = pair_s - calls * own_s - 2 * self.pace.setup_s
+            self.baseline_stop_s = min(self._baseline_s, max(fitting_s, ENOUGH_BEHIND * own_s))
             self.without_warm_up.add(BASELINE)
 
     def lost_after_s(self, index: int, *, is_first: bool) -> float:
@@ -88,5 +95,5 @@ class LongCalls:
         """In confirmation, when the baseline's call is stopped and counted as having ended."""
         is_timed = not is_first or BASELINE in self.without_warm_up
         if is_timed and self.is_long_job and self._time_decides() and self.is_far_ahead(challenger):
-            return self.baseline_patience * self._baseline_s
+            return self.baseline_stop_s or BASELINE_PATIENCE * self._baseline_s
         return math.inf

@@ -39,8 +39,10 @@ class LongRace(Race):
         rows, budget = len(self._admission.waiting) + len(experiment.later), experiment.budget
         if (fitting := max(self._affordable(), 0)) >= rows:
             return
-        left_s = budget.left - fitting * self._least_s()
-        confirms = "a large gain" if left_s > FEWEST_PAIRS * shares.pair_s / 2 else "nothing"
+        pace = self._bench.pace
+        left_s = budget.left - min(fitting, PROMISING) * self._least_s()
+        can_confirm = left_s > FEWEST_PAIRS * (pace.setup_s + pace.call_s[BASELINE])
+        confirms = "a large gain" if can_confirm else "only a very large gain"
         needed_s = shares.budget_for(budget.spent, rows, 0, 0)
         experiment.report(
             "planning",
@@ -71,7 +73,8 @@ class LongRace(Race):
         bench.dismiss(self._workers, [index])
         bench.run.add(HeatEnded(heat))
         self._experiment.refit()
-        self._experiment.report("racing", f"Timed one call; {self._so_far()}", self._fraction())
+        if not self._admission.waiting:  # Otherwise the next row's start is reported at once.
+            self._experiment.report("racing", f"Timed; {self._so_far()}", self._fraction())
 
 
 def race_for(experiment: CallExperiment, baseline: Worker) -> Race:

@@ -1,5 +1,6 @@
 """A sweep of calls or of a command: its first worker, and then the shared schedule."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 from cputune.analysis.disturbance import is_unusual
 from cputune.engine.calls.bench import REPEAT_SHARE, Bench
 from cputune.engine.calls.experiment import CallExperiment
+from cputune.engine.calls.long_calls import LONG_JOB_S
 from cputune.engine.calls.long_race import race_for
 from cputune.engine.calls.pace import LONG_CALL_S, Pace
 from cputune.engine.calls.variables_alone import with_variables_alone
@@ -17,13 +19,19 @@ from cputune.engine.profiling.steering import explained, working_pools
 from cputune.engine.request import Request
 from cputune.engine.selection.experiment import Report
 from cputune.engine.selection.schedule import schedule
-from cputune.engine.workers.contract import Budget, Order, WorkerFailure
+from cputune.engine.workers.contract import Budget, Lost, Order, WorkerFailure
 from cputune.engine.workers.instances import WATCHED_SLICE, ProcessWorker
 from cputune.engine.workers.launcher import ProcessLauncher
 from cputune.errors import BaselineError
 from cputune.records.header import BASELINE, Header
+from cputune.records.remarks import Remark
 from cputune.records.run import Run
 from cputune.settings.launch import Launch
+
+# After a first call that took this share of the budget, the baseline's second has a time limit.
+LONG_FIRST_SHARE = REPEAT_SHARE
+# That limit is the first call's time or, after one of twice that share, this part of it.
+PROBED_SHARE = 0.25
 
 
 def _may_fork(request: Request) -> bool:
@@ -36,6 +44,8 @@ def _meet_baseline(launcher: ProcessLauncher, pace: Pace, request: Request) -> P
     """Start the first worker, and learn from it how long starts and calls take."""
     grade = request.quality is not None
     order = Order(BASELINE, (Launch(),), True, pace.start_timeout_s(), watch=1, grade=grade)
+    if request.question == "sweep" and request.objective == "latency" and not request.gap_s:
+        order = order._replace(long_first_s=max(LONG_FIRST_SHARE * pace.budget_s, LONG_JOB_S))
     worker = launcher.start_first(order, for_templates=_may_fork(request))
     if isinstance(worker, WorkerFailure):
         raise worker
@@ -53,6 +63,25 @@ def _meet_baseline(launcher: ProcessLauncher, pace: Pace, request: Request) -> P
     if pace.objective == "p99":
         pace.fit_p99()
     return worker
+
+
+def _outlasts_limit(baseline: ProcessWorker, pace: Pace) -> bool:
+    """After a long first call, a second shows whether that was only warm-up.
+
+    If it is long too, it is stopped and the first stands for both. The worker is then of no use.
+    """
+    if baseline.watched or not pace.warms_up:
+        return False
+    first_s = pace.call_s[BASELINE]
+    is_very_long = first_s > 2 * LONG_FIRST_SHARE * pace.budget_s
+    limit_s = first_s * (PROBED_SHARE if is_very_long else 1) if baseline.first_timing else math.inf
+    try:
+        baseline.watched = baseline.take(WATCHED_SLICE, math.inf, limit_s)
+    except Lost:
+        baseline.watched = baseline.first_timing
+        return True
+    pace.call_s[BASELINE] = baseline.watched.elapsed_s / baseline.watched.calls
+    return False
 
 
 def sweep_calls(
@@ -77,7 +106,8 @@ def sweep_calls(
         baseline = _meet_baseline(launcher, pace, request)
         seen = baseline.baseline_facts(find_idle=request.chooses)
         reference = baseline.reference()
-        request = replace(request, profile=profiler.baseline(baseline))
+        if not (is_spent := _outlasts_limit(baseline, pace)):
+            request = replace(request, profile=profiler.baseline(baseline))
     except WorkerFailure as failure:
         cause = f"the workload fails with your current settings: {failure.reason}"
         raise BaselineError(cause, failure.detail) from None
@@ -89,6 +119,7 @@ def sweep_calls(
     run.add(baseline.readbacks[0])
     if request.profile:
         run.add(request.profile)
+    run.note(None, Remark("first-calls") if is_spent else None)
     for remark in baseline.notes:
         run.note(None, remark)
     add_remarks(run, request, loaded)

@@ -45,7 +45,8 @@ def _caveats(run: Run, best: int) -> list[Remark]:
 
 def _needed_s(experiment: Experiment, verdict: Verdict, pairs: int) -> float | None:
     """A budget that also covers the untried rows, the open rivals and `pairs` more pairs."""
-    best, untried = verdict.candidate, len(experiment.untried())
+    # Confirming a clear leader comes before any further row.
+    best, untried = verdict.candidate, 0 if verdict.leader else len(experiment.untried())
     rivals = sum(policy.can_separate(experiment.standings, i, best) for i in verdict.rivals if best)
     if not (untried or rivals or pairs):
         return None
@@ -124,11 +125,20 @@ def with_way_on(verdict: Verdict, experiment: Experiment) -> Verdict:
     return replace(verdict, resume_budget=max((verdict.budget_needed or 0) - seconds, seconds))
 
 
+def _all_lose(experiment: Experiment) -> bool:
+    """Whether every row was measured and is clearly slower, which needs no confirmation."""
+    highs = [experiment.standings.estimate(index).high or 1 for index in experiment.usable()]
+    is_plain = not (experiment.untried() or experiment.broken or experiment.run.is_service)
+    return is_plain and max(highs, default=1) < 1
+
+
 def conclude(experiment: Experiment, confirmation: Confirmation | None) -> Verdict:
     """`confirmation` is None if the time, or the challengers, ran out before a first pair."""
     run = experiment.run
     pairs: int | None = 0
-    if confirmation:
+    if _all_lose(experiment) and not (confirmation and confirmation.outcome != "inconclusive"):
+        verdict = unconfirmed_verdict(run, "keep")
+    elif confirmation:
         verdict, pairs = _confirmed(experiment, confirmation), confirmation.pairs_missing()
     elif experiment.usable() or experiment.untried():
         verdict = unconfirmed_verdict(run, "inconclusive", Remark("out-of-time"))

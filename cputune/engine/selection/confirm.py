@@ -48,9 +48,10 @@ class Confirmation:
     def estimate(self) -> Estimate | None:
         if self._deviation and 0 < self.pairs < MIN_PAIRS:
             alpha = self._share * stats.EARLY_ALPHA
-            return stats.moderated_estimate(
-                self._pairs.gains(), self._deviation, alpha, self._raced
-            )
+            # Calls that were cut short say nothing against the larger gain of the race.
+            remarks = self._experiment.run.remarks(None)
+            raced = [] if any(each.kind == "baseline-stopped" for each in remarks) else self._raced
+            return stats.moderated_estimate(self._pairs.gains(), self._deviation, alpha, raced)
         alpha = self._share * stats.level_at(self.pairs, self._first, self._last)
         return stats.t_estimate(gains, alpha) if (gains := self._pairs.gains()) else None
 

@@ -82,6 +82,8 @@ class Order(NamedTuple):
     """Whether it may be a fork of a template. Forks of one share its memory layout."""
     lost_after_s: float = math.inf
     """Its first call is stopped after this long."""
+    long_first_s: float = math.inf
+    """If set, its first call is watched too, and after one this long no other is made for that."""
 
 
 class Worker(Protocol):

@@ -164,7 +164,7 @@ class ProcessWorker:
         self._activities = [Activity(process.pid) for process in self.processes]
         disturbance = self._disturbance()
         self._ask("first", order.grade)
-        watch = None if warms_up else self._sample_threads
+        watch = None if warms_up and order.long_first_s == math.inf else self._sample_threads
         self.outputs = self._answers(Output, timeout_s, "its first call", watch, order.lost_after_s)
         first_s = max(call.seconds for call in self.outputs)
         if len(self.outputs) == 1 and (timing := self.outputs[0].timing):
@@ -174,7 +174,7 @@ class ProcessWorker:
             self.peak_bytes = sum(call.peak_bytes for call in self.outputs)
         if not order.read_back:
             return
-        if warms_up and order.watch:
+        if warms_up and order.watch and first_s < order.long_first_s:
             self._watch_threads(order, is_settled=first_s > SETTLING_S)
         for process, activity in zip(self.processes, self._activities, strict=True):
             process.ask("read_back", order.candidate, activity.libraries)

@@ -39,7 +39,9 @@ def _with_knobs(holder: Any) -> list[tuple[Any, str]]:
                 seen.add((id(estimator), knob))
                 if (counts := _counts(estimator)) and (knob == INNER or id(estimator) not in found):
                     found[id(estimator)] = estimator, knob
-                queue.append((getattr(estimator, "__dict__", {}), INNER if counts else knob))
+                # A stand-in for `fit` refers back to the estimator, which is not inside itself.
+                inside = {k: v for k, v in getattr(estimator, "__dict__", {}).items() if k != "fit"}
+                queue.append((inside, INNER if counts else knob))
     return list(found.values())
 
 
