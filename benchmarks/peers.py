@@ -1,6 +1,6 @@
 """cputune beside hyperfine, pyperf and Optuna, on 12 configurations of MiniLM in ONNX Runtime.
 
-python -m benchmarks.peers [REPEATS]
+python -m benchmarks.peers [REPEATS] [TOOL...]
 
 Needs hyperfine on PATH, pyperf, optuna and huggingface_hub.
 """
@@ -106,9 +106,10 @@ def with_optuna(folder, seed):
     return tuple(study.best_params[axis] for axis in GRID)
 
 
-def main(repeats):
+def main(repeats, peers):
     print(ct.machine())
-    turn = [with_cputune, with_cputune_from_one_thread, with_hyperfine, with_pyperf, with_optuna]
+    others = {"hyperfine": with_hyperfine, "pyperf": with_pyperf, "optuna": with_optuna}
+    turn = [with_cputune, with_cputune_from_one_thread, *map(others.get, peers or others)]
     tools = {tool: [] for tool in turn}
     for seed, tool in enumerate(turn * repeats):
         with tempfile.TemporaryDirectory() as folder:
@@ -132,4 +133,4 @@ def main(repeats):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 5)
+    main(int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:])
