@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from statistics import fmean, median, stdev
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # scipy.optimize loads on first use, which spares other sweeps a fifth of a second.
 from scipy.special import bdtrc, lambertw, stdtrit
 
 from cputune.records.load import MISS_SHARE, Probe, Trial
@@ -58,7 +58,11 @@ def queue_rate(service_s: float, slack_s: float) -> float:
     def excess(load: float) -> float:
         return _share_waiting(slack_s / service_s, load) - MISS_SHARE
 
-    load = MOST_LOAD if excess(MOST_LOAD) <= 0 else brentq(excess, LEAST_LOAD, MOST_LOAD)
+    load = (
+        MOST_LOAD
+        if excess(MOST_LOAD) <= 0
+        else scipy.optimize.brentq(excess, LEAST_LOAD, MOST_LOAD)
+    )
     return float(load) / service_s
 
 
@@ -91,7 +95,7 @@ def trial_capacity(
     elif unexplained_s(longest_s) >= 0:  # too few requests for any of them to queue
         return rate if seen_p99_s <= limit_s else rate / REACH
     else:
-        service_s = brentq(unexplained_s, shortest_s, longest_s)
+        service_s = scipy.optimize.brentq(unexplained_s, shortest_s, longest_s)
     found = max(
         queue_rate(service_s, slack_s), queue_rate(probed_s, slack_s - unexplained_s(probed_s))
     )

@@ -17,7 +17,7 @@ from cputune.records.run import Run
 from cputune.records.verdict import SAME_WITHIN
 
 # Short calls are watched for this long where the profile steers the sweep, and otherwise less.
-STEERING_S, SHOWING_S, BUDGET_SHARE = 1.0, 0.5, 0.025
+STEERING_S, SHOWING_S, BUDGET_SHARE = 1.0, 0.3, 0.025
 # One more call of the baseline may take this share of the budget, or twice that if it runs on one
 # thread, as its profile is then likely to be the whole answer. A finalist's is of the time left.
 BASELINE_SHARE, FINALIST_SHARE = 0.08, 0.04
