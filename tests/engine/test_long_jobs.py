@@ -45,6 +45,12 @@ def test_rows_that_are_clearly_slower_give_keep_without_time_for_pairs():
     assert simulate({"ARM": ["a"]}, arms(20, a=27)).verdict.outcome == "keep"
 
 
+def test_the_likeliest_row_runs_first_and_before_any_change_to_it():
+    space = [{"backend": ["mkl"], "packed": [True]}, {"backend": ["onednn", "numpy"]}]
+    result = simulate(space, arms(5), later=[{"wait": "sleep"}], budget=60)
+    assert [order.candidate for order in result.launcher.started][1:4] == [1, 2, 3]
+
+
 def test_no_leader_is_named_for_a_near_tie():
     assert simulate(ROWS, arms(30, b=29.5)).verdict.leader is None
 

@@ -45,7 +45,8 @@ class Admission:
         if not experiment.usable():  # with no challenger there would be nothing to confirm
             affordable = max(affordable, 1)
         self._first_affordable = self._first_affordable or affordable
-        if self.later and (not self.waiting or affordable < self._first_affordable / 2):
+        is_half_over = bool(self._named) and affordable < self._first_affordable / 2
+        if self.later and (not self.waiting or is_half_over):
             self._add_own_choice()
         if affordable < 1:
             return []
@@ -62,6 +63,8 @@ class Admission:
                     self._gains(), self._candidates, self._start, self._library_axis
                 )
                 self._add(experiment.include(again, "combined", min(affordable, FIRST_HEAT)))
+            if not self._named:  # cputune's own rows are in order, the likeliest gain first.
+                return self.waiting[:MAX_HEAT]
             # The simplest first, so that one which only spells another out is the repeat.
             return sorted(self.waiting[:MAX_HEAT], key=lambda i: complexity(self._candidates[i]))
         count = heat_size(len(experiment.usable()), affordable)
