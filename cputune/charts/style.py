@@ -27,7 +27,7 @@ PALE = 0.3
 WIDTH, ROW_WIDTH, ROW_HEIGHT = 520, 310, 22
 # An interval from two or three rounds can be so wide that it would flatten every bar.
 MAX_INTERVAL_REACH = 1.35
-MAX_VALUE, LINE_HEIGHT, FOLDED_ROW_HEIGHT = 36, 12, 27
+MAX_VALUE, LINE_HEIGHT, FOLDED_ROW_HEIGHT = 36, 12, 29
 
 SHADES = "Solid: confirmed in fresh processes. Pale: not confirmed."
 OVER_LIMIT = "Over limit: it breaks a limit, so it cannot win."

@@ -40,7 +40,8 @@ class Page(anywidget.AnyWidget):
 
     def keep_unfinished(self, name: str, path: Path | None) -> None:
         """What the notebook is left with if the kernel ends during this sweep."""
-        saved = f" Whatever it measured is in {path.parent.name}/{path.name}." if path else ""
+        file = path and f"{path.parent.name}/{path.name}"
+        saved = f" If it measured anything, that is in {file}." if file else ""
         self._keep(f"The sweep of {name} had not finished.{saved} {_GO_ON}")
 
     def _keep(self, line: str, shown: str = "", text: str = "") -> None:

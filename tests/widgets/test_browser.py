@@ -349,7 +349,10 @@ def test_the_notebook_keeps_the_last_result_but_not_once_another_sweep_began(lab
     expect(kept).to_contain_text("The last result")
     expect(kept).to_contain_text(headline(newest(lab)))
 
+    # A restart interrupts first. Whether the sweep then has time to report its end is a race.
+    lab.python("tuner.ended = lambda *_: None")
     button(board, "Run").click()
+    expect(board.locator(".ct-status")).to_contain_text("Round")
     processes = with_workers(lab)
     expect(kept).to_contain_text("The sweep of nap had not finished")
     lab.page.evaluate("() => { jupyterapp.shell.currentWidget.sessionContext.restartKernel(); }")
