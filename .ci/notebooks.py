@@ -2,11 +2,13 @@
 
     /path/to/venv/bin/python .ci/notebooks.py [FOLDER]
 
+It fails on an error, or on an output that uses a term of the glossary before the text has
+explained it. Neither depends on how a timing came out.
+
 With FOLDER, which must be new or empty, the executed copies are kept there.
 """
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -15,8 +17,10 @@ from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+from terms import Glossary, answers
 
-CELL_TIMEOUT_S = 180
+# Only a cell that hangs should reach this, however busy the machine is.
+CELL_TIMEOUT_S = 900
 
 
 def paste_answers(notebook: nbformat.NotebookNode) -> None:
@@ -24,9 +28,7 @@ def paste_answers(notebook: nbformat.NotebookNode) -> None:
     cells = []
     for cell in notebook.cells:
         cells.append(cell)
-        for answer in re.findall(r"<details>.*?</details>", cell.source, re.DOTALL):
-            blocks = re.findall(r"```python\n(.*?)```", answer, re.DOTALL)
-            cells += map(nbformat.v4.new_code_cell, blocks)
+        cells += map(nbformat.v4.new_code_cell, answers(cell.source))
     notebook.cells = cells
 
 
@@ -61,7 +63,10 @@ def run_all(folder: Path) -> int:
         if problem:
             failed += 1
             print(problem, file=sys.stderr)
-    return 1 if failed else 0
+    early = Glossary(folder).early_in_outputs()
+    for line in early:
+        print(line, file=sys.stderr)
+    return 1 if failed or early else 0
 
 
 def main() -> int:

@@ -6,6 +6,7 @@ from itertools import combinations
 from cputune.analysis.why import NOTICEABLE
 from cputune.api.result import Result
 from cputune.charts import style
+from cputune.course.finding import Aside
 from cputune.records.summary import Row
 from cputune.settings.axes import label
 from cputune.settings.axis import Value
@@ -93,8 +94,9 @@ class Evidence:
         """The challengers that were measured."""
         self._varying = style.varying([row.configuration for row in challengers])
         self.missing = [row for row in challengers if row.status != "ok"]
-        self.gaps = [
-            f"Not measured: {self.name(row)} ({row.reason.rstrip('.')})." for row in self.missing
+        self.gaps: list[str] = [
+            Aside(f"Not measured: {self.name(row)} ({row.reason.rstrip('.')}).")
+            for row in self.missing
         ]
 
     def name(self, row: Row) -> str:

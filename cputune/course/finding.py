@@ -13,14 +13,24 @@ from cputune.course.recorded import Recorded
 from cputune.present import fragments
 
 NOTHING = "Too little was measured to say anything; a larger budget= may help."
+BUSY = "Other programs were running during this experiment. Close them for truer figures."
+ASIDE_CLASS = "ct-aside"
 # Inline, because JupyterLab drops style sheets from a notebook that it does not trust.
 _BOX = Markup(
-    '<div style="margin:4px 0 10px;padding:7px 14px;font-size:14px;'
+    '<div class="{}" style="margin:4px 0 10px;padding:7px 14px;font-size:14px;'
     'border-left:4px solid {};background-color:rgba(139,144,152,0.12)">{}</div>'
 )
+_LINE = Markup('<div class="{}" style="margin:3px 0">{}</div>')
 _BLOCK = Markup(
     '<div class="ct-heading" style="margin-top:10px">{}</div><pre class="ct-code">{}</pre>'
 )
+
+
+class Aside(str):
+    """A sentence that quotes cputune about one machine or one run, such as why a row failed.
+
+    A lesson does not choose these words, so the check of its terms passes over them.
+    """
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,12 +45,8 @@ class Finding:
     def _labels(self) -> list[str]:
         recorded = [result.label for result in self.results if isinstance(result, Recorded)]
         scope = "Where marked: " if len(recorded) < len(self.results) else ""
-        busy = [
-            f"Close other programs for truer figures: this was {note}."
-            for result in self.results
-            for note in result.verdict.noted("busy-machine")
-            if not isinstance(result, Recorded)
-        ]
+        live = [result for result in self.results if not isinstance(result, Recorded)]
+        busy = [BUSY for result in live if result.verdict.noted("busy-machine")]
         return [*(scope + label for label in dict.fromkeys(recorded)), *busy[:1]]
 
     def _said(self) -> list[str]:
@@ -52,11 +58,13 @@ class Finding:
 
     def _repr_html_(self) -> str:
         def lines(parts: Iterable[str]) -> Markup:
-            return fragments.joined(map(Markup('<div style="margin:3px 0">{}</div>').format, parts))
+            return fragments.joined(
+                _LINE.format(ASIDE_CLASS if isinstance(part, Aside) else "", part) for part in parts
+            )
 
         return fragments.styled(
-            *(_BOX.format(ORANGE, label) for label in self._labels()),
-            _BOX.format(BLUE, lines(self._said())),
+            *(_BOX.format(ASIDE_CLASS, ORANGE, label) for label in self._labels()),
+            _BOX.format("", BLUE, lines(self._said())),
             lines(map(image, self.charts)),
             *(_BLOCK.format(heading, text) for heading, text in self.blocks.items()),
         )

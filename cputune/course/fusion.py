@@ -13,11 +13,12 @@ from cputune.course import drawing
 from cputune.course.evidence import Evidence
 from cputune.course.finding import Finding
 from cputune.course.recorded import Recorded
-from cputune.course.roof import FLOAT_BYTES, roof_chart
+from cputune.course.roof import FLOAT_BYTES, beyond_caches, roof_chart
 from cputune.course.roof import Limits as Limits
 from cputune.course.roof import limits as limits
 from cputune.course.turns import Timed, take_turns
 from cputune.errors import InputError
+from cputune.hardware import detect
 from cputune.kernels.backends import BACKENDS
 from cputune.kernels.linear import linear
 from cputune.kernels.spec import Array
@@ -28,6 +29,13 @@ from cputune.workloads.layers.weighted import Apply, checked_size, noise
 
 OFF, ON = FUSED.words
 SHALLOW_INPUTS = 64
+# Comparing two outputs makes several temporary arrays, so it is done a piece at a time.
+COMPARED_PIECES = 64
+
+
+def large_batch(outputs: int) -> int:
+    """A batch whose output, with this many numbers to a row, overflows this machine's caches."""
+    return max(1, beyond_caches() // (FLOAT_BYTES * checked_size("outputs", outputs)))
 
 
 def traffic(batch: int, inputs: int, outputs: int, *, fused: bool) -> int:
@@ -69,11 +77,15 @@ def by_hand(whole: Callable[[], Array], tiled: Callable[[], Array], x: Array) ->
     """Two ways to compute a layer on `x`, timed once they are seen to agree."""
     expected = np.array(whole())
     whole().fill(np.nan)  # the two may share an output, and rows that `tiled` skips must show
-    if not np.allclose(tiled(), expected, rtol=1e-3, atol=1e-4):
+    pieces = (np.array_split(output, COMPARED_PIECES) for output in (tiled(), expected))
+    if not all(map(partial(np.allclose, rtol=1e-3, atol=1e-4), *pieces)):
         raise InputError("the two functions return different numbers; check the tiles' rows.")
     timed = take_turns({"whole batch": whole, "in tiles": tiled})
     shape = Shape(len(x), x.shape[1], expected.shape[1])
-    return ByHand(timed.sentences, timed.charts, seconds=timed.seconds, shape=shape)
+    sizes = f"The output takes {size(expected.nbytes)}"
+    if l3_bytes := detect.machine().l3_bytes:
+        sizes += f", and this machine's L3 cache holds {size(l3_bytes)}"
+    return ByHand([f"{sizes}.", *timed.sentences], timed.charts, seconds=timed.seconds, shape=shape)
 
 
 def in_tiles(layer: Apply, x: Array, out: Array, rows: int) -> Array:
@@ -146,7 +158,8 @@ def roofline(core: Limits, *runs: Result | ByHand) -> Finding:
     for shape in dict.fromkeys(r.shape if isinstance(r, ByHand) else Shape.of(r) for r in runs):
         intensity = shape.intensity(fused=False)
         sentences.append(
-            f"Unfused, {shape} moves {size(traffic(*shape, fused=False))}: {intensity:.1f} "
+            f"Unfused, {shape} at batch {shape.batch:,} moves "
+            f"{size(traffic(*shape, fused=False))}: {intensity:.1f} "
             f"operations a byte, {'left' if intensity < core.ridge else 'right'} of the ridge. "
             f"Fused, it need move only {size(traffic(*shape, fused=True))}."
         )

@@ -80,8 +80,8 @@ def break_even(result: Result) -> Finding:
         )
         if pack_s > evidence.seconds(plain):
             sentences.append(
-                "That one cost is more than a whole unpacked call, as it includes getting new "
-                "memory for a full copy. An unpacked call reuses one small buffer."
+                "That one cost is more than a whole unpacked call. It includes getting new "
+                "memory for a full copy, which an unpacked call does not need."
             )
     return Finding(sentences, drawing.call_times(evidence), [result])
 
@@ -91,6 +91,12 @@ def by_batch(results: Sequence[Result]) -> Finding:
     batches = {int(r.run.header.workload.parameters["batch"]): Evidence(r) for r in results}
     found = {n: gain for n, each in sorted(batches.items()) if (gain := each.flag(PACKED.name))}
     sentences = [gain.told(f"At batch {n}, {ON}", OFF) for n, gain in found.items()]
+    clear = {n: gain.speedup for n, gain in found.items() if gain.faster}
+    sentences.append(
+        f"The largest clear gain was at batch {max(clear, key=clear.__getitem__)}."
+        if clear
+        else "No batch showed a clear gain in this run."
+    )
     sentences += [f"Batch {n} was not measured both ways." for n in batches if n not in found]
     values = {f"batch {n}": (gain.speedup, f"{gain.speedup:.2f}x") for n, gain in found.items()}
     heading = style.title("Speedup of packed over unpacked", style.UNCONFIRMED)

@@ -6,7 +6,7 @@ from cputune.analysis.findings import crowded_out
 from cputune.api.profile import Profile
 from cputune.api.result import Result
 from cputune.course import drawing
-from cputune.course.finding import Finding
+from cputune.course.finding import Aside, Finding
 from cputune.errors import InputError
 from cputune.present.profile import basis
 
@@ -31,7 +31,7 @@ def against_stopwatch(profile: Profile, seconds: Mapping[str, float]) -> Finding
     """The profile's share for each function, beside the share that was timed by hand."""
     record = profile.record
     if not record.sites:
-        return Finding([basis(record, profile.machine)], [profile.chart()])
+        return Finding([Aside(basis(record, profile.machine))], [profile.chart()])
     sentences, total, worst = (
         [f"The time is spent {record.in_words()}."],
         sum(seconds.values()),
@@ -41,12 +41,13 @@ def against_stopwatch(profile: Profile, seconds: Mapping[str, float]) -> Finding
         share = sum(site.share for site in record.sites if site.function == name)
         worst = max(worst, abs(share - own_s / total))
         sentences.append(f"{name}: {share:.0%} by sampling, {own_s / total:.0%} by the stopwatch.")
-    sentences.append(
-        f"The two agree within {AGREES_WITHIN:.0%} of the time, from {record.samples} samples."
-        if worst <= AGREES_WITHIN
-        else "The two differ, as samples are few and a machine's speed varies. "
-        + basis(record, profile.machine)
-    )
+    if worst <= AGREES_WITHIN:
+        sentences.append(
+            f"The two agree within {AGREES_WITHIN:.0%} of the time, from {record.samples} samples."
+        )
+    else:
+        sentences.append("The two differ. Few samples can cause that, and so can a busy machine.")
+        sentences.append(Aside(basis(record, profile.machine)))
     return Finding(sentences, [profile.chart()])
 
 
@@ -67,13 +68,21 @@ def cores(profile: Profile) -> Finding:
     return Finding(sentences, [profile.chart("cores")])
 
 
+def remedies(profile: Profile) -> Finding:
+    """Each of the profile's findings, with its remedy."""
+    sentences = [Aside(f"{found.evidence} {found.remedy}") for found in profile.findings]
+    return Finding(sentences or ["This profile shows none of the usual patterns."])
+
+
 def rewritten(before: Profile, comparison: Result) -> Finding:
     """What a rewrite gave, against the most that settings could have."""
-    sentences, speedup = [str(comparison.verdict)], comparison.verdict.speedup
+    sentences, speedup = str(comparison.verdict).splitlines(), comparison.verdict.speedup
     if before.ceiling and speedup:
         side = "above" if speedup > before.ceiling else "not above"
         sentences.append(
             f"The rewrite's {speedup:.1f}x is {side} the {before.ceiling:.1f}x that the profile "
             "gave as the ceiling for settings."
         )
+    elif speedup:
+        sentences.append("The profile gave no ceiling to compare that with.")
     return Finding(sentences, results=[comparison])

@@ -1,13 +1,16 @@
 """Lesson 9: latency against load, in a measured queue and in a simulated one."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import altair as alt
 import numpy as np
 
+from cputune.api.result import Result
 from cputune.charts import style
 from cputune.course import drawing
 from cputune.course.finding import Finding
+from cputune.course.sweeps import outcome
 from cputune.errors import InputError
 from cputune.units import duration
 
@@ -15,6 +18,8 @@ SIMULATED_REQUESTS = 200_000
 SIMULATED_LOADS = [step / 20 for step in range(1, 19)]
 # A queue alone stays well within this factor of its simulation, even in a short run.
 DISTURBED = 3.0
+# The p99 of a short run rests on a few requests, so a smaller ratio may be chance.
+CLEAR_TAIL_RATIO = 1.5
 
 
 def simulated_p99(service_s: float, load: float) -> float:
@@ -59,3 +64,48 @@ def tails(latencies: Mapping[float, Sequence[float]], service_s: float) -> Findi
         alt.Y("y:Q", title="milliseconds", axis=alt.Axis(tickCount=5)),
     )
     return Finding(sentences, [chart])
+
+
+def spacing(
+    even: Sequence[float], at_random: Sequence[float], service_s: float, load: float
+) -> Finding:
+    """The latencies of evenly spaced requests, against those of random ones at the same load."""
+    if not (len(even) and len(at_random)):
+        raise InputError("there are no latencies; give a list of them for each kind of arrival.")
+    even_s, random_s = (float(np.percentile(each, 99)) for each in (even, at_random))
+    expected_s = simulated_p99(service_s, load)
+    sentences = [
+        f"The p99 was {duration(even_s)} with even spacing, and {duration(random_s)} at random.",
+        f"If nothing paused the process, a calculation gives {duration(service_s)} and "
+        f"{duration(expected_s)}.",
+    ]
+    if random_s < CLEAR_TAIL_RATIO * even_s:
+        sentences.append(
+            "The cost of bunches did not show in this run. Pauses make a queue too, however "
+            "the requests arrive. Close other programs, and run both cells again."
+        )
+    elif random_s > DISTURBED * expected_s:
+        sentences.append("The random run was worse, but by more than bunches alone explain.")
+    else:
+        sentences.append("The load was the same, so in this run it was the bunches that cost.")
+    times = {"evenly spaced": even_s, "at random": random_s}
+    return Finding(sentences, drawing.durations(times, "p99", f"At a load of {load:.0%}."))
+
+
+def second_place(result: Result) -> Finding:
+    """A sweep over one place and two, and whether the capacity more than doubled."""
+    shown, verdict = outcome(result), result.verdict
+    capacities = [
+        f"With {row.label}, the capacity was {result.summary.figure(row)}."
+        for row in result.summary.rows
+        if row.status == "ok" and row.throughput and row.same_as is None
+    ]
+    if verdict.zero_baseline or not (verdict.pairs and verdict.low and verdict.high):
+        answer = "This run measured too little to compare the gain with 2x."
+    elif verdict.low > 2:
+        answer = "The whole interval lies above 2x, so the capacity more than doubled."
+    elif verdict.high < 2:
+        answer = "The whole interval lies below 2x, so the capacity less than doubled."
+    else:
+        answer = "The interval includes 2x, so this run cannot tell more than double from less."
+    return replace(shown, sentences=[*shown.sentences, *capacities, answer])

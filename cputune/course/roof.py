@@ -19,6 +19,8 @@ FLOAT_BYTES = 4
 SQUARE, PROBE_S = 512, 0.5
 # The array must overflow the caches, and still be polite on a machine with huge ones.
 CACHE_MULTIPLE, LEAST_BYTES, MOST_BYTES = 4, 2**27, 2**29
+# Lesson 5 holds up to three such arrays at once, and they get half of the free memory.
+MEMORY_PARTS = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,12 +45,17 @@ def _best_s(call: Callable[[], object]) -> float:
     return float(min(map(sub, stamps[1:], stamps)))
 
 
+def beyond_caches() -> int:
+    """The bytes of an array that this machine's caches cannot hold, as far as memory allows."""
+    wanted = max(CACHE_MULTIPLE * (detect.machine().l3_bytes or 0), LEAST_BYTES)
+    return min(wanted, MOST_BYTES, detect.free_memory() // MEMORY_PARTS)
+
+
 def limits() -> Limits:
     """Measure one thread on a large product, and on rewriting an array larger than the caches."""
     layer = linear(noise(1, SQUARE, SQUARE), threads=1)
     product_s = _best_s(partial(layer, noise(2, SQUARE, SQUARE), noise(3, SQUARE, SQUARE)))
-    wanted = max(CACHE_MULTIPLE * (detect.machine().l3_bytes or 0), LEAST_BYTES)
-    array = np.ones(min(wanted, MOST_BYTES, detect.free_memory() // 4) // FLOAT_BYTES, np.float32)
+    array = np.ones(beyond_caches() // FLOAT_BYTES, np.float32)
     pass_s = _best_s(partial(np.multiply, array, np.float32(1), array))
     return Limits(2 * SQUARE**3 / product_s, 2 * array.nbytes / pass_s)
 

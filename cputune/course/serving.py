@@ -1,13 +1,15 @@
 """Lesson 7: latency against throughput, and starting a program with the winner's settings."""
 
 import shlex
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from cputune.api.result import Result
 from cputune.charts.pareto import front, pareto
 from cputune.course.finding import Finding
 from cputune.course.racing import usable_cores
+from cputune.course.sweeps import headline
+from cputune.errors import InputError
 from cputune.export.choice import Choice
 from cputune.export.env import env_variables
 from cputune.hardware import detect
@@ -35,7 +37,7 @@ def _figures(row: Row) -> str:
 
 def trade_off(result: Result) -> Finding:
     """The verdict, and the two ends of the Pareto front."""
-    sentences = [str(result.verdict)]
+    sentences = [headline(result)]
     best = front(row for row in result.summary.rows if row.seconds and row.throughput)
     if len(best) > 1:
         sentences += [
@@ -47,6 +49,15 @@ def trade_off(result: Result) -> Finding:
     return Finding(sentences, [pareto(result.summary)], [result])
 
 
+def _require_export(result: Result, env_file: str) -> None:
+    path = Path(env_file)
+    if not path.is_file() or result.to_env().strip() not in path.read_text(encoding="utf-8"):
+        raise InputError(
+            f"{env_file} does not hold this sweep's winner; write it with "
+            f"result.to_env({env_file!r}), or name the file that does."
+        )
+
+
 def recipes(result: Result, env_file: str, program: str = "python serve.py") -> Finding:
     """Ways to start `program` with `result.to_env(env_file)` and what a file cannot carry.
 
@@ -56,6 +67,7 @@ def recipes(result: Result, env_file: str, program: str = "python serve.py") -> 
     several, quoted = len(choice.launches) > 1, shlex.quote(env_file)
     shared, shell, docker_file, unit_file = {}, [], [], []
     if choice.is_winner:
+        _require_export(result, env_file)
         shared = env_variables(choice)
         shell = [f"set -a; . {quoted if '/' in env_file else f'./{quoted}'}; set +a"]
         docker_file = [f"--env-file {quoted}"]
@@ -86,8 +98,14 @@ def recipes(result: Result, env_file: str, program: str = "python serve.py") -> 
         if choice.is_winner
         else f"No gain was confirmed, so these start your program unchanged, without {env_file}."
     ]
+    if choice.is_winner:
+        sentences.append("set -a makes the shell pass the file's variables on to your program.")
+    if choice.launches[0].cpus:
+        sentences.append("taskset, --cpuset-cpus and CPUAffinity each set an affinity.")
+    if several:
+        sentences.append("& starts a process without waiting for it to end.")
     if choice.launches[0].options:
-        sentences.append("The library's own options are only in the snippet: use that as well.")
+        sentences.append("The library's own options are only in the Python module: use that too.")
     unit = f"systemd (the first of {len(units)} units, one for each process)"
     blocks = {"Shell": shell, "Docker": docker, unit if several else "systemd": units[0]}
     return Finding(sentences, blocks={name: "\n".join(lines) for name, lines in blocks.items()})

@@ -52,9 +52,7 @@ def scaling(result: Result) -> Finding:
             "the work could not be shared."
         )
     elif contrast.faster:
-        sentences.append(
-            f"That reaches the ideal {count}x. Beyond it lies noise, or the extra cores' caches."
-        )
+        sentences.append(f"That reaches the ideal {count}x. More than that is often noise.")
     gains = {_count(row): evidence.contrast(row, one).speedup for row in evidence.rows}
     chart = drawing.curves(
         style.title("Speedup over one thread", style.UNCONFIRMED),

@@ -92,7 +92,7 @@ def contests(gains: list[tuple[float, float]]) -> Finding:
     false_in_turn, false_interleaved = false.values()
     if not false_in_turn:
         sentences.append(
-            "The machine was steady, so the trap did not show. Try again while it is busy."
+            "The trap did not show in this run. Try again while another program is running."
         )
     elif false_interleaved >= false_in_turn:
         sentences.append("Interleaving did not help this time: it cancels only slow drift.")

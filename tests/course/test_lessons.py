@@ -2,6 +2,7 @@
 
 import json
 import re
+import symtable
 from dataclasses import replace
 
 import numpy as np
@@ -18,10 +19,9 @@ from cputune.hardware import detect
 from cputune.kernels.backends import BACKENDS
 from cputune.records.entries import Slice
 from tests.charts.support import data
+from tests.course.support import GLOSSARY, NOTEBOOKS, answers
 from tests.real import sleeper
 from tests.simulation import fake_machine, simulate
-
-NOTEBOOKS = bundled("notebooks")
 
 
 def cells(number):
@@ -50,34 +50,38 @@ def test_each_lesson_leads_with_an_experiment_that_needs_no_optional_library(num
     assert not re.search("mkl|onednn|torch|openvino", first)
 
 
-def glossary():
-    (table,) = json.loads((NOTEBOOKS / "glossary.ipynb").read_text(encoding="utf-8"))["cells"]
-    return re.findall(r"\| \*\*(.+?)\*\* \|.*\| \[(\d+)\]", "".join(table["source"]))
-
-
 def test_no_term_is_used_before_the_lesson_that_explains_it():
     # Titles, links and imports may name what is still to come.
     ahead = re.compile(r"^#+ .*|^from .*|^Next: .*|\]\(.*?\)", re.MULTILINE)
-    lessons = {number: " ".join(ahead.sub("", text(number)).split()) for number in LESSONS}
-    # To load a file is everyday Python, and another thing than a server's load.
-    terms, early = [(term, home) for term, home in glossary() if term != "load"], []
-    for term, home in terms:
-        longer = [other for other, _ in terms if term.lower() in other.lower() and other != term]
-        longer = "|".join(rf"\b{re.escape(other)}\b" for other in longer)
-        use = re.compile(rf"(\*\*)?\b{re.escape(term)}(s|es|ned|ning|ing)?\b", re.IGNORECASE)
+    lessons, early = {number: ahead.sub("", text(number)) for number in LESSONS}, []
+    for term in GLOSSARY.checked:
         uses = (
-            (number, found[1])
+            (number, found["bold"])
             for number, lesson in lessons.items()
-            if (found := use.search(re.sub(longer or "^$", "", lesson, flags=re.IGNORECASE)))
+            if (found := GLOSSARY.first_use(term, lesson))
         )
-        if next(uses, None) != (int(home), "**"):
+        if next(uses, None) != (GLOSSARY.lessons[term], "**"):
             early.append(term)
-    assert len(terms) > 50
+    assert len(GLOSSARY.checked) > 50
     assert not early
 
 
+def variables(sources):
+    """The names that this code sets in the notebook."""
+    code = "\n".join(source for source in sources if not source.startswith("%"))
+    symbols = symtable.symtable(code, "lesson", "exec").get_symbols()
+    return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
+
+
+@pytest.mark.parametrize("number", LESSONS)
+def test_no_answer_overwrites_a_variable_of_its_lesson(number):
+    code = ["".join(cell["source"]) for cell in cells(number) if cell["cell_type"] == "code"]
+    finished = [source for source in code if "# your code here" not in source]
+    assert variables(finished) & variables(answers(text(number))) == set()
+
+
 def test_every_term_in_bold_is_in_the_glossary():
-    known = {term.lower() for term, _ in glossary()}
+    known = {term.lower() for term in GLOSSARY.lessons}
     bold = {
         " ".join(words.lower().split())
         for number in LESSONS

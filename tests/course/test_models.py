@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from cputune.course import (
     threads,
     training,
 )
+from cputune.hardware import detect
 from tests.simulation import fake_machine, simulate
 
 
@@ -102,7 +104,8 @@ def test_rounding_is_told_by_error_cosine_and_labels():
     assert "off by 20.00%. The worst row's cosine is 0.960000, and 50.0% of the rows" in said
 
 
-def test_the_shell_recipe_starts_each_instance_on_its_cpu(two_cpus, tmp_path):
+def test_the_shell_recipe_starts_each_instance_on_its_cpu(two_cpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     grid = {"threads": [1], "instances": [2], "bind": [True]}
     grid["affinity"] = [",".join(map(str, two_cpus))]
     result = simulate(
@@ -118,6 +121,47 @@ def test_the_shell_recipe_starts_each_instance_on_its_cpu(two_cpus, tmp_path):
     shell = ["bash", "-c", f"{blocks['Shell']}\nwait"]
     printed = subprocess.check_output(shell, cwd=tmp_path, text=True)
     assert set(printed.splitlines()) == {f"('1', '{{{cpu}}}', {cpu})" for cpu in two_cpus}
+
+
+def test_recipes_refuse_the_file_of_another_sweep(tmp_path):
+    mine, other = (
+        simulate({"threads": [count]}, lambda configuration: 1e-3 if configuration else 2e-3)
+        for count in (1, 3)
+    )
+    path = tmp_path / "a.env"
+    path.write_text("COLOUR=blue\n")
+    other.to_env(path)
+    with pytest.raises(ct.InputError, match="does not hold this sweep's winner"):
+        serving.recipes(mine, str(path))
+    mine.to_env(path)
+    said = repr(serving.recipes(mine, str(path)))
+    assert "These start the winner: threads=1" in said
+    assert "&" not in said
+
+
+@pytest.mark.parametrize(
+    ("even_s", "random_s", "words"),
+    [(1e-3, 4e-3, "the bunches that cost"), (9e-3, 4e-3, "did not show"), (1e-3, 1, "more than")],
+)
+def test_bunches_are_blamed_only_if_the_figures_show_it(monkeypatch, even_s, random_s, words):
+    monkeypatch.setattr(queues, "SIMULATED_REQUESTS", 2000)
+    assert words in queues.spacing([even_s] * 9, [random_s] * 9, 1e-3, 0.5).sentences[-1]
+
+
+@pytest.mark.parametrize(("gain", "words"), [(3, "more than doubled"), (1.5, "less than doubled")])
+def test_a_second_place_is_compared_with_double_by_the_interval(gain, words):
+    result = simulate({"threads": [1]}, lambda configuration: 1e-3 / (gain if configuration else 1))
+    assert words in repr(queues.second_place(result))
+
+
+@pytest.mark.parametrize(
+    ("l3_mib", "free_mib", "mib"), [(64, 9000, 256), (8, 9000, 128), (64, 60, 10)]
+)
+def test_the_fused_output_overflows_the_cache_if_memory_allows(monkeypatch, l3_mib, free_mib, mib):
+    machine = replace(fake_machine(), l3_bytes=l3_mib * 2**20)
+    monkeypatch.setattr(detect, "machine", lambda: machine)
+    monkeypatch.setattr(detect, "free_memory", lambda: free_mib * 2**20)
+    assert fusion.large_batch(outputs=1024) * 1024 * 4 == mib * 2**20
 
 
 def test_recipes_change_nothing_without_a_confirmed_gain():

@@ -1,0 +1,48 @@
+"""A whole sweep, shown in the words that the first lesson explains."""
+
+from cputune.api.result import Result
+from cputune.charts import style
+from cputune.course import drawing
+from cputune.course.finding import Aside, Finding
+from cputune.records.summary import Row
+from cputune.records.verdict import interval_text
+
+# The remarks that lessons 8 and 9 prepare the reader for.
+TAUGHT_REMARKS = ("lower-precision", "generator-shared", "generator-ceiling", "generator-late")
+
+
+def headline(result: Result) -> str:
+    """The verdict without its remarks, which can use any term of the course."""
+    return Aside(str(result.verdict).splitlines()[0])
+
+
+def _speedup(row: Row) -> str:
+    text = f"{row.speedup:.2f}x"
+    if row.baseline:
+        return text
+    if row.low and row.high:
+        text += f" ({interval_text(row.low, row.high)})"
+    return f"{text}, confirmed" if row.confirmed else text
+
+
+def outcome(result: Result) -> Finding:
+    """The verdict's first line, and a bar for each row."""
+    verdict, rows = result.verdict, result.summary.rows
+    sentences = [headline(result)]
+    if verdict.outcome in ("inconclusive", "unconfirmed"):
+        sentences.append("The result's resume() goes on measuring, and returns a new result.")
+    sentences += [Aside(note) for note in verdict.notes if note.kind in TAUGHT_REMARKS]
+    sentences += [Aside(f"Left out: {r.label} ({r.reason})") for r in rows if r.status != "ok"]
+    values = {
+        f"row {row.index}: {'baseline' if row.baseline else row.label}": (
+            row.speedup,
+            _speedup(row),
+        )
+        for row in rows
+        if row.status == "ok" and row.speedup and not verdict.zero_baseline
+    }
+    heading = style.title(
+        "Speedup over the baseline",
+        "95% intervals are in brackets. Figures marked confirmed come from the confirmation.",
+    )
+    return Finding(sentences, drawing.bars(heading, values, ratios=True), [result])
