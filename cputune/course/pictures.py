@@ -128,7 +128,7 @@ def libraries() -> alt.LayerChart:
         ),
         *_strip(108, "running on", (420, "the same CPUs", GREY)),
     ]
-    return _sketch("Three pools in one process", "As pip installs them on x86 Linux.", boxes)
+    return _sketch("Three pools in one process", "As pip installs them on most Linux PCs.", boxes)
 
 
 def bits() -> alt.LayerChart:

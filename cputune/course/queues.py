@@ -98,10 +98,12 @@ def second_place(result: Result) -> Finding:
     capacities = [
         f"With {row.label}, the capacity was {result.summary.figure(row)}."
         for row in result.summary.rows
-        if row.status == "ok" and row.throughput and row.same_as is None
+        if row.status == "ok" and result.summary.figure(row) and row.same_as is None
     ]
     if verdict.zero_baseline or not (verdict.pairs and verdict.low and verdict.high):
         answer = "This run measured too little to compare the gain with 2x."
+    elif verdict.noted("generator-late") or verdict.noted("generator-ceiling"):
+        answer = "The load generator fell behind, so this run cannot compare the gain with 2x."
     elif verdict.low > 2:
         answer = "The whole interval lies above 2x, so the capacity more than doubled."
     elif verdict.high < 2:
