@@ -76,7 +76,7 @@ def remedies(profile: Profile) -> Finding:
 
 def rewritten(before: Profile, comparison: Result) -> Finding:
     """What a rewrite gave, against the most that settings could have."""
-    sentences, speedup = str(comparison.verdict).splitlines(), comparison.verdict.speedup
+    sentences, speedup = comparison.verdict.lines(), comparison.verdict.speedup
     if before.ceiling and speedup:
         side = "above" if speedup > before.ceiling else "not above"
         sentences.append(

@@ -97,8 +97,10 @@ def second_place(result: Result) -> Finding:
     shown, verdict = outcome(result), result.verdict
     capacities = [
         f"With {row.label}, the capacity was {result.summary.figure(row)}."
+        if row.throughput
+        else f"With {row.label}, no capacity was established."
         for row in result.summary.rows
-        if row.status == "ok" and result.summary.figure(row) and row.same_as is None
+        if row.status == "ok" and row.same_as is None
     ]
     if verdict.zero_baseline or not (verdict.pairs and verdict.low and verdict.high):
         answer = "This run measured too little to compare the gain with 2x."

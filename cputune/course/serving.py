@@ -6,9 +6,8 @@ from typing import Any
 
 from cputune.api.result import Result
 from cputune.charts.pareto import front, pareto
-from cputune.course.finding import Finding
+from cputune.course.finding import Aside, Finding
 from cputune.course.racing import usable_cores
-from cputune.course.sweeps import headline
 from cputune.errors import InputError
 from cputune.export.choice import Choice
 from cputune.export.env import env_variables
@@ -37,7 +36,7 @@ def _figures(row: Row) -> str:
 
 def trade_off(result: Result) -> Finding:
     """The verdict, and the two ends of the Pareto front."""
-    sentences = [headline(result)]
+    sentences: list[str] = [Aside(result.verdict.headline)]
     best = front(row for row in result.summary.rows if row.seconds and row.throughput)
     if len(best) > 1:
         sentences += [

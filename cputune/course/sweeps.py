@@ -7,13 +7,8 @@ from cputune.course.finding import Aside, Finding
 from cputune.records.summary import Row
 from cputune.records.verdict import interval_text
 
-# The remarks that lessons 8 and 9 prepare the reader for.
+# Lessons 8 and 9 prepare the reader for these remarks. Others can use any term of the course.
 TAUGHT_REMARKS = ("lower-precision", "generator-shared", "generator-ceiling", "generator-late")
-
-
-def headline(result: Result) -> str:
-    """The verdict without its remarks, which can use any term of the course."""
-    return Aside(str(result.verdict).splitlines()[0])
 
 
 def _speedup(row: Row) -> str:
@@ -28,10 +23,10 @@ def _speedup(row: Row) -> str:
 def outcome(result: Result) -> Finding:
     """The verdict's first line, and a bar for each row."""
     verdict, rows = result.verdict, result.summary.rows
-    sentences = [headline(result)]
+    sentences: list[str] = [Aside(verdict.headline)]
     if verdict.outcome in ("inconclusive", "unconfirmed"):
         sentences.append("The result's resume() goes on measuring, and returns a new result.")
-    sentences += [Aside(note) for note in verdict.notes if note.kind in TAUGHT_REMARKS]
+    sentences += [Aside(f"Note: {n}.") for n in verdict.notes if n.kind in TAUGHT_REMARKS]
     sentences += [Aside(f"Left out: {r.label} ({r.reason})") for r in rows if r.status != "ok"]
     values = {
         f"row {row.index}: {'baseline' if row.baseline else row.label}": (

@@ -76,7 +76,7 @@ def test_the_first_line_of_a_verdict_needs_only_the_first_lesson(outcome, estima
     finalists = {1: estimate} if estimate and estimate.samples else {}
     verdict = Verdict(outcome, "latency", 1, {"PLACEBO": "a"}, estimate, finalists)
     later = [term for term in GLOSSARY.checked if GLOSSARY.lessons[term] > 1]
-    assert [term for term in later if GLOSSARY.first_use(term, str(verdict).splitlines()[0])] == []
+    assert [term for term in later if GLOSSARY.first_use(term, verdict.headline)] == []
 
 
 def early(folder, *outputs):
