@@ -80,7 +80,7 @@ def rewritten(before: Profile, comparison: Result) -> Finding:
     if before.ceiling and speedup:
         side = "above" if speedup > before.ceiling else "not above"
         sentences.append(
-            f"The rewrite's {speedup:.1f}x is {side} the {before.ceiling:.1f}x that the profile "
+            f"The rewrite's {speedup:.2f}x is {side} the {before.ceiling:.2f}x that the profile "
             "gave as the ceiling for settings."
         )
     elif speedup:
