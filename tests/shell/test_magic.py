@@ -1,16 +1,22 @@
 """%%cputune, and the function that it makes of a cell."""
 
+import io
+import pickle
 import threading
 
 import pytest
 
 import cputune as ct
+from cputune.workloads.data.pickling import dump
 from cputune.workloads.function.cell import cell_workload
 from tests.real import cell
 
 
 def called(source, variables, **params):
-    workload = cell_workload(source, variables, params)
+    """The output of a worker's second call, which the first must not have changed."""
+    dump(cell_workload(source, variables, params), sent := io.BytesIO())
+    workload = pickle.loads(sent.getvalue())
+    workload.fn(*workload.args, **params)
     return workload.fn(*workload.args, **params)
 
 
@@ -36,6 +42,62 @@ def test_a_parameter_is_a_variable_of_the_notebook_with_its_value_as_the_baselin
     notebook = cell("batch = 32")
     assert cell_workload("batch + 1", notebook, ["batch"]).param_default("batch") == 32
     assert called("batch + 1", notebook, batch=4) == 5
+
+
+HELPERS = """
+k = 2
+def helper(): return k
+def outer(): return helper()
+def bump():
+    global k
+    k += 1
+class Model:
+    def predict(self): return k
+model = Model()
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "params", "expected"),
+    [
+        ("k, helper()", {"k": 1}, (1, 1)),
+        ("outer(), model.predict()", {"k": 1}, (1, 1)),
+        ("k = 5\nhelper()", {}, 5),
+        ("k: int = 5\nhelper()", {}, 5),
+        ("before = helper()\nk = 5\nbefore, helper()", {}, (2, 5)),
+        ("bump()\n[k for _ in 'a']", {}, [3]),
+        ("global k\nk += 1\nhelper()", {"k": 7}, 8),
+        ("def helper(): return 9\nouter()", {}, 9),
+        ("eval('k + 1')", {"k": 4}, 5),
+    ],
+)
+def test_a_cell_and_the_notebooks_functions_share_one_namespace(source, params, expected):
+    notebook = cell(HELPERS)
+    assert called(source, notebook, **params) == expected
+    assert notebook["k"] == 2
+
+
+@pytest.mark.parametrize("query", ["df.query('a > @k')", "df.query(text)", "above()"])
+def test_a_query_reads_the_notebooks_variables(query):
+    notebook = cell(
+        "import pandas as pd\ndf, k, text = pd.DataFrame({'a': [1, 2, 3]}), 2, 'a > @k'\n"
+        "def above(): return df.query('a > @k')"
+    )
+    assert called(f"list({query}.a)", notebook) == [3]
+    assert called(f"list({query}.a)", notebook, k=1) == [2, 3]
+
+
+def test_a_variable_that_cannot_be_sent_is_named_with_a_way_out_that_works():
+    notebook = cell(
+        "import functools, sqlite3\ncon = sqlite3.connect(':memory:')\n"
+        "def ask(): return con.execute('select 1')\n"
+        "@functools.cache\ndef connect(): return sqlite3.connect(':memory:')"
+    )
+    for source in ("con.execute('select 1')", "ask()"):
+        with pytest.raises(ct.InputError, match=r"^con\b.*a Connection.*functools\.cache"):
+            cell_workload(source, notebook)
+    notebook["con"].close()
+    assert called("connect().execute('select 1 -- @con').fetchall()", notebook) == [(1,)]
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ _CACHED: Any = type(functools.cache(id))
 _HIDDEN_FILE = "<dynamic-code>"
 # Python 3.13 adds these to a class: where it starts in its file, and names in hash order.
 _INCIDENTAL = ("__firstlineno__", "__static_attributes__")
+_USE_SETUP = "Create it in a function and pass that as setup=, which runs once in each worker."
 
 
 def _is_importable(value: Any) -> bool:
@@ -112,7 +113,7 @@ def _culprit(value: object, name: str, seen: set[int]) -> str:
     return f"{name or 'the workload'}, a {type(value).__name__},"
 
 
-def dump(workload: object, file: IO[bytes] | None = None) -> None:
+def dump(workload: object, file: IO[bytes] | None = None, remedy: str = _USE_SETUP) -> None:
     """Pickle `workload` into `file`; without one, only check that it can be done."""
     try:
         Pickler(file or _sink(id)).dump(workload)
@@ -120,9 +121,25 @@ def dump(workload: object, file: IO[bytes] | None = None) -> None:
         raise
     except Exception as error:  # an object's own __reduce__ may raise anything
         raise InputError(
-            f"{_culprit(workload, '', set())} cannot be sent to a worker ({error}). Create it in "
-            "a function and pass that as setup=, which runs once in each worker."
+            f"{_culprit(workload, '', set())} cannot be sent to a worker ({error}). {remedy}"
         ) from None
+
+
+def functions_sent_with(value: object) -> list[FunctionType] | None:
+    """Each function that pickling `value` meets, such as a method. None if it cannot be pickled."""
+    met: list[FunctionType] = []
+
+    class Noting(Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, FunctionType):
+                met.append(part)
+            return super().reducer_override(part)
+
+    try:
+        Noting(_sink(id)).dump(value)
+    except Exception:  # an object's own __reduce__ may raise anything
+        return None
+    return met
 
 
 def _class_body(code: CodeType) -> list[object]:
