@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from statistics import fmean
 
-from cputune.analysis.inner_knobs import with_inner_knobs
+from cputune.analysis.inner_knobs import MOST_NAMED, with_inner_knobs
 from cputune.hardware.machine import Machine
 from cputune.records.profile import Finding, Site, TimeProfile
 from cputune.settings.runtimes import RUNTIMES
@@ -68,6 +68,8 @@ def ceiling(profile: TimeProfile) -> float | None:
     # Where several processes share the CPUs, their number and placement are settings too.
     if profile.native is None or profile.threads.processes > CROWDED:
         return None
+    if profile.knobs or profile.inner_knobs:  # These can spread Python and waits over workers.
+        return None
     pools = sum(profile.pool_overhead.values())
     fixed = 1 - profile.native - pools - profile.allocating - faulting(profile)
     fixed -= _in_models(profile)
@@ -81,6 +83,9 @@ def _spinning(profile: TimeProfile) -> float:
 
 
 def _at_most(profile: TimeProfile) -> str:
+    inner = [f"{knob.keyword} at {knob.site.place}" for knob in profile.inner_knobs[:MOST_NAMED]]
+    if knobs := [*profile.knobs, *inner]:
+        return f", but a change of {' or '.join(knobs)} may shorten it"
     if not (most := ceiling(profile)):
         return ""
     return f", so settings can give at most {math.floor(10 * most + 1) / 10:.1f}x"  # rounded up
@@ -145,13 +150,15 @@ def _oversubscribed(profile: TimeProfile, machine: Machine) -> Finding | None:
     if processes == 1 and profile.native is not None and profile.native < NOTABLE:
         return None  # Python threads wake only to find that another holds the interpreter.
     each = max(round(threads.wanted / processes), 1)
+    spread = counted(processes, "process", "processes")
+    is_even = processes * each == round(threads.wanted)
+    spread = f"about {spread} times {counted(each, 'thread')}" if is_even else f"in about {spread}"
     site = _costliest(profile, lambda site: site.native)
     share = max(1 - cpus / threads.wanted, _spinning(profile))
     return Finding(
         "oversubscribed",
         share,
-        f"On average {threads.wanted:.1f} threads want a CPU at once (about "
-        f"{counted(processes, 'process', 'processes')} times {counted(each, 'thread')}), and "
+        f"On average {threads.wanted:.1f} threads want a CPU at once ({spread}), and "
         f"there {'is' if cpus == 1 else 'are'} only {counted(cpus, 'CPU')}.{_at(site)}",
         "Keep processes times threads within the CPUs: run the outer loop in parallel and give "
         "each inner pool one thread, with n_jobs=1 on the inner model or threads=1 in a sweep.",

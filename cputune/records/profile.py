@@ -116,6 +116,8 @@ class TimeProfile:
     """The 16-bit format of the work, if this CPU has no instructions for it."""
     includes_first_call: bool = False
     inner_knobs: tuple[InnerKnob, ...] = ()
+    knobs: tuple[str, ...] = ()
+    """The axes that act on the workload's own objects, and so can shorten Python and waits too."""
 
     @property
     def native(self) -> float | None:

@@ -53,6 +53,8 @@ def exported(
 ) -> str:
     """Write one export, and say what was done."""
     if written := formats.write(name, result.stored_summary, path, row, overwrite, **options):
+        if formats.find(name).of_row and row is None and not result.stored_summary.winner:
+            return f"wrote {written} with your current settings, as the sweep has no winner"
         return f"wrote {written}"
     return f"cputune: {formats.left_alone(path)}"
 

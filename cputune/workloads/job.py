@@ -93,6 +93,10 @@ class Job:
         """
         return [output]
 
+    def objects_found(self) -> set[str]:
+        """For a profile: the names of the knobs and kinds of model in a function's arguments."""
+        return set()
+
     def inner_knobs(self) -> list[InnerKnob]:
         """For a profile: the lines at which the call makes a pool that no axis can reach."""
         return []

@@ -1,10 +1,15 @@
 """From stacks and ticks to shares, lines and findings."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
+import cputune as ct
 from cputune.analysis.findings import ceiling, findings
-from cputune.engine.profiling.stacks import Frame, doing
-from cputune.records.profile import Site, Threads, TimeProfile
+from cputune.engine.profiling.look import knobs_of
+from cputune.engine.profiling.stacks import Frame, doing, shown_file
+from cputune.records.profile import InnerKnob, Site, Threads, TimeProfile
 from tests.profiling.support import (
     CALL,
     GEMM,
@@ -12,6 +17,7 @@ from tests.profiling.support import (
     MAIN,
     PACKAGES,
     SLEEP,
+    STANDARD,
     THREAD,
     WORKER,
     line,
@@ -126,3 +132,81 @@ def test_python_inside_a_models_library_sets_no_ceiling():
 def test_a_quota_is_blamed_only_if_the_work_itself_exceeds_it(wanted, expected):
     profile = TimeProfile(0, 10, 1.0, 0.0, 0.0, throttled=0.5, threads=Threads(wanted=wanted))
     assert kinds(profile, quota=1.0) == expected
+
+
+def standard(function, file):
+    return Frame(function, f"{STANDARD}/{file}.py", 1)
+
+
+LOCK = (Frame("PyThread_acquire_lock_timed", "/env/lib/libpython3.11.so.1.0", 0),)
+IDLE = (THREAD, standard("_worker", "concurrent/futures/thread"))
+TASK = (*IDLE, standard("_WorkItem.run", "concurrent/futures/thread"))
+RESULT = (CALL, line(8), standard("Future.result", "concurrent/futures/_base"), *LOCK)
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        ((*TASK, *SLEEP), "waiting"),
+        ((*TASK, standard("run", "subprocess"), *SLEEP), "waiting"),
+        ((*IDLE, *LOCK), "pool-overhead"),
+        ((THREAD, standard("worker", "multiprocessing/pool"), *LOCK), "pool-overhead"),
+    ],
+)
+def test_a_task_that_waits_in_none_of_the_users_code_is_still_a_task(task, cause):
+    stacks = {MAIN: [(95, RESULT), (5, (CALL, line(7)))], HELPER: [(100, task)]}
+    found = profile_of(ticks((5, [MAIN]), (95, []), alive=[MAIN, HELPER]), stacks, cores=0.05)
+    assert kinds(found) == [cause]
+    assert found.sites[0].line == 8
+
+
+def test_a_forked_pool_whose_workers_compute_is_neither_overhead_nor_oversubscribed():
+    forked = (line(2, "setup"), standard("BaseProcess._bootstrap", "multiprocessing/process"))
+    worker = (*forked, standard("worker", "multiprocessing/pool"))
+    semaphore = (
+        standard("SemLock.__enter__", "multiprocessing/synchronize"),
+        Frame("0x1", f"{STANDARD}/lib-dynload/_multiprocessing.so", 0),
+        Frame("0x2", "/lib/libc.so.6", 0),
+    )
+    handler = (THREAD, standard("Pool._handle_workers", "multiprocessing/pool"))
+    children = [(200, 200), (300, 300)]
+    stacks = {
+        MAIN: [(100, RESULT)],
+        HELPER: [(97, (*handler, *SLEEP)), (3, handler)],
+        **{task: [(60, (*worker, line(5))), (40, (*worker, *semaphore))] for task in children},
+    }
+    found = profile_of(ticks((100, list(stacks)), alive=list(stacks)), stacks, cores=2)
+    assert kinds(found) == ["python"]
+    assert [(site.line, site.python) for site in found.sites] == [(5, 1.0)]
+
+
+def test_samples_at_the_hand_over_to_another_thread_are_not_a_queues_cost():
+    put = (THREAD, line(3), standard("Queue.put", "queue"), Frame("sem_post", "/lib/libc.so.6", 0))
+    stacks = {MAIN: [(100, RESULT)], HELPER: [(55, (THREAD, line(3))), (45, put)]}
+    found = profile_of(ticks((100, [HELPER]), alive=[MAIN, HELPER]), stacks, cores=0.9)
+    assert kinds(found) == ["python"]
+
+
+def test_a_knob_is_named_in_place_of_a_ceiling():
+    waits, machine = TimeProfile(0, 10, 1.0, 0.95, 0.05), fake_machine(cores=2)
+    inner = InnerKnob(Site("job.py", 3, "job", "joblib", "Parallel"), "n_jobs")
+    given = knobs_of(ct.function(print), {"loader_num_workers", "loader_num_workers=0"})
+    assert "at most 1.1x" in findings(waits, machine)[0].evidence
+    for profile, named in (
+        (replace(waits, knobs=given), "loader_num_workers may"),
+        (replace(waits, inner_knobs=(inner,)), "n_jobs at job.py:3"),
+    ):
+        evidence = findings(profile, machine)[0].evidence
+        assert (ceiling(profile), named in evidence, "at most" in evidence) == (None, True, False)
+
+
+def test_threads_are_given_as_a_product_only_if_it_adds_up():
+    profile = TimeProfile(0, 10, 1.0, 0.0, 0.0, threads=Threads(wanted=4.2, processes=3.0))
+    assert "(in about 3 processes)" in findings(profile, fake_machine(cores=2))[0].evidence
+
+
+def test_a_notebooks_cells_are_told_apart(monkeypatch):
+    ipython = pytest.importorskip("IPython")
+    compiler = pytest.importorskip("IPython.core.compilerop").CachingCompiler()
+    monkeypatch.setattr(ipython, "get_ipython", lambda: SimpleNamespace(compile=compiler))
+    assert (shown_file(compiler.cache("1", 4)), shown_file("<cell>")) == ("In[4]", "cell")

@@ -164,3 +164,10 @@ def test_an_unconfirmed_leader_is_saved_and_the_line_shown_exports_it(
     _, *words = shlex.split(text.split("`")[-2])
     assert cputune(*words).returncode == 0
     assert '"OMP_NUM_THREADS": "1"' in (tmp_path / "tuned.py").read_text().replace("'", '"')
+
+
+def test_an_export_without_a_winner_says_that_it_holds_the_current_settings(tmp_path):
+    result = simulate({"threads": [1, 2]}, lambda configuration: 1e-3)
+    said = output.exported(result, "python", tmp_path / "tuned.py", None, False, {})
+    assert said.endswith("tuned.py with your current settings, as the sweep has no winner")
+    assert "current" not in output.exported(result, "html", tmp_path / "r.html", None, False, {})

@@ -29,7 +29,7 @@ def _profile(request: Request, worker: ProcessWorker, budget: Budget) -> TimePro
     calls_s = CALLS_SHARE * limit_s
 
     def watched(spec: LookSpec) -> TimeProfile:
-        return look(worker, BASELINE, spec, budget, request.machine, is_command=is_command)
+        return look(worker, BASELINE, spec, budget, request.machine, request.workload)
 
     first = watched(LookSpec(calls_s, limit_s, is_first=not is_command))
     if is_command or not first.calls:

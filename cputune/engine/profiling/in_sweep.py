@@ -36,8 +36,7 @@ class Profiler:
         request, budget, call_s = self._request, self._budget, self._pace.call_s[index]
         seconds = min(seconds, BUDGET_SHARE * budget.seconds)
         spec = LookSpec(seconds, seconds + 1 + PATIENCE * call_s, call_s)
-        is_command = not request.workload.warms_up
-        found = look(worker, index, spec, budget, request.machine, is_command=is_command)
+        found = look(worker, index, spec, budget, request.machine, request.workload)
         wait(worker.processes, budget, timeout_s, "a call")
         worker.suspend()
         worker.check()

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from operator import sub
 from typing import NamedTuple
@@ -16,10 +17,18 @@ from cputune.engine.workers.instances import ProcessWorker
 from cputune.engine.workers.process import wait
 from cputune.hardware.libraries import loaded_libraries
 from cputune.hardware.machine import Machine
+from cputune.models.backends import BACKEND
+from cputune.models.pytorch.adapter import MODULES
+from cputune.models.tabular.adapter import CONVERTIBLE
 from cputune.records.profile import InnerKnob, TimeProfile
 from cputune.runtime.host import cpu_flags
+from cputune.runtime.knobs.estimators import OUTER
+from cputune.runtime.knobs.loaders import WORKERS
 from cputune.settings.runtimes import PYTORCH, runtimes_in
 from cputune.worker.profiled import Profiled
+from cputune.workloads.base import Workload
+from cputune.workloads.function.workload import Function
+from cputune.workloads.models.base import ModelWorkload
 
 # py-spy holds a process while it reads a stack, and PyTorch's stacks are by far the deepest.
 USUAL_RATE, DEEP_STACK_RATE, LEAST_RATE = 100, 40, 10
@@ -60,17 +69,25 @@ def _inner_knobs(worker: ProcessWorker, budget: Budget) -> tuple[InnerKnob, ...]
     return tuple(replace(k, site=replace(k.site, file=shown_file(k.site.file))) for k in found)
 
 
+def knobs_of(workload: Workload, found: Collection[str]) -> tuple[str, ...]:
+    """The chief axis of each loader, estimator and model. `found` is from the workload's job."""
+    is_model = isinstance(workload, ModelWorkload) and not isinstance(workload, Function)
+    converts = is_model or any(name in found for name in (MODULES, CONVERTIBLE))
+    own = tuple(name for name in (WORKERS, OUTER) if name in found)
+    return (*own, BACKEND.name) if converts else own
+
+
 def look(
     worker: ProcessWorker,
     candidate: int,
     spec: LookSpec,
     budget: Budget,
     machine: Machine,
-    *,
-    is_command: bool,
+    workload: Workload,
 ) -> TimeProfile:
     """Profiles the worker's first instance, and leaves it running. Raises WorkerFailure."""
     process, knobs = worker.processes[0], _inner_knobs(worker, budget)
+    reachable = knobs_of(workload, worker.ask_job("objects_found", budget.seconds))
     process.ask("admit_profiler", os.getpid())
     wait([process], budget, budget.seconds, "set-up")
     worker.check()
@@ -90,7 +107,7 @@ def look(
     made = Profiled(0, 0) if process.busy else process.answer(Profiled)
     seen = Seen(
         process.pid,
-        is_command,
+        not workload.warms_up,
         seconds,
         Used(*(max(each, 0.0) for each in map(sub, after, before))),
         watch.ticks,
@@ -103,5 +120,9 @@ def look(
     found = tally(seen, candidate, made.calls, len(machine.cpus))
     lacking = _lacking(precision or found.slow_precision)
     return replace(
-        found, slow_precision=lacking, includes_first_call=spec.is_first, inner_knobs=knobs
+        found,
+        slow_precision=lacking,
+        includes_first_call=spec.is_first,
+        inner_knobs=knobs,
+        knobs=reachable,
     )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
@@ -50,6 +51,13 @@ _PLUMBING = {
     "runpy",
     "weakref",
 }
+# A pool calls its tasks from these functions. Between tasks, they wait only for a lock.
+_RUNS_TASK = re.compile(
+    r"(\w+\.)?(run|__call__|worker|(star)?mapstar|_process_(worker|chunk))(\.<locals>.*)?$"
+)
+_TASKS_WAIT = re.compile(r"sleep|poll|select|recv|accept|connect|read$|write$|send|sync")
+# A thread that wakes another often gives up its CPU there, so far too many samples show these.
+_HANDS_OVER = re.compile(r"sem_post|pthread_cond_(signal|broadcast)")
 _TORCH_OPERATOR = re.compile(r"at::_ops::(\w+)::call")
 _TORCH_LAYERS = re.compile(r"/torch/nn/modules/(?!module|container)")
 _PUBLIC = re.compile(r"[A-Za-z]\w*(\.([a-z]\w*|__\w+__))?")
@@ -127,8 +135,21 @@ def inside_call(stack: Stack) -> Stack | None:
 
 
 def shown_file(file: str) -> str:
-    is_cell = re.search(r"ipykernel_\d+/|^<(ipython-input|cell)", file)
-    return "cell" if is_cell else os.path.basename(file)
+    """A cell that the notebook has run is named by its number, as in "In[3]"."""
+    if not re.search(r"ipykernel_\d+/|^<(ipython-input|cell)", file):
+        return os.path.basename(file)
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    named = name_of(file) if name_of else None
+    return str(named[1]) if named else "cell"
+
+
+def _since_fork(stack: Stack) -> Stack:
+    """A forked process still has its parent's frames, which say nothing of what it does now."""
+    for depth, frame in reversed(list(enumerate(stack))):
+        if frame.function.endswith("_bootstrap") and package_of(frame.file) == "multiprocessing":
+            return stack[depth:]
+    return stack
 
 
 def _is_public(frame: Frame) -> bool:
@@ -178,7 +199,18 @@ def _python_pool(packages: Sequence[str]) -> str:
     if "importlib" in packages:  # What a pool's new process imports is part of starting it.
         packages = packages[: packages.index("importlib")]
     tail = takewhile(lambda name: name in _POOL_PACKAGES | _PLUMBING, reversed(packages))
-    return next((name for name in reversed(list(tail)) if name in _POOL_PACKAGES), "")
+    pools = [name for name in reversed(list(tail)) if name in _POOL_PACKAGES]
+    # Every thread starts in threading, whichever pool it belongs to.
+    return min(pools, key=lambda name: name == "threading", default="")
+
+
+def _in_task(stack: Stack, on_lock: bool) -> bool:
+    """Whether the innermost frame of a pool has called a task, and is not waiting for one."""
+    python = [frame for frame in stack if not frame.is_native]
+    pools = [frame for frame in python if package_of(frame.file) in _POOL_PACKAGES]
+    if not pools or not _RUNS_TASK.match(pools[-1].function):
+        return False
+    return pools[-1] != python[-1] or not on_lock
 
 
 def _native_pool(leaf: Frame) -> str:
@@ -188,12 +220,17 @@ def _native_pool(leaf: Frame) -> str:
 
 
 def doing(stack: Stack) -> Doing:
+    stack = _since_fork(stack)
     # From the leaf outwards: the C library, then the native code that called it, then Python.
     native = list(takewhile(lambda frame: frame.is_native, reversed(stack)))
     system = list(takewhile(_is_system, native))
     extension = [frame for frame in native if not _is_system(frame)]
     packages = [package_of(frame.file) for frame in stack if not frame.is_native]
     is_blocked = any(_BLOCKS.search(frame.function) for frame in system)
+    if extension:  # The C library's frames may have no names, as below a lock between processes.
+        is_blocked |= bool(system) and package_of(extension[0].file) == "multiprocessing"
+    else:
+        is_blocked |= any(_HANDS_OVER.search(frame.function) for frame in system)
     on_own_threads = any(re.search(r"cond_|futex|syscall|sem_", f.function) for f in system)
     is_library = extension and not re.search(
         f"/lib-dynload/|^{_STANDARD_SOURCE}", extension[0].file
@@ -207,7 +244,8 @@ def doing(stack: Stack) -> Doing:
     # A pool's task may itself be a native function, which runs with no Python frame of its own.
     in_task = extension and package_of(extension[-1].file) not in _POOL_PACKAGES | _PLUMBING
     is_pools = state == "waiting" or "importlib" in packages or not in_task
-    pool = _python_pool(packages) if is_pools else ""
+    on_lock = is_blocked and not any(_TASKS_WAIT.search(frame.function) for frame in system)
+    pool = _python_pool(packages) if is_pools and not _in_task(stack, on_lock) else ""
     return Doing(
         state,
         _site(stack),

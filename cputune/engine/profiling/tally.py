@@ -20,6 +20,8 @@ MAX_SITES, MAX_NAMES = 30, 15
 LEAST_SAMPLES = 15
 # If Python threads are blocked inside native code this often, other threads do the work.
 DELEGATES = 0.05
+# A thread that is blocked in a pool's code in this share of its stacks only attends to the pool.
+ATTENDS = 0.8
 # With this share of the time in 16-bit kernels, the work counts as done in that format.
 NARROW = 0.3
 
@@ -79,6 +81,22 @@ def _spinning(seen: Seen, samples: dict[Task, list[Doing]]) -> set[Task]:
         if blocked < DELEGATES * sum(each.state != "waiting" for each in own):
             found |= {task for task in pools if task[0] == process}
     return found
+
+
+def _without_attendants(
+    ticks: Sequence[Tick], samples: dict[Task, list[Doing]], working: set[Task]
+) -> list[Tick]:
+    """While others work, a thread that waits for a pool costs nothing, even if a pause wakes it."""
+    attendants = {
+        task
+        for task, own in samples.items()
+        if sum(each.is_blocked and each.state != "native" for each in own if each.overhead_of)
+        > ATTENDS * len(own)
+    }
+    return [
+        tick._replace(runnable=others) if (others := tick.runnable - attendants) & working else tick
+        for tick in ticks
+    ]
 
 
 def _spread(samples: Sequence[Doing], share: float) -> Weighted:
@@ -194,7 +212,7 @@ def tally(seen: Seen, candidate: int, calls: int, cpus: int) -> TimeProfile:
     caller = _caller(seen, samples)
     groups = _groups(seen, samples, caller)
     working = groups.keys() - _spinning(seen, samples)
-    ticks, used = unpaused(seen.ticks, working), seen.used
+    ticks, used = _without_attendants(unpaused(seen.ticks, working), samples, working), seen.used
     parts, cpu_s = _parts(ticks, working), used.user_s + used.kernel_s
     running_s = seen.seconds * (len(ticks) / len(seen.ticks) if ticks else 1)
     busy_cores = min(cpu_s / running_s, cpus)

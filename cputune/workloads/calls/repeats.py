@@ -16,6 +16,7 @@ from typing import Any
 
 from cputune.errors import InputError
 from cputune.records.remarks import Remark
+from cputune.units import duration
 from cputune.workloads.data.values import checksum, sample
 
 # A first call that is quicker than this has done nothing that later ones could miss.
@@ -132,7 +133,7 @@ class Repeats:
             times.append(time.perf_counter() - started)
         if cause := self._cause(call, min(times)):
             raise InputError(
-                f"only the first call does the work ({self._first_s * 1e3:.3g} ms): {cause}. "
+                f"only the first call does the work ({duration(self._first_s)}): {cause}. "
                 "Open the stream or clear the cache inside the function, or time the function "
                 "under the cache. If the first call only warms up, make it in setup=."
             )

@@ -43,6 +43,9 @@ class FunctionJob(SampledJob):
         super().__init__(fn, args, keywords, samples)
         self._function, self._swept = fn, set(keywords)
 
+    def objects_found(self) -> set[str]:
+        return set(self.findings)
+
     def inner_knobs(self) -> list[InnerKnob]:
         return [knob for knob in inner_knobs(self._function) if knob.keyword not in self._swept]
 
