@@ -7,6 +7,7 @@ import pytest
 
 import cputune as ct
 from cputune.analysis.findings import ceiling, findings
+from cputune.engine.profiling.alone import is_like_later_calls
 from cputune.engine.profiling.look import knobs_of
 from cputune.engine.profiling.stacks import Frame, doing, shown_file
 from cputune.records.profile import InnerKnob, Site, Threads, TimeProfile
@@ -210,3 +211,9 @@ def test_a_notebooks_cells_are_told_apart(monkeypatch):
     compiler = pytest.importorskip("IPython.core.compilerop").CachingCompiler()
     monkeypatch.setattr(ipython, "get_ipython", lambda: SimpleNamespace(compile=compiler))
     assert (shown_file(compiler.cache("1", 4)), shown_file("<cell>")) == ("In[4]", "cell")
+
+
+@pytest.mark.parametrize(("pool", "expected"), [("multiprocessing", False), ("GNU OpenMP", True)])
+def test_a_first_call_that_starts_processes_does_not_stand_for_later_ones(pool, expected):
+    first = TimeProfile(0, 1, 7.0, 0.0, 0.6, pool_overhead={pool: 0.6})
+    assert is_like_later_calls(first) == expected

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from cputune.analysis.findings import NOTABLE
 from cputune.engine.lock import machine_lock
 from cputune.engine.profiling.look import LookSpec, look
 from cputune.engine.request import Request
@@ -18,9 +19,16 @@ from cputune.records.header import BASELINE
 from cputune.records.profile import TimeProfile
 from cputune.records.progress import Progress
 from cputune.settings.launch import Launch
+from cputune.settings.runtimes import RUNTIMES
 
 # Repeated calls are watched for this share of the budget.
 CALLS_SHARE = 0.3
+
+
+def is_like_later_calls(first: TimeProfile) -> bool:
+    """Not if the first call imports much, or may have started a pool that later calls reuse."""
+    in_pools = sum(share for pool, share in first.pool_overhead.items() if pool not in RUNTIMES)
+    return first.imports < 0.1 and in_pools < NOTABLE
 
 
 def _profile(request: Request, worker: ProcessWorker, budget: Budget) -> TimeProfile:
@@ -34,7 +42,7 @@ def _profile(request: Request, worker: ProcessWorker, budget: Budget) -> TimePro
     first = watched(LookSpec(calls_s, limit_s, is_first=not is_command))
     if is_command or not first.calls:
         return first
-    is_typical = first.imports < 0.1
+    is_typical = is_like_later_calls(first)
     if is_typical and first.seconds * (1 - first.paused) > limit_s / 2:
         return first
     later = watched(LookSpec(calls_s, max(limit_s - first.seconds, 2 * calls_s)))
