@@ -96,9 +96,9 @@ def second_place(result: Result) -> Finding:
     """A sweep over one place and two, and whether the capacity more than doubled."""
     shown, verdict = outcome(result), result.verdict
     capacities = [
-        f"With {row.label}, the capacity was {result.summary.figure(row)}."
+        f"Row {row.index} ({row.label}) had a capacity of {result.summary.figure(row)}."
         if row.throughput
-        else f"With {row.label}, no capacity was established."
+        else f"No capacity was established for row {row.index} ({row.label})."
         for row in result.summary.rows
         if row.status == "ok" and row.same_as is None
     ]
