@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator
 
 from cputune.doctor.case import GNU, INTEL, TORCH, Case, known_readers
-from cputune.doctor.findings import Finding
+from cputune.doctor.findings import Finding, at_most
 from cputune.doctor.host import is_loadable
 from cputune.doctor.pools import other_pools, set_too_late
 from cputune.doctor.precedence import agrees, overridden
@@ -77,7 +77,7 @@ def too_many_threads(case: Case) -> Iterator[Finding]:
     for name in case.settings:
         if case.most_threads(name) > most:
             problem = f"asks for more threads than {case.limit}"
-            yield Finding("too-many-threads", name, problem, f"set it to {most} or less")
+            yield Finding("too-many-threads", name, problem, f"set it to {at_most(most)}")
     threads = first_count(case.value("OMP_NUM_THREADS") or "0")
     for name, setting in case.settings.items():
         cpus = named_cpus(name, setting.value)

@@ -102,13 +102,14 @@ def examine(path: AnyPath | None, cpus: int | None = None) -> Findings:
     )
     measured_cpus, judged = _measured_cpus(text), []
     places: dict[Finding, list[str]] = {}
-    for program in programs:
+    readable = [program for program in programs if program.is_judged]
+    for program in readable:
         found, basis = _judge(program, host, measured_cpus)
         judged.append(basis)
         for finding in dict.fromkeys(found):
             places.setdefault(finding, []).append(program.label)
     return Findings(
-        (_placed(each, labels) if programs[1:] else each for each, labels in places.items()),
+        (_placed(each, labels) if readable[1:] else each for each, labels in places.items()),
         dict.fromkeys(judged),
         dict.fromkeys(scope.unread(programs, text)),
     )

@@ -29,6 +29,10 @@ class Finding:
         return f"{self.variable} {self.problem}; {self.remedy}."
 
 
+def at_most(count: int) -> str:
+    return f"{count} or less" if count > 1 else "1"
+
+
 def _listed(opening: str, lines: tuple[str, ...]) -> list[str]:
     more = [f"{len(lines) - SHOWN_LINES:,} more"] if len(lines) > SHOWN_LINES else []
     return [f"{opening} {line}." for line in (*lines[:SHOWN_LINES], *more)]

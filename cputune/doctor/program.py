@@ -49,7 +49,11 @@ class Program:
     """Faults that only its format can have."""
     workers: Workers | None = None
     server: str = ""
-    """The web server that its command starts, if that is known."""
+    """The web server or other launcher that its command starts, if that is known."""
+    seeks_settings: bool = False
+    """Whether that is gunicorn with no file named, which then looks for gunicorn.conf.py."""
+    has_tasks: bool = False
+    """Whether Slurm has a number of tasks for it, for each of which MPI starts one process."""
     command: str = ""
     """The name of the program that it runs, without its arguments."""
     cpus: float | None = None
@@ -65,6 +69,8 @@ class Program:
     """Whether it also takes variables from somewhere that cannot be read here."""
     unread: list[str] = field(default_factory=list)
     """What bears on it and could not be read, each as a noun phrase."""
+    is_judged: bool = True
+    """False for a command of which nothing is known but what is in `unread`."""
     measured: Collection[str] = ()
     exported: Collection[str] = ()
     """In an env file, the variables that have `export` in front."""

@@ -13,8 +13,8 @@ def judged(case: Case) -> str:
     parts = [", ".join(names) or "no tuning variable"]
     if program.command:
         parts.append(f"the command {program.command[:60]!a}")
-    if workers := case.workers:
-        parts.append(f"the worker count in {workers.source}")
+    if (workers := case.workers) and workers.count:
+        parts.append(f"the worker count in {workers.source.replace('The ', 'the ')}")
     return f"{program.label} against {case.cpus_in_words}: {'; '.join(parts)}"
 
 

@@ -208,7 +208,7 @@ def test_a_slip_is_given_its_right_name(examine, slip, right):
 def test_an_env_file_that_another_names_is_read_with_it(examine):
     assert not examine("t.env", "OMP_NUM_THREADS=2")
     found = examine("c.yaml", WEB + "env_file: t.env\n    command: gunicorn -w 3 a\n  db: {}")
-    assert "--workers in service 'web' starts 3 workers" in str(found)
+    assert "--workers in service 'web' asks for 3 processes" in str(found)
     assert "never exported" in str(examine("a.sh", "source t.env\npython a.py"))
     assert not examine("a.sh", "set -a; . ./t.env; set +a\npython a.py")
 
@@ -291,7 +291,8 @@ def test_an_environment_file_is_read_as_systemd_reads_it(examine, line, expected
 
 
 def test_it_says_what_it_judged_and_against_how_many_cpus(examine):
-    text = WEB + "cpus: 2\n    command: uvicorn a\n    environment: [OMP_NUM_THREADS=2]\n  db: {}"
+    text = WEB + "cpus: 2\n    command: uvicorn a\n    environment: [OMP_NUM_THREADS=2]"
+    text += "\n  db: {image: redis}"
     assert str(examine("c.yaml", text)).splitlines() == [
         "No problems found.",
         "Judged service 'web' against the file's limit of 2 CPUs: OMP_NUM_THREADS; the command "

@@ -1,16 +1,18 @@
 """One reader for each kind of file. None runs the file, and no error quotes from it."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from cputune.doctor.program import Program
-from cputune.doctor.readers import dockerfile, env, gunicorn, manifests, script, systemd
+from cputune.doctor.readers import command, dockerfile, env, gunicorn, manifests, script, systemd
 from cputune.errors import InputError
 from cputune.hardware.machine import Machine
 
 # The parsers written in Python take some seconds for this much.
 MAX_CHARACTERS = 2**20
+_SETTINGS = "gunicorn.conf.py"
 
 Reader = Callable[[str, Path, Machine], list[Program]]
 # Each with a pattern for its files' names, and one for a line that gives it away.
@@ -40,6 +42,13 @@ def programs(text: str, path: Path, machine: Machine) -> list[Program]:
             f"{path} is over 1 MiB; give the doctor only the part that runs your code."
         )
     try:
-        return reader(plain, path, machine)
+        found = reader(plain, path, machine)
     except RecursionError:
         raise InputError(f"{path} is nested too deeply to be read; flatten it.") from None
+    is_near = _SETTINGS in plain or os.path.isfile(path.expanduser().with_name(_SETTINGS))
+    for program in (each for each in found if each.seeks_settings):
+        if is_near:
+            program.lacks(f"the {_SETTINGS} that gunicorn reads from its folder")
+        elif not (program.workers or command.workers_in_variable(program)):
+            program.unread.append(f"any {_SETTINGS} in gunicorn's folder, which may set workers")
+    return found

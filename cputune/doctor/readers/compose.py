@@ -30,6 +30,8 @@ def services(document: object, path: Path) -> Iterator[Program]:
         program.may_compute = images.may_compute(text_at(service, "image"))
         if dig(service, "extends"):
             program.lacks("the service that it extends")
+        if dig(service, "build"):
+            program.unread.append("the Dockerfile that it is built from")
         files = dig(service, "env_file")
         for entry in items(files) or filter(None, [files]):
             env.include(program, env_file(text_at(entry) or text_at(entry, "path")))

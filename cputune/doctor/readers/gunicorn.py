@@ -1,8 +1,9 @@
 """A gunicorn configuration file: what can be told without running it."""
 
 import ast
+import re
+import sys
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
 from cputune.doctor.findings import Finding
@@ -12,6 +13,16 @@ from cputune.errors import InputError
 from cputune.hardware.machine import Machine
 
 _ENVIRON = ("os.environ", "environ")
+_NUMERICAL = re.compile(
+    r"numpy|scipy|sklearn|pandas|torch\w*|(sentence_)?transformers|xgboost|lightgbm"
+)
+_HARMLESS = sys.stdlib_module_names | {"gunicorn", "uvicorn", "psutil"}
+_READ_ON_IMPORT = re.compile(r"(G?OMP|KMP|MKL|OPENBLAS)_")
+_SETS_THREADS = re.compile(r"(?i)set_?\w*threads|threadpool_limits")
+# Loops are read once for each item, until this many rounds have been read in all.
+MAX_ROUNDS = 200
+# gunicorn runs the file, then applies raw_env, and then calls the hooks.
+_FILE, _RAW_ENV, _HOOK = range(3)
 
 
 class _Reading:
@@ -22,6 +33,14 @@ class _Reading:
         self.machine = machine
         self.put = Program.replace if restarts else set_by_server
         self.names: dict[str, object] = {}
+        self.literals: dict[str, ast.expr] = {}
+        self.phase, self.rounds = _FILE, 0
+        self.imports: list[tuple[tuple[int, int], str]] = []
+        self.set_at: dict[str, tuple[int, int]] = {}
+        """Like `imports`, it gives the time as a phase and a line."""
+
+    def unread(self, node: ast.expr, what: str = "variables") -> None:
+        self.program.unread.append(f"the {what} that line {node.lineno} sets")
 
     def value(self, node: ast.expr) -> object:
         """Constants, sums and products, CPU counts and getenv's defaults; otherwise None."""
@@ -59,6 +78,9 @@ class _Reading:
             text = None if value is None else str(value)
             written = text if isinstance(node, ast.Constant) else "(a computed value)"
             self.put(self.program, name, text, written, node.lineno)
+            self.set_at.setdefault(name, (self.phase, node.lineno))
+        else:
+            self.unread(node)
 
     def raw_env(self, entries: list[ast.expr]) -> None:
         for entry in entries:
@@ -67,12 +89,21 @@ class _Reading:
                 name, _, text = pair.partition("=")
                 written = text if plain else "(a computed value)"
                 self.put(self.program, name, text, written, entry.lineno)
+                self.set_at.setdefault(name, (_RAW_ENV, entry.lineno))
+            else:
+                self.unread(entry)
 
     def assign(self, target: ast.expr, node: ast.expr) -> None:
         match target, node:
             case ast.Name(id="raw_env"), ast.List(elts=entries) | ast.Tuple(elts=entries):
                 self.raw_env(entries)
+            case ast.Name(id="raw_env"), _:
+                self.unread(node)
+            case ast.Tuple(elts=targets), ast.Tuple(elts=parts) if len(targets) == len(parts):
+                for each, part in zip(targets, parts, strict=True):
+                    self.assign(each, part)
             case ast.Name(id=name), _:
+                self.literals[name] = node
                 self.names[name] = count = self.value(node)
                 if name == "workers":
                     plain = isinstance(node, ast.Constant)
@@ -84,7 +115,9 @@ class _Reading:
 
     def call(self, call: ast.Call) -> None:
         owner, _, method = ast.unparse(call.func).rpartition(".")
-        if owner == "raw_env" and method == "append":
+        if _SETS_THREADS.fullmatch(method):
+            self.unread(call, "thread count")
+        elif owner == "raw_env" and method == "append":
             self.raw_env(call.args)
         elif owner == "raw_env" and method == "extend" and call.args:
             self.assign(ast.Name(owner), call.args[0])
@@ -93,15 +126,74 @@ class _Reading:
         elif owner in _ENVIRON and method == "update":
             for keyword in call.keywords:
                 self.set(keyword.arg, keyword.value)
-            for given in (each for each in call.args if isinstance(each, ast.Dict)):
+            for given in map(self.literal, call.args):
+                if not isinstance(given, ast.Dict):
+                    self.unread(call)
+                    continue
                 for key, node in zip(given.keys, given.values, strict=True):
                     self.set(key and self.value(key), node)
 
+    def literal(self, node: ast.expr) -> ast.expr:
+        return self.literals.get(node.id, node) if isinstance(node, ast.Name) else node
 
-def _in_order(node: ast.AST) -> Iterator[ast.AST]:
-    yield node
-    for child in ast.iter_child_nodes(node):
-        yield from _in_order(child)
+    def items(self, node: ast.expr) -> list[ast.expr]:
+        """What a loop goes over. The list is empty where the file does not write that out."""
+        match self.literal(node):
+            case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+                return items
+            case ast.Call(func=ast.Attribute(value=owner, attr="items")):
+                if isinstance(table := self.literal(owner), ast.Dict):
+                    pairs = zip(table.keys, table.values, strict=True)
+                    return [ast.Tuple([key or owner, value]) for key, value in pairs]
+        return []
+
+    def visit(self, node: ast.AST) -> None:
+        phase = self.phase
+        match node:
+            case ast.For(target, source, body) if self.rounds < MAX_ROUNDS:
+                if 0 < len(items := self.items(source)) < MAX_ROUNDS:
+                    self.rounds += len(items)
+                    for item in items:
+                        self.assign(target, item)
+                        self.visit(ast.Module(body, []))
+                    return
+            case ast.FunctionDef():
+                self.phase = _HOOK
+            case ast.Import(names=names):
+                self.imports += [((phase, node.lineno), each.name) for each in names]
+            case ast.ImportFrom(module=module):
+                self.imports.append(((phase, node.lineno), module or ""))
+            case ast.Assign(targets=targets, value=value):
+                for target in targets:
+                    self.assign(target, value)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                self.assign(target, value)
+            case ast.AugAssign(ast.Name(id="raw_env") as target, _, value):
+                self.assign(target, value)
+            case ast.AugAssign(ast.Name() as target, operator, value):
+                self.assign(target, ast.copy_location(ast.BinOp(target, operator, value), node))
+            case ast.Call():
+                self.call(node)
+        for child in ast.iter_child_nodes(node):
+            self.visit(child)
+        self.phase = phase
+
+    def check_imports(self) -> None:
+        """A library reads its variables once, when it is imported."""
+        for name in filter(_READ_ON_IMPORT.match, sorted(EXAMINED & self.set_at.keys())):
+            earlier = [
+                (at[1], m.partition(".")[0]) for at, m in self.imports if at < self.set_at[name]
+            ]
+            for line, module in earlier:
+                if _NUMERICAL.fullmatch(module):
+                    problem = (
+                        f"is set too late for {module}, which line {line} has imported by then"
+                    )
+                    remedy = "set it in os.environ before that import"
+                    self.program.findings.append(Finding("ignored", name, problem, remedy))
+                    break
+                if module not in _HARMLESS:
+                    self.program.unread.append(f"what line {line} imports before variables are set")
 
 
 def read(text: str, path: Path, machine: Machine) -> list[Program]:
@@ -112,18 +204,11 @@ def read(text: str, path: Path, machine: Machine) -> list[Program]:
         line = getattr(error, "lineno", 1)
         raise InputError(f"{path} is not valid Python at line {line}; mend it.") from None
     calls = (ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call))
-    reading = _Reading(machine, any(name.startswith("os.exec") for name in calls))
-    for node in _in_order(tree):
-        match node:
-            case ast.Assign(targets=targets, value=value):
-                for target in targets:
-                    reading.assign(target, value)
-            case ast.AnnAssign(target, _, ast.expr() as value):
-                reading.assign(target, value)
-            case ast.AugAssign(ast.Name(id="raw_env") as target, _, value):
-                reading.assign(target, value)
-            case ast.Call():
-                reading.call(node)
+    restarts = any(name.startswith("os.exec") for name in calls)
+    reading = _Reading(machine, restarts)
+    reading.visit(tree)
+    if not restarts:
+        reading.check_imports()
     program = reading.program
     for name in sorted(EXAMINED & reading.names.keys() - program.values.keys()):
         problem = "is a Python name here, and never reaches the environment"

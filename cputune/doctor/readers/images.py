@@ -5,7 +5,7 @@ import re
 _SUPPORTING = re.compile(
     r"nginx|httpd|caddy|traefik|haproxy|envoy|redis|valkey|memcached|postgres|mysql|mariadb|mongo"
     r"|rabbitmq|kafka|zookeeper|minio|elasticsearch|prometheus|grafana|fluent|busybox"
-    r"|proxy|exporter|collector"
+    r"|proxy|exporter|collector|^(node|bun|deno|ruby|php)$"
 )
 
 

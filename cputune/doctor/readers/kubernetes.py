@@ -86,6 +86,8 @@ def _container(
         if reference := dig(entry, "valueFrom", "resourceFieldRef"):
             value = _own_resource(reference, container, program.cpus or len(machine.cpus))
             program.replace(text_at(entry, "name"), value, "(its own CPUs)")
+    if text_at(container, "source"):  # as in an Argo script
+        program.unread.append("the script in its source")
     words = [*texts(dig(container, "command")), *texts(dig(container, "args"))]
     command.apply(program, [_as_shell(word) for word in words])
     return program

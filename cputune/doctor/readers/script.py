@@ -2,17 +2,20 @@
 
 import math
 import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from cputune.doctor.findings import Finding
-from cputune.doctor.program import EXAMINED, NPROC, Known, Program, expand, number
-from cputune.doctor.readers import command, env
+from cputune.doctor.program import EXAMINED, NPROC, Known, Program, Workers, expand, number
+from cputune.doctor.readers import command, env, vocabulary
 from cputune.hardware.machine import Machine
 
-_LAUNCHERS = {"srun", "mpirun", "mpiexec"}
+_LAUNCHERS = {"srun", *vocabulary.MPI}
 # The commands that ask Slurm for CPUs, and those of their options that take no value.
 _SLURM = {"srun", "salloc", "sbatch"}
 _SWITCH = re.compile(r"-[lOQuvK]+|--(exclusive|exact|overlap|overcommit|pty|label|unbuffered|wait)")
@@ -30,15 +33,45 @@ def _word(node: Node | None) -> str:
     return words[0] if len(words) == 1 else _text(node)
 
 
+def _preamble(text: str) -> list[str]:
+    """The lines before the first command. Slurm reads no directive after them."""
+    return list(takewhile(lambda line: line.strip()[:1] in ("", "#"), text.split("\n")))
+
+
 def _directives(text: str) -> list[str]:
-    """Slurm reads them only as far as the first command."""
-    words: list[str] = []
-    for line in text.split("\n"):
-        if line.startswith("#SBATCH"):
-            words += command.split(re.sub(r"\s#.*", "", line))[1:]
-        elif line.strip() and not line.lstrip().startswith("#"):
-            break
-    return words
+    lines = (line for line in _preamble(text) if line.startswith("#SBATCH"))
+    return [word for line in lines for word in command.split(re.sub(r"\s#.*", "", line))[1:]]
+
+
+def _enclosing(node: Node | None) -> Iterator[Node]:
+    """The node, and then each that it is a part of."""
+    while node:
+        yield node
+        node = node.parent
+
+
+def _is_conditional(node: Node) -> bool:
+    return any(part.type in ("if_statement", "case_statement", "list") for part in _enclosing(node))
+
+
+def _rounds(loop: Node) -> int:
+    """How many jobs a loop leaves running. It is 0 where that cannot be told from its text."""
+    values = [_text(value) for value in loop.children_by_field_name("value")]
+    if re.search(r"\bwait\b", _text(loop)):
+        return 0
+    if span := re.fullmatch(r"\{(\d{1,9})\.\.(\d{1,9})\}", " ".join(values)):
+        return abs(int(span[2]) - int(span[1])) + 1
+    return 0 if re.search(r"[$`*?{[]", "".join(values)) else len(values)
+
+
+def _background_jobs(node: Node) -> int | None:
+    """How many copies of a command run at once: 0 if unknown, and None in the foreground."""
+    parts = list(_enclosing(node))
+    for at, part in enumerate(parts):
+        if part.next_sibling and part.next_sibling.type == "&":
+            loops = [each for each in parts[at + 1 :] if re.search("for_|while_", each.type)]
+            return _rounds(loops[0]) if len(loops) == 1 else 0
+    return None
 
 
 def _slurm_options(words: list[str]) -> list[str]:
@@ -61,6 +94,10 @@ class _Reading:
         self.exports_all = self.launches = False
         self.unexported: dict[str, int] = {}
         self.programs: list[Program] = []
+        self.unknown: list[Program] = []
+        self.functions: set[str] = set()
+        self.directives: list[int] = []
+        """The lines that have #SBATCH."""
         self.is_judged = False
         """Whether a command was judged with the variables as they are now."""
 
@@ -74,8 +111,17 @@ class _Reading:
     def value(self, node: Node) -> tuple[str, str | None, str, int]:
         name, given = _text(node.child_by_field_name("name")), node.child_by_field_name("value")
         written = _word(given)
+        if given and given.type == "array":
+            written = " ".join(_word(item) for item in given.named_children if not item.is_extra)
         literal = given is not None and given.type == "raw_string"
         value = written if literal else expand(written, self.known | self.shell.values)
+        earlier = self.shell.values.get(name, value)
+        if any(child.type == "+=" for child in node.children):
+            gap = " " if given and given.type == "array" else ""
+            earlier = self.shell.values.get(name, "")
+            value = None if earlier is None or value is None else earlier + gap + value
+        elif name not in EXAMINED and earlier != value and _is_conditional(node):
+            value = None  # Either value may be the one that counts.
         return name, value, written, node.start_point[0] + 1
 
     def note(self, name: str, line: int) -> None:
@@ -132,9 +178,16 @@ class _Reading:
         for child in node.children:
             if child.type == "variable_assignment":
                 program.replace(*self.value(child))
-        command.apply(program, words, self.known | self.shell.values)
-        program.command, called = "", program.command
-        is_own = program != before
+        if name not in self.functions:
+            command.apply(program, words, self.known | self.shell.values)
+        program.command, called, program.may_compute = "", program.command, True
+        if (jobs := _background_jobs(node)) is not None and not vocabulary.CHORE.fullmatch(name):
+            if jobs and _WORK.fullmatch(called) and not (program.server or program.mask):
+                program.workers = Workers(jobs, "The loop")
+            else:
+                program.unread.append(command.BACKGROUND)
+        label, unread = f"line {node.start_point[0] + 1}", program.unread[len(before.unread) :]
+        is_own = replace(program, unread=before.unread) != before
         if is_own:
             for passed in program.values:
                 self.unexported.pop(passed, None)
@@ -144,14 +197,22 @@ class _Reading:
         if each:
             program.limit_to(expand(each, self.known | self.shell.values), quota=False)
         if is_own or each or called in _LAUNCHERS or _WORK.fullmatch(called):
-            program.label, program.command = f"line {node.start_point[0] + 1}", called
+            program.label, program.command = label, called
             self.programs.append(program)
             # Variables in front of a command hide the script's own from it.
             self.is_judged |= all(setting in program.assignments for setting in before.assignments)
+        elif unread:
+            self.unknown.append(Program(label, unread=unread, is_judged=False))
 
     def visit(self, node: Node) -> None:
         if node.type in ("command", "variable_assignment"):
             self.take_defaults(node)
+        elif node.type == "function_definition":
+            self.functions.add(_text(node.child_by_field_name("name")))
+        elif node.type == "for_statement":
+            self.shell.replace(_text(node.child_by_field_name("variable")), None)
+        elif node.type == "comment" and _text(node).startswith("#SBATCH"):
+            self.directives.append(node.start_point[0] + 1)
         if node.type == "command":
             self.run(node)
         elif node.type == "variable_assignment":
@@ -179,6 +240,15 @@ class _Reading:
         self.export(name)
 
 
+def _tasks(words: list[str]) -> float | None:
+    """The job's tasks on all its nodes."""
+    nodes = number(command.option(words, "--nodes", "-N"))
+    each = number(command.option(words, "--ntasks-per-node"))
+    return (
+        number(command.option(words, "--ntasks", "-n")) or (each and each * (nodes or 1)) or nodes
+    )
+
+
 def _job_cpus(words: list[str], launches: bool) -> float | None:
     """The CPUs of one process: a task's under srun, and otherwise the job's on its node."""
     each = number(command.option(words, "--cpus-per-task", "-c"))
@@ -199,6 +269,8 @@ def read(text: str, path: Path, machine: Machine) -> list[Program]:
     is_known = visible < math.inf and "srun" not in text
     known: Known = {NPROC: f"{visible:.0f}" if is_known else None}
     reading = _Reading(path, known | ({"SLURM_CPUS_PER_TASK": each} if each else {}))
+    if tasks := _tasks(words):
+        reading.known["SLURM_NTASKS"], reading.shell.has_tasks = f"{tasks:.0f}", True
     for name, value in re.findall(r"(\w+)=([^,]*)", command.option(words, "--export") or ""):
         reading.shell.set(name, value)
         reading.export(name)
@@ -212,6 +284,9 @@ def read(text: str, path: Path, machine: Machine) -> list[Program]:
     last = programs[-1]
     if root.has_error:
         last.unread.append("the parts that are not valid shell syntax")
+    for line in (line for line in reading.directives if line > len(_preamble(text))):
+        problem = f"on line {line} comes after the first command, so Slurm passes over it"
+        last.findings.append(Finding("ignored", "#SBATCH", problem, "move it to the top"))
     for name, line in reading.unexported.items():
         problem = f"on line {line} is never exported, so no program sees it"
         remedy = "write export before it, or set -a"
@@ -224,5 +299,7 @@ def read(text: str, path: Path, machine: Machine) -> list[Program]:
     # With no directive, the allocation is at least as large as any of its steps.
     job = _job_cpus(words, reading.launches) or max(program.cpus or 0 for program in programs)
     for program in programs:
-        program.limit(program.cpus or job)
-    return programs
+        # MPI's processes share the CPUs of all the tasks.
+        shares = tasks if tasks and program.server in vocabulary.MPI and program.workers else 1
+        program.limit(program.cpus or job * shares)
+    return [*programs, *reading.unknown]

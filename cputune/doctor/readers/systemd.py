@@ -91,6 +91,6 @@ def read(text: str, path: Path, machine: Machine) -> list[Program]:
     affinity = command.cpu_list(" ".join(lists["CPUAffinity"]))
     allowed = command.cpu_list(single.get("AllowedCPUs"))
     program.mask = tuple(cpu for cpu in affinity if cpu in allowed) or allowed or affinity
-    for start in lists["ExecStart"]:
+    for start in lists["ExecStart"] or [""]:
         command.apply(program, command.split(start))
     return [program]
