@@ -78,9 +78,11 @@ def _with_export(run: Run, verdict: Verdict) -> Verdict:
     verdict = replace(verdict, own_params=", ".join(f"{n}={v}" for n, v in params.items()))
     if params and best.configuration.keys() <= own_axes:
         return replace(verdict, export_as="")
+    if run.is_service and MODEL in header.workload.parameters:  # A snippet starts no workers.
+        is_gunicorn = header.workload.name == "gunicorn"
+        return replace(verdict, export_as="gunicorn" if is_gunicorn else "dockerfile")
     is_program = run.is_service or header.workload.kind == "command"
-    needs_snippet = not is_program or MODEL in header.workload.parameters
-    return replace(verdict, export_as="python" if needs_snippet else "env")
+    return replace(verdict, export_as="env" if is_program else "python")
 
 
 def _baseline_cost(run: Run) -> float:

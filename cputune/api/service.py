@@ -67,15 +67,20 @@ def _served(model: object) -> ServedModel:
             "ct.onnx_model or a function that is passed a model."
         )
     fastest: dict[frozenset[object], Row] = {}
+    baseline = summary.rows[BASELINE]
     for row in summary.ranked():
-        is_own = row.status == "ok" and row.same_as is None and _model_settings(row)
-        if is_own and header.candidates[row.index].changes_model:
-            fastest.setdefault(frozenset(_model_settings(row).items()), row)
-    rows = list(fastest.values())
+        if row.status != "ok" or row.same_as is not None:
+            continue
+        if not (settings := _model_settings(row)):  # The model as it is ranks by its best row.
+            fastest.setdefault(frozenset(), baseline)
+        elif header.candidates[row.index].changes_model:
+            fastest.setdefault(frozenset(settings.items()), row)
+    fastest.setdefault(frozenset(), baseline)
+    rows = [row for row in fastest.values() if row is not baseline]
     # The best exact rows are kept too, for a sweep that has no floor by which to judge the others.
     exact = [row for row in rows if not header.candidates[row.index].lossy][:BEST_ROWS]
-    kept = [row for row in rows if row in rows[:BEST_ROWS] or row in exact]
-    served = (_model_row(summary, row) for row in (*kept, summary.rows[BASELINE]))
+    kept = [*rows[:BEST_ROWS], *exact, baseline]
+    served = (_model_row(summary, row) for row in fastest.values() if row in kept)
     return ServedModel(header.workload, header.quality, tuple(served))
 
 

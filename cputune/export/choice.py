@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cputune.errors import InputError
 from cputune.hardware.cpulist import format_cpus
 from cputune.records.header import BASELINE
-from cputune.records.load import MODEL, SERVICE, WORKERS
+from cputune.records.load import LIMIT, MODEL, SERVICE, WORKERS
 from cputune.records.remarks import lower_precision
 from cputune.records.summary import Row, Summary
 from cputune.records.verdict import Estimate
@@ -15,8 +15,11 @@ from cputune.settings.launch import Launch
 from cputune.settings.params import PARAMS
 from cputune.settings.runtimes import RUNTIMES, Runtime
 from cputune.settings.variables import acts_only_at_launch, is_name
+from cputune.units import duration, rate
 
 _DYNAMIC = "OMP_DYNAMIC"
+# A verdict gives these for the rows that it compares, which an export's row may not be among.
+_RATE_REMARKS = ("holds-rate", "no-rate", "safe-rate")
 # Each export has every mask in its settings, so its header need not list many.
 MAX_NAMED_MASKS = 4
 
@@ -126,12 +129,27 @@ class Choice:
                         'unchanged; export the "python" format (to_python), which can.'
                     )
 
+    def _rates(self) -> list[str]:
+        """A service's rates, for this row and no other."""
+        row, workload = self.row, self.summary.header.workload
+        if workload.kind != SERVICE:
+            return []
+        if not (row.throughput and row.safe_rate):
+            return ["these settings have no safe rate to deploy at, as none was shown to hold"]
+        limit = duration(workload.parameters[LIMIT])
+        doubt = "" if row.baseline or self.is_winner else ", which is not confirmed"
+        return [
+            f"with these settings, 99% of requests finish within {limit} at up to "
+            f"{rate(row.throughput)}{doubt}",
+            f"the safe rate to deploy at is {rate(row.safe_rate)}, which leaves a margin",
+        ]
+
     def notes(self) -> list[str]:
         """The verdict's notes, and what holds for this row alone."""
         row, header = self.row, self.summary.header
         own = None if row.baseline else row.index
-        remarks = other_remarks(self.summary.verdict)
-        notes = [str(note) for note in remarks if not own or note.row != own]
+        remarks = [r for r in other_remarks(self.summary.verdict) if r.kind not in _RATE_REMARKS]
+        notes = self._rates() + [str(note) for note in remarks if not own or note.row != own]
         if own and row.reason:
             notes.append(row.reason)
         if header.quality and header.candidates[row.index].lossy and not self.is_winner:

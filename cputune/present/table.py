@@ -89,6 +89,9 @@ def basis(summary: Summary, row: Row) -> str:
     if row.status == "over-limit":
         return f"{summary.status(row)}: {row.reason}"
     text = "confirmed" if row.confirmed else counted(row.processes, "process", "processes")
+    if row.confirmed and (verdict := summary.verdict).outcome in ("inconclusive", "unconfirmed"):
+        pairs = {index: estimate.samples for index, estimate in verdict.finalists.items()}
+        text = counted(pairs.get(row.index, max(pairs.values(), default=0)), "pair")
     return text if row.quality is None else f"{text}, quality {row.quality:.5f}"
 
 

@@ -2,7 +2,12 @@
 
 import math
 
-EXPORT_FILES = {"python": "tuned.py", "env": "cputune.env"}
+EXPORT_FILES = {
+    "python": "tuned.py",
+    "env": "cputune.env",
+    "gunicorn": "gunicorn_cputune.py",
+    "dockerfile": "cputune.dockerfile",
+}
 
 
 class Terms:
@@ -23,7 +28,8 @@ class LoadedTerms(Terms):
 
     def export(self, name: str, row: int | None) -> str:
         chosen = "" if row is None else f", row={row}"
-        return f'export it with result.to_{name}("{EXPORT_FILES[name]}"{chosen})'
+        call = f"to_{name}(" if name in ("python", "env") else f'export("{name}", '
+        return f'export it with result.{call}"{EXPORT_FILES[name]}"{chosen})'
 
 
 class PythonTerms(LoadedTerms):

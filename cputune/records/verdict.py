@@ -89,7 +89,7 @@ class Verdict:
     """With no confirmed winner, the row that clearly leads, as `row=` takes it in the exports."""
     resume_budget: float | None = None
     """The seconds to ask for when going on from here."""
-    export_as: Literal["python", "env", ""] = "python"
+    export_as: Literal["python", "env", "gunicorn", "dockerfile", ""] = "python"
     """The export that suits the best row; empty if the row changes only `own_params`."""
     own_params: str = ""
     """The best row's parameters, as name=value. Only the user's own code can pass them."""

@@ -55,13 +55,16 @@ def result(folder):
 
 
 def test_the_best_rows_start_in_the_likeliest_layout_with_its_threads(folder):
-    request, rows = planned(ct.service(SERVER, p99=1, model=ct.load("model.jsonl")))
+    app = ct.service(SERVER, p99=1, model=ct.load("model.jsonl"))
+    (request, rows), ranked = planned(app), app.model.best(is_graded=True)
+    assert sorted(ranked, key=len) == [{}, INT8]
     assert [row.configuration for row in rows] == [
         {"workers": 1},
-        {"workers": 2, "threads": 1, **INT8},
+        *({"workers": 2, "threads": 1, **row} for row in ranked),
     ]
-    assert rows[1].launches[0].options == {**INT8, "threads": 1, "params": {"workers": "2"}}
-    assert (rows[1].lossy, repr(request.quality)) == (True, "ct.cosine(0.99)")
+    int8 = rows[1 + ranked.index(INT8)]
+    assert int8.launches[0].options == {**INT8, "threads": 1, "params": {"workers": "2"}}
+    assert (int8.lossy, repr(request.quality)) == (True, "ct.cosine(0.99)")
 
 
 def test_each_server_gets_its_rows_module_and_the_floor_judges_its_responses(folder, result):
@@ -99,7 +102,7 @@ def test_the_users_own_tuned_py_stops_the_whole_export(result, tmp_path):
 def test_the_dashboard_takes_a_saved_sweep_and_downloads_one_zip(result):
     form = ServiceForm(lambda: None)
     form.command.value, form.p99.value, form.model.value = "sh {port}", "1", "model.jsonl"
-    assert form.workload().model.best(is_graded=True) == [INT8]
+    assert INT8 in form.workload().model.best(is_graded=True)
     panel = ExportPanel()
     panel.show(result, 1, picked=True)
     panel.format.value = "compose"

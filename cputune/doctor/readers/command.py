@@ -197,8 +197,8 @@ def _run(program: Program, words: Sequence[str], known: Known) -> None:
             is_borrowed = isinstance(following, _Borrowed)
             return apply(program, [*map(_Borrowed, inner)] if is_borrowed else inner, known)
     counts = vocabulary.LAUNCHERS[names[start]].options if start is not None else ()
-    is_known = start == 0 or vocabulary.WRAPPER.fullmatch(names[0]) or names[0].endswith(".py")
-    is_known = is_known or vocabulary.PYTHON.fullmatch(names[0])
+    runners = (vocabulary.WRAPPER, vocabulary.PYTHON)
+    is_known = start == 0 or names[0].endswith(".py") or any(r.fullmatch(names[0]) for r in runners)
     if any(
         _is_reference(word) and before not in (*vocabulary.ADDRESS_OPTIONS, *counts)
         for before, word in pairwise(["", *words])

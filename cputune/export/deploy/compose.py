@@ -14,6 +14,7 @@ def _text(choice: Choice, service: str = "app") -> str:
         f"For the service {service}: docker compose -f compose.yaml -f THIS_FILE up",
         *deployed.workers_note(),
         *deployed.quota_note(),
+        left_out=deployed.image_contents,
     )
     lines = ["services:", f"  {key}:"]
     if deployed.variables:

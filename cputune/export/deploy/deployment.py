@@ -146,6 +146,15 @@ class Deployment:
             )
         return remarks
 
+    @property
+    def image_contents(self) -> tuple[str, ...]:
+        """What the image needs, and a format that only runs an image therefore leaves out."""
+        needs = [SNIPPET] if self.choice.serves_model else []
+        needs += [f"{SNIPPET_FOLDER}/", "its requirements"] if self.ships_folder else []
+        needs += self.packages
+        where = 'which the "dockerfile" export puts in the image'
+        return (f"{', '.join(needs)} ({where})",) if needs else ()
+
     def workers_note(self) -> list[str]:
         return [workers_note(self.workers)] if self.sets_workers else []
 

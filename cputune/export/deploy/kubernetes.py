@@ -17,6 +17,7 @@ def _text(choice: Choice, deployment: str = "app", container: str | None = None)
         f"For the container {target}: kubectl patch deployment {deployment} --patch-file THIS_FILE",
         *deployed.workers_note(),
         *deployed.quota_note(),
+        left_out=deployed.image_contents,
     )
     cpu = f'cpu: "{deployed.cpus:g}"'
     fields = ["resources:", "  requests:", f"    {cpu}", "  limits:", f"    {cpu}"]

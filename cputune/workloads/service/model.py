@@ -96,7 +96,7 @@ class ServedModel:
     workload: WorkloadRecord
     floor: QualityRecord | None
     rows: tuple[ModelRow, ...]
-    """The fastest first. The last leaves the model alone."""
+    """The fastest first. One of them leaves the model alone."""
 
     def axes(self) -> list[Axis]:
         values: dict[str, dict[Value, None]] = {}
@@ -106,8 +106,10 @@ class ServedModel:
         return [AXES.get(name) or Axis(name, list(own), about) for name, own in values.items()]
 
     def best(self, is_graded: bool) -> list[dict[str, Value]]:
-        rows = [row for row in self.rows if row.settings and (is_graded or not row.is_lossy)]
-        return [row.settings for row in rows[:BEST_ROWS]]
+        """The best rows that change the model, and the one that does not, in their order."""
+        rows = [row.settings for row in self.rows if is_graded or not row.is_lossy]
+        changed = list(filter(None, rows))[:BEST_ROWS]
+        return [settings for settings in rows if not settings or settings in changed]
 
     def _asked(self, configuration: Configuration) -> dict[str, Value]:
         return {a.name: configuration[a.name] for a in self.axes() if configuration.get(a.name)}

@@ -129,7 +129,7 @@ class Service(Workload, Graded):
         self, loaded: Collection[str], machine: Machine, objective: str
     ) -> list[Grid]:
         """A model's rows start in the likeliest layout, and the best gets the other layouts."""
-        if self.model and (rows := self.model.best(self.is_graded)):
+        if self.model and any(rows := self.model.best(self.is_graded)):
             first = self.layouts(machine)[0]
             return [{**first, **{axis: [value] for axis, value in row.items()}} for row in rows]
         has_pools = any(RUNTIMES[name].thread_variables for name in RUNTIMES.keys() & loaded)
