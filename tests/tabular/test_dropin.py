@@ -126,6 +126,56 @@ def test_the_users_own_step_stays_and_runs_once_while_the_rest_is_converted(pipe
     assert (list(steps.left), steps.fallbacks) == (["Doubling"], {})
 
 
+class Centring:
+    def __init__(self):
+        self.state = {"lock": threading.Lock(), "means": np.zeros(X.shape[1])}
+
+    def fit(self, x, y=None):
+        self.state["means"][:] = x.mean(axis=0)
+        return self
+
+    def transform(self, x):
+        return x - self.state["means"]
+
+
+class Unpicklable(Centring):
+    def __reduce__(self):
+        raise TypeError
+
+
+@pytest.mark.parametrize("step", [Centring, Unpicklable])
+def test_a_step_that_holds_a_lock_shares_only_the_lock(pipeline, step):
+    pipeline.steps[0] = ("own", step())
+    twin, steps = tuned(pipeline.fit(X, LABELS))
+    before = pipeline.predict(FRESH)
+    assert (pipeline.fit(X + 5, LABELS).predict(FRESH) != before).any()
+    np.testing.assert_array_equal(twin.predict(FRESH), before)
+    assert twin[0].state["lock"] is pipeline[0].state["lock"]
+    assert list(steps.left) == [step.__name__]
+
+
+def test_an_ensemble_without_a_measured_engine_warns_once_also_in_a_pipeline(pipeline):
+    for model in (pipeline, pipeline[-1]):
+        with pytest.warns(UserWarning, match="RandomForestClassifier runs untuned") as caught:
+            tune(model, [], None)
+        assert len(caught) == 1
+
+
+def test_big_endian_numbers_and_booleans_among_numbers_go_to_the_original(pipeline):
+    from sklearn.preprocessing import OneHotEncoder
+
+    encoder = OneHotEncoder(handle_unknown="ignore").fit([[2.0], [3], [np.nan]])
+    for model, x in [
+        (pipeline[0], FRESH.astype(">f4")),
+        (pipeline[0], pd.DataFrame(FRESH).astype({0: ">f8"})),
+        (encoder, np.array([[2]], ">f8")),
+        (encoder, pd.DataFrame([[True]])),
+    ]:
+        twin, steps = tuned(model)
+        assert_same(model, twin, x)
+        assert list(steps.fallbacks) == [type(model).__name__]
+
+
 def test_estimators_are_found_in_searches_containers_and_bound_methods(pipeline):
     from sklearn.model_selection import GridSearchCV
 

@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cputune.runtime.tabular.backends import Library
+from cputune.runtime.tabular.converting import Converter, WrongAnswers
+from cputune.runtime.tabular.ensembles import ensemble_of
 from tests.tabular.support import assert_same, classes, customers, numbers, tuned
 
 trees = pytest.importorskip("sklearn.ensemble")
@@ -65,6 +68,50 @@ def test_a_forest_with_several_targets_is_converted(backend):
     x, y = numbers(200, 0)
     model = trees.RandomForestRegressor(**FEW).fit(x, np.c_[y, y**2])
     assert_converted(model, backend, numbers(500, 1)[0])
+
+
+def test_a_forests_probabilities_add_up_to_one(backend):
+    (x, y), fresh = numbers(300, 0), numbers(500, 1)[0]
+    twin, steps = tuned(
+        trees.RandomForestClassifier(**FEW, max_depth=4).fit(x, classes(y, 3)), backend
+    )
+    shares = twin.predict_proba(fresh)
+    np.testing.assert_allclose(shares.sum(axis=1), 1, rtol=1e-12)
+    assert 0 <= shares.min() <= shares.max() <= 1
+    assert (steps.left, steps.fallbacks) == ({}, {})
+
+
+@pytest.mark.parametrize(
+    ("model", "offsets"),
+    [
+        (lightgbm.LGBMRegressor(**LGBM), 1.7e9),
+        (trees.RandomForestRegressor(**FEW), -1.7e9),
+        (trees.RandomForestRegressor(**FEW), [1.7e9, 0]),
+    ],
+)
+def test_a_large_offset_in_the_targets_costs_no_accuracy(model, offsets, backend):
+    (x, y), fresh = numbers(300, 0), numbers(500, 1)[0]
+    twin, steps = tuned(model.fit(x, np.add.outer(y * 100, offsets)), backend)
+    np.testing.assert_allclose(twin.predict(fresh), model.predict(fresh), rtol=0, atol=1e-4)
+    assert (steps.left, steps.fallbacks) == ({}, {})
+
+
+def test_the_check_finds_an_error_that_is_small_only_beside_an_offset(monkeypatch):
+    (x, y), right = numbers(100, 0), Library.__call__
+    model = trees.RandomForestRegressor(**FEW).fit(x, np.c_[y + 1.7e9, y * 1e9])
+    monkeypatch.setattr(Library, "__call__", lambda s, a: [right(s, a)[0].astype("f").astype("d")])
+    with pytest.raises(WrongAnswers):
+        Converter(ensemble_of(model)).engine("library", 1)
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_categorical_split_may_send_only_gaps_left(others):
+    x = pd.DataFrame({"c": pd.Categorical(["a", "b", None] * 50), "n": np.arange(150.0)})
+    y = x.c.isna() * 5.0 + (x.c == "a") * others
+    model = trees.HistGradientBoostingRegressor(max_iter=2).fit(x, y)
+    assert not model._predictors[0][0].raw_left_cat_bitsets[0, 0] & 0b11
+    assert_converted(model, "onnxruntime", x, x[2:3])
+    assert_same(model, tuned(model)[0], np.zeros((1, 2)))
 
 
 def test_boosters_stop_at_their_best_iteration(backend):

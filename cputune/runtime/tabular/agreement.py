@@ -12,6 +12,8 @@ from .tables import Step, real
 # By the type of the answer, as `compare.errors` measures it. oneDAL rounds leaves to float32, and
 # XGBoost adds them up in float32.
 TOLERANCES = {"float64": 2e-6, "float32": 1e-4}
+# Relative to its size, how much a float64 sum of many leaves depends on their order.
+ORDER_OF_SUMS = 1e-13
 
 
 def _array(answer: Any) -> Any:
@@ -30,6 +32,22 @@ def agrees(expected: Any, got: Any, *, exactly: bool) -> bool:
     if want.dtype == object:
         return bool(((want == have) | ((want != want) & (have != have))).all())
     return error(want, have) <= (0 if exactly else TOLERANCES.get(want.dtype.name, 0))
+
+
+def agrees_in_spread(want: Any, have: Any) -> bool:
+    """Whether each target's errors are small beside the distances between its answers.
+
+    Beside the answers themselves, a large offset such as that of a timestamp would hide any error.
+    """
+    with np.errstate(invalid="ignore"):
+        least = np.maximum(np.spacing(abs(want)), ORDER_OF_SUMS * abs(want))
+        have = np.where(abs(have - want) > least, have, want)
+    for wanted, got in zip(*(each.reshape(len(want), -1).T for each in (want, have)), strict=True):
+        finite = wanted[np.isfinite(wanted)]
+        middle = np.float64(np.median(finite) if len(finite) else 0)
+        if error(wanted - middle, got - middle) > TOLERANCES[want.dtype.name]:
+            return False
+    return True
 
 
 def outcome(call: Step, x: Any) -> Any:

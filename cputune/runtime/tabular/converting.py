@@ -13,7 +13,7 @@ import numpy as np
 from ..cache import cached, is_intact
 from ..fallback import Fallback, falling_back
 from ..host import quietly
-from .agreement import agrees
+from .agreement import agrees, agrees_in_spread
 from .backends import engine_named
 from .engines import ALL_THREADS, DESCRIPTION, Engine
 from .ensembles import Ensemble
@@ -21,6 +21,8 @@ from .estimators import library_of
 from .probes import check_rows
 from .trees import Trees
 
+# A change to what a backend writes needs a new number, so that cached conversions are made again.
+LAYOUT = 2
 ROWS = "rows.npy"
 # This many of the check's rows are kept, to repeat it wherever the conversion is loaded.
 KEPT_ROWS = 128
@@ -86,7 +88,12 @@ class Converter:
             self._check(engine, rows)
 
         packages = (distribution_of(ensemble.model), *ensemble.converters, *kind.packages)
-        return cached(("trees", ensemble.digest, backend), packages, make)
+        return cached(("trees", LAYOUT, ensemble.digest, backend), packages, make)
+
+    def _agrees(self, method: str, expected: Any, got: Any) -> bool:
+        if not agrees(expected, got, exactly=method not in self.ensemble.finishers):
+            return False
+        return self.ensemble.classes is not None or agrees_in_spread(expected, got)
 
     def _check(self, engine: Engine, rows: Any) -> None:
         ends = np.cumsum(SMALL_BATCHES)
@@ -96,14 +103,13 @@ class Converter:
                 with warnings.catch_warnings(action="ignore"):  # The rows have no column names.
                     self._expected[key] = original_method(self.ensemble.on_rows, method)(rows)
             expected, answer = self._expected[key], engine.method(method)
-            exactly = method not in self.ensemble.finishers
             with falling_back("the backend cannot run it"):
                 got = answer(rows)
-                is_right = agrees(expected, got, exactly=exactly)
+                is_right = self._agrees(method, expected, got)
                 for part in (~np.isnan(rows).any(axis=1), *batches) if is_right else ():
                     if len(rows[part]):
                         got[part] = answer(rows[part])
-            if not (is_right and agrees(expected, got, exactly=exactly)):
+            if not (is_right and self._agrees(method, expected, got)):
                 raise WrongAnswers(
                     f"its {method} differs from the original's on rows generated from the model"
                 )

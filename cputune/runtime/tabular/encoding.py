@@ -27,7 +27,8 @@ class _Codes(dict[Any, Any]):
             else:
                 self._nan = code
         self._is_text = categories.dtype.kind in "OU"
-        self.kinds = "OU" if self._is_text else "fiub"
+        # scikit-learn looks booleans up in another way than numbers.
+        self.kinds = "OU" if self._is_text else "b" if categories.dtype == bool else "fiu"
         if not self._is_text and any(abs(each) >= EXACT_IN_FLOAT64 for each in self):
             self.kinds = categories.dtype.kind
 
@@ -79,7 +80,13 @@ def encoder(model: Any) -> Step:
         x, codes = checked(x), []
         for known, column in zip(tables, x.columns if type(x) is Frame else x.T, strict=True):
             values = np.asarray(column)
-            if values.dtype.kind not in known.kinds or values.ndim != 1 or not len(values):
+            given = values.dtype
+            if (
+                given.kind not in known.kinds
+                or not given.isnative
+                or values.ndim != 1
+                or not len(values)
+            ):
                 raise Fallback("a column has another type than it was fitted on")
             codes.append(list(map(known.__getitem__, values.tolist())))
         if width is None:

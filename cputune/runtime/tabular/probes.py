@@ -70,7 +70,7 @@ def check_rows(trees: Trees, allows_nan: bool) -> Any:
     spread, walked = (_filled(trees, candidates, count, random) for _ in range(2))
     _walk(trees, walked, random)
     odd = walked[:FEWEST_ROWS].copy()
-    is_coded = np.isin(np.arange(trees.width), trees.feature[trees.members[:, 0]])
+    is_coded = np.isin(np.arange(trees.width), trees.feature[np.isnan(trees.threshold)])
     is_large = (random.random(odd.shape) < 0.05) & ~is_coded
     odd[is_large] = random.choice(TIMESTAMPS, is_large.sum())
     if allows_nan:

@@ -18,7 +18,8 @@ Step = Callable[[Any], Any]
 NARROW_COLUMNS, FEW_CELLS, MOST_CELLS = 256, 2**16, 2**25
 # Every whole number up to this one is the same in float32 and in float64.
 EXACT_IN_FLOAT32 = 2**24
-_NUMBER_CODES = frozenset("fd?bBhHiIlLqQ")
+# These have the machine's own byte order. Libraries convert the other one in different ways.
+_NUMBER_DTYPES = frozenset(map(np.dtype, "fd?bBhHiIlLqQ"))
 _NUMBER_TYPES = frozenset((float, int, bool))
 
 
@@ -93,7 +94,7 @@ def numbers(x: Any, each_column_as: Any = None) -> Any:
     if type(x) is Frame:
         if type(columns := x.columns) is list:
             for column in columns:
-                if type(column) is not np.ndarray or column.dtype.char not in _NUMBER_CODES:
+                if type(column) is not np.ndarray or column.dtype not in _NUMBER_DTYPES:
                     raise Fallback("a column has a type other than NumPy's numbers")
             columns = np.array(columns, each_column_as)
         x = columns.T
@@ -105,7 +106,7 @@ def numbers(x: Any, each_column_as: Any = None) -> Any:
         raise Fallback("its input is neither a NumPy array nor a pandas DataFrame")
     elif x.dtype.char == "O" and _NUMBER_TYPES.issuperset(map(type, x.flat)):
         x = x.astype(np.float64)
-    if x.ndim != 2 or not x.size or x.dtype.char not in _NUMBER_CODES:
+    if x.ndim != 2 or not x.size or x.dtype not in _NUMBER_DTYPES:
         raise Fallback("its input is not a table of numbers")
     return x
 
@@ -122,8 +123,11 @@ def require_finite(values: Any, allows_nan: bool) -> None:
         raise Fallback("its input is not finite")
 
 
-def column_check(model: Any) -> Step:
-    """A function that returns `table(x)`, and objects to its columns where scikit-learn would."""
+def column_check(model: Any, *, warns: bool = True) -> Step:
+    """A function that returns `table(x)`, and objects to its columns where scikit-learn would.
+
+    Without `warns`, input with other column names is left to the original.
+    """
     from sklearn.utils.validation import _check_feature_names
 
     names = model.feature_names_in_.tolist() if hasattr(model, "feature_names_in_") else None
@@ -143,6 +147,8 @@ def column_check(model: Any) -> Step:
         if count != width:
             raise Fallback("its input has another number of columns")
         if given != names:
+            if not warns and (names or any(isinstance(name, str) for name in given or ())):
+                raise Fallback("its input has other columns than it was fitted on")
             _check_feature_names(model, real(x), reset=False)  # It warns or raises.
         return x
 

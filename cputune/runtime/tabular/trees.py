@@ -92,6 +92,22 @@ class Trees:
         """The number of each node's tree."""
         return np.repeat(np.arange(len(self.roots)), np.diff([*self.roots, len(self.left)]))
 
+    def without_offsets(self) -> "Trees":
+        """The same scores from leaves that lose less in float32.
+
+        Where a tree's leaves lie within a factor of two, the largest moves into `base`. Other
+        trees would gain little, and their zeros stay exact.
+        """
+        is_leaf = (self.left == LEAF)[:, None]
+        leaves = np.where(is_leaf, self.values, np.nan)
+        low, high = np.fmin.reduceat(leaves, self.roots), np.fmax.reduceat(leaves, self.roots)
+        largest = np.where(high > 0, high, low)
+        offsets = np.where(high - low <= abs(largest) / 2, largest, 0)
+        base = self.base.copy()
+        np.add.at(base, self.outputs[:, None] + np.arange(offsets.shape[1]), offsets)
+        values = np.where(is_leaf, self.values - offsets[self.tree_of], 0)
+        return dataclasses.replace(self, values=values, base=base)
+
     def thresholds_by_feature(self) -> list[Any]:
         """Each feature's distinct finite thresholds, in order."""
         is_used = (self.left != LEAF) & np.isfinite(self.threshold)

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,34 +12,27 @@ from ..conversion import shipped_folders
 from ..fallback import Fallback
 from ..holders import found_in, search
 from .converting import Converter
+from .copying import copies
 from .dropin import DropIn, install
 from .engines import ORIGINAL, Engine, Route
 from .ensembles import Ensemble
-from .estimators import METHODS, is_booster, is_convertible, kind_of, with_parts
+from .estimators import METHODS, is_convertible, kind_of
 from .steps import Steps
 
 Measured = Sequence[Mapping[str, Any]]
 """For each ensemble its "class", "digest" and "engines": (fewest rows, backend, threads) each."""
 
 
-def _copies(models: list[Any]) -> list[Any]:
-    memo: dict[int, Any] = {}
-    for part in with_parts(models):
-        if is_booster(part):  # LightGBM's own deep copy forgets the best iteration.
-            memo[id(part)] = pickle.loads(pickle.dumps(part))
-        elif kind_of(part) in ("", "function"):
-            try:
-                memo[id(part)] = copy.deepcopy(part)
-            except Exception:  # The user's own step may hold a lock or a connection.
-                memo[id(part)] = part
-    return copy.deepcopy(models, memo)
-
-
 def drop_ins_for(holder: Any, steps: Steps) -> tuple[Any, list[DropIn]]:
     """A copy of `holder` with estimators of its own, and the drop-ins that those have."""
     models, memo = search(holder, is_convertible)
+    try:
+        twins = copies(models)
+    except Fallback as cause:
+        steps.left.update({type(model).__name__: str(cause) for model in models})
+        return holder, []
     found = []
-    for place, (model, twin) in enumerate(zip(models, _copies(models), strict=True)):
+    for place, (model, twin) in enumerate(zip(models, twins, strict=True)):
         memo[id(model)] = twin
         methods = {name: steps.converted(twin, name) for name in METHODS if hasattr(twin, name)}
         parts = steps.parts(twin)
@@ -63,7 +55,10 @@ def measured_routes(
         same = [each for each in measured if each["digest"] == ensemble.digest]
         alike = [each for each in measured if each["class"] == name and each["engines"]]
         if not (planned := next((each["engines"] for each in (*same, *alike)), None)):
-            raise Fallback("no engine was measured for it")
+            unmeasured = "no engine was measured for it"
+            if all(each["class"] != name for each in measured):  # Else the sweep never called it.
+                problems.append(f"{name} runs untuned, as {unmeasured}")
+            raise Fallback(unmeasured)
         engines: dict[tuple[str, int], Engine | None] = {}
         for backend, threads in {(backend, threads): 0 for _, backend, threads in planned}:
             engines[backend, threads] = None

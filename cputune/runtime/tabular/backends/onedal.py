@@ -13,6 +13,8 @@ from ...backends import Fallback, ModelBackend
 
 # Its builder takes one call from Python for each node, and a forest has its nodes once per class.
 MOST_NODES = 4_000_000
+# How far from 1 a leaf's shares of the classes may add up in float64.
+SHARES_ROUNDING = 1e-12
 
 
 @functools.cache
@@ -53,11 +55,14 @@ class OneDal(ModelBackend):
             raise Fallback("it has categorical splits")
         if trees.values.size > MOST_NODES:
             raise Fallback("it is too large")
+        shares = trees.values[trees.left < 0]
+        are_votes = shares.shape[1] > 1 and (abs(shares.sum(axis=1) - 1) < SHARES_ROUNDING).all()
+        votes, trees = len(trees.roots) if are_votes else 0, trees.without_offsets()
         limits = trees.thresholds_by_feature() if trees.threshold.dtype == np.float64 else []
         thresholds = Narrowing(limits).thresholds(trees) if limits else trees.threshold
         models = [_built(trees, thresholds, output) for output in range(len(trees.base))]
         (folder / "models.pickle").write_bytes(pickle.dumps(models))
-        np.savez(folder / "arrays.npz", trees.base, *limits)
+        np.savez(folder / "arrays.npz", votes, trees.base, *limits)
         return False
 
     def __init__(
@@ -71,14 +76,19 @@ class OneDal(ModelBackend):
             daal().daalinit(options["threads"])
         self._models = pickle.loads((folder / "models.pickle").read_bytes())
         with np.load(folder / "arrays.npz") as arrays:
-            self._base, *limits = arrays.values()
+            votes, self._base, *limits = arrays.values()
+        self._votes = float(votes)
         self._narrowed = Narrowing(limits) if limits else np.ascontiguousarray
         self._prediction, self._joined = daal().gbt_regression_prediction, np.hstack
 
     def __call__(self, arrays: Sequence[Any]) -> Sequence[Any]:
         rows = self._narrowed(arrays[0])
         sums = [self._prediction(fptype="double").compute(rows, m).prediction for m in self._models]
-        return [(sums[0] if len(sums) == 1 else self._joined(sums)) + self._base]
+        scores = (sums[0] if len(sums) == 1 else self._joined(sums)) + self._base
+        if self._votes:  # Each tree has one vote, which its rounded shares no longer add up to.
+            scores /= scores.sum(axis=1, keepdims=True)
+            scores *= self._votes
+        return [scores]
 
 
 def _built(trees: Any, thresholds: Any, output: int) -> Any:

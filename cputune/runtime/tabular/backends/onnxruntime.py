@@ -1,5 +1,6 @@
 """ONNX Runtime's operators for tree ensembles, which compare and add in float64 here."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -30,13 +31,7 @@ class OnnxRuntime(ModelBackend):
         trees = Trees.load(graph)
         # Only the older operator has leaves with several values, and it returns float32.
         is_old = trees.values.shape[1] > 1
-        operator = "TreeEnsembleRegressor" if is_old else "TreeEnsemble"
-        node = helper.make_node(operator, ["rows"], ["sums"], domain=ML_DOMAIN)
-        for name, value in (_old_attributes if is_old else _attributes)(trees).items():
-            node.attribute.append(_attribute(name, value))
-        nodes = [node]
-        if is_old:
-            nodes.append(helper.make_node("Cast", ["sums"], ["wide"], to=TensorProto.DOUBLE))
+        nodes = _old_nodes(trees) if is_old else [_tree_node("TreeEnsemble", _attributes(trees))]
         rows, scores = (
             helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["n", int(size)])
             for name, size in (("rows", trees.width), (nodes[-1].output[0], len(trees.base)))
@@ -62,6 +57,42 @@ class OnnxRuntime(ModelBackend):
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
         return self._run(self._outputs, {"rows": arrays[0].astype("d", "C", copy=False)}, None)
+
+
+def _tree_node(operator: str, attributes: Mapping[str, Any]) -> Any:
+    from onnx import helper
+
+    node = helper.make_node(operator, ["rows"], ["sums"], domain=ML_DOMAIN)
+    node.attribute.extend(_attribute(name, value) for name, value in attributes.items())
+    return node
+
+
+def _old_nodes(trees: Any) -> list[Any]:
+    """Sums that are as good as float64, from an operator that rounds them to float32.
+
+    Each leaf is split into a coarse part, whose sums float32 holds exactly, and a small rest. The
+    two are summed as separate outputs, and joined in float64.
+    """
+    import numpy as np
+    from onnx import TensorProto, helper, numpy_helper
+
+    trees = trees.without_offsets()
+    reach = np.maximum.reduceat(abs(trees.values), trees.roots).sum(axis=0)
+    step = np.ldexp(1.0, np.frexp(reach)[1] - np.finfo(np.float32).nmant)
+    coarse = np.round(trees.values / step) * step
+    parts = [coarse, rest] if (rest := trees.values - coarse).any() else [coarse]
+    attributes = _old_attributes(dataclasses.replace(trees, values=np.hstack(parts)))
+    nodes = [
+        _tree_node("TreeEnsembleRegressor", attributes),
+        helper.make_node("Cast", ["sums"], ["wide"], to=TensorProto.DOUBLE),
+    ]
+    if len(parts) > 1 or trees.base.any():
+        joining = np.tile(np.eye(len(trees.base)), (len(parts), 1))
+        for name, value in (("joining", joining), ("base", trees.base)):
+            tensor = numpy_helper.from_array(value)
+            nodes.append(helper.make_node("Constant", [], [name], value=tensor))
+        nodes.append(helper.make_node("Gemm", ["wide", "joining", "base"], ["joined"]))
+    return nodes
 
 
 def _attribute(name: str, value: Any) -> Any:
@@ -90,7 +121,9 @@ def _attributes(trees: Any) -> dict[str, Any]:
     bases = np.zeros(len(trees.roots))
     bases[firsts] = trees.base[outputs]
     thresholds = trees.threshold[splits].astype(np.float64)
-    is_coded = np.isnan(thresholds)
+    is_coded = np.isin(splits, trees.members[:, 0])
+    # A list of members cannot be empty, so a split that sends only NaN left becomes a comparison.
+    thresholds[np.isnan(thresholds)] = -np.inf
     found = {
         "n_targets": len(trees.base),
         "tree_roots": split_number[trees.roots],
@@ -116,7 +149,7 @@ def _attributes(trees: Any) -> dict[str, Any]:
 
 
 def _old_attributes(trees: Any) -> dict[str, Any]:
-    """For TreeEnsembleRegressor, which numbers the nodes of each tree from 0."""
+    """For TreeEnsembleRegressor, which numbers the nodes of each tree from 0. It omits `base`."""
     import numpy as np
 
     is_leaf, tree_of = trees.left < 0, trees.tree_of
@@ -125,8 +158,7 @@ def _old_attributes(trees: Any) -> dict[str, Any]:
     is_listed[is_leaf & ~is_listed.any(axis=1), 0] = True
     leaves, outputs = np.nonzero(is_listed)
     return {
-        "n_targets": len(trees.base),
-        "base_values_as_tensor": trees.base,
+        "n_targets": trees.values.shape[1],
         "nodes_treeids": tree_of,
         "nodes_nodeids": np.arange(len(first)) - first,
         "nodes_featureids": trees.feature,

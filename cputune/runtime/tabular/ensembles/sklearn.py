@@ -120,7 +120,8 @@ class Histogram(Ensemble):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self.finishers, self.classes = _boosted_finishers(model), getattr(model, "classes_", None)
-        self._checked, self._encode = column_check(model), None
+        # With categorical features, it leaves the names of the columns to a ColumnTransformer.
+        self._checked, self._encode = column_check(model, warns=model._preprocessor is None), None
         if model._preprocessor is not None:
             self._encode = encoder(model._preprocessor.named_transformers_["encoder"])
             self._coded = np.flatnonzero(model.is_categorical_).tolist()
