@@ -35,16 +35,26 @@ def _linear_scores(model: Any) -> Step:
     return lambda x: read(x) @ weights + intercept
 
 
-def _mlp_scores(model: Any) -> Step:
-    """The outputs before the last activation."""
+def _activation(model: Any, biases: Any) -> Step:
+    """It works in place on the outputs of the layer that has these biases."""
     from sklearn.neural_network._base import ACTIVATIONS
 
-    read, activate = _reader(model), ACTIVATIONS[model.activation]
+    if model.activation != "relu":
+        activate: Step = ACTIVATIONS[model.activation]
+        return activate
+    zeros = np.zeros_like(biases)  # NumPy compares with a row more quickly than with one number.
+    return lambda values: np.maximum(values, zeros, out=values)
+
+
+def _mlp_scores(model: Any) -> Step:
+    """The outputs before the last activation."""
+    read = _reader(model)
     *hidden, (last_weights, last_biases) = zip(model.coefs_, model.intercepts_, strict=True)
+    layers = [(weights, biases, _activation(model, biases)) for weights, biases in hidden]
 
     def scores(x: Any) -> Any:
         values = read(x)
-        for weights, biases in hidden:
+        for weights, biases, activate in layers:
             values = values @ weights
             values += biases
             activate(values)

@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,7 @@ def encoder(model: Any) -> Step:
     width = sum(model._n_features_outs) if type(model).__name__ == "OneHotEncoder" else None
     checked, tables, dtype = column_check(model), _learnt(model, width), model.dtype
     is_sparse = getattr(model, "sparse_output", False)
+    code_type = dtype if width is None else np.intp
 
     def transform(x: Any) -> Any:
         x, codes = checked(x), []
@@ -88,14 +90,15 @@ def encoder(model: Any) -> Step:
                 or not len(values)
             ):
                 raise Fallback("a column has another type than it was fitted on")
-            codes.append(list(map(known.__getitem__, values.tolist())))
+            codes.append(map(known.__getitem__, values.tolist()))
+        rows = len(values)
+        found = np.fromiter(chain(*codes), code_type, len(codes) * rows).reshape(-1, rows)
         if width is None:
-            return np.array(codes, dtype).T
-        rows = len(codes[0])
+            return found.T
         if is_sparse:
             Sparse.require_room(rows, width)
         hot = np.zeros((rows, width + 1), dtype)
-        hot[np.arange(rows), codes] = 1
+        hot[np.arange(rows), found] = 1
         return Sparse(hot[:, :width]) if is_sparse else hot[:, :width]
 
     return transform
