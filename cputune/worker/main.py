@@ -106,8 +106,9 @@ class Requests:
         return Prepared(has_teardown=self._job.teardown is not None)
 
     def first(self, grade: bool) -> Output:
+        before = self._usage.read()  # first, as a job starts its own clocks when it rehearses
         self._job.rehearse()
-        before, started = self._usage.read(), time.perf_counter()
+        started = time.perf_counter()
         output = self._job.first()
         seconds = time.perf_counter() - started
         output = self._job.settle(output)  # at once: it reads the clocks for the first call too

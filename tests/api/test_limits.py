@@ -64,7 +64,7 @@ def test_a_baseline_whose_rate_is_zero_loses_to_the_best_rate():
     assert list(result.frame.throughput) == pytest.approx([0, 0, 20, 40])
     assert "the rate is 0" in repr(result)
     assert "40.0/s, against a rate of 0" in result.to_python()
-    assert "over-limit" in result.to_html()
+    assert "over a limit" in result.to_html()
 
 
 def test_a_p99_sweep_of_a_24_ms_call_fits_the_default_budget():

@@ -8,6 +8,8 @@ from cputune.engine.selection import proposals
 from cputune.engine.selection.policy import PROCESS_NOISE, WITHIN, complexity
 from cputune.engine.selection.search import Search
 from cputune.records.header import BASELINE
+from cputune.settings.axes import RULE
+from cputune.settings.axis import Configuration
 from cputune.settings.launch import Launch
 
 MAX_HEAT = 32
@@ -79,8 +81,13 @@ class Admission:
         """The launches that the race will probably ask for next, in order."""
         rows = [self._candidates[index] for index in (*first, *self.waiting[:MAX_HEAT])]
         likeliest = rows[0].configuration if rows else {}
-        rows += [self._experiment.build({**likeliest, **own}, "default") for own in self.later]
+        rows += [self._experiment.build(each, "default") for each in self._on_top_of(likeliest)]
         return [launch for row in rows for launch in row.launches]
+
+    def _on_top_of(self, best: Configuration) -> list[Configuration]:
+        """A rule of thumb is meant for the program as it is, not for another of its backends."""
+        is_converted = not self._named and self._library_axis in best
+        return [own if is_converted and RULE.name in own else {**best, **own} for own in self.later]
 
     def _add_own_choice(self) -> None:
         """Add cputune's own changes to the best of the first rows."""
@@ -92,7 +99,7 @@ class Admission:
         }
         best = max(gains, key=gains.__getitem__)
         named = self._candidates[best].configuration if best != BASELINE else {}
-        self._add(experiment.include([{**named, **own} for own in self.later], "default"))
+        self._add(experiment.include(self._on_top_of(named), "default"))
         self.later, self._start = (), gains[best]
 
     def _gains(self) -> dict[int, float]:

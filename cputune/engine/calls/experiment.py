@@ -21,7 +21,7 @@ from cputune.settings.axis import Configuration
 
 # When cputune chose the rows and one clearly gains, the play-off only settles the last few percent.
 # It then gets this share of the budget, and the verdict names the rivals that are left.
-CLEAR_PLAYOFF_SHARE = 0.05
+CLEAR_PLAYOFF_SHARE = 0.025
 # Two or three pairs are judged as if processes differed by at least this much.
 CAUTIOUS_BIAS = 0.04
 
@@ -110,7 +110,7 @@ class CallExperiment(Experiment):
         return verdict
 
     def advised_budget(self, verdict: Verdict, needed_s: float | None) -> float | None:
-        is_brief = verdict.improved and not self.untried() and self._playoff_left_s() < math.inf
+        is_brief = verdict.improved and not self.untried() and self.is_refining
         return None if is_brief else needed_s
 
     def rounds(self, indices: Collection[int], *, clear: bool = False) -> int:
@@ -148,9 +148,14 @@ class CallExperiment(Experiment):
         timing_s = self.confirming_rounds(index) * sum(bench.round_s([i], "confirm") for i in pair)
         return pace.setup_s * 2 / min(bench.launcher.width, 2) + warming_s + timing_s
 
-    def _playoff_left_s(self) -> float:
+    @property
+    def is_refining(self) -> bool:
+        """Whether one of cputune's own rows clearly gains, so that little is left to decide."""
         is_chosen = any(candidate.origin == "default" for candidate in self.run.candidates)
-        if not is_chosen or self.leader() is None or self.run.all(Resumed):
+        return is_chosen and self.leader() is not None and not self.run.all(Resumed)
+
+    def _playoff_left_s(self) -> float:
+        if not self.is_refining:
             return math.inf
         return CLEAR_PLAYOFF_SHARE * self.budget.seconds - self._playoff_s
 

@@ -143,7 +143,7 @@ class Race:
         newcomers = workers.keys() - {BASELINE, *self._leaders()}
         if not newcomers and not bench.run.all(Failure):
             return
-        for number in range(max(MAX_ROUNDS, fewest)):
+        for number in range(fewest if self._experiment.is_refining else max(MAX_ROUNDS, fewest)):
             # Rounds beyond the fewest must not take the time of those who are still waiting.
             waiting_s = len(self._admission.waiting) * self._shares.entrant_s
             left_s = self._left_s if number < fewest else self._spare_s - waiting_s

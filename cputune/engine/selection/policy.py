@@ -42,8 +42,7 @@ def outcome_of(estimate: Estimate) -> Outcome:
         return "inconclusive"
     if estimate.low > EARLY_LOW.get(estimate.samples, IMPROVED_ABOVE):
         return "improved"
-    keep_below = 1.0 if estimate.samples < MIN_PAIRS else KEEP_BELOW
-    return "keep" if estimate.high < keep_below else "inconclusive"
+    return "keep" if estimate.high < KEEP_BELOW else "inconclusive"
 
 
 def pairs_for(gain: float) -> int:
@@ -98,7 +97,9 @@ def judge_round(costs: Mapping[int, ProcessCost], live: Collection[int]) -> tupl
             losers.append(index)
         elif own is not leader and max(_slice_error(own), _slice_error(leader)) > PRECISE:
             settled = False
-    return losers, settled
+    # The order among rows that all lose to the baseline changes no answer.
+    all_lose = BASELINE in costs and leader.typical > costs[BASELINE].mean + PROCESS_NOISE
+    return losers, settled or all_lose
 
 
 def leader(standings: Standings, usable: Collection[int], candidates: Sequence[Candidate]) -> int:
