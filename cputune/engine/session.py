@@ -50,7 +50,9 @@ class Session:
 
     def continued(self, run: Run, budget_s: float | None, stopped: Callable[[], bool]) -> "Session":
         request = replace(self._given, budget_s=budget_s or self._given.budget_s)
-        return Session(request, self._save, False, stopped, run)
+        # A sweep that ended before its baseline had started has nothing to go on from.
+        earlier = run if run.readbacks() else None
+        return Session(request, self._save, False, stopped, earlier)
 
     def _wait(self) -> None:
         if self._stopped():

@@ -157,7 +157,7 @@ def baseline_remarks(summary: Summary) -> list[str]:
     for remark in summary.remarks:
         clauses = [c for c in remark.split("; ") if not any(why in c for why in stated)]
         if text := "; ".join(clauses).removeprefix(verdict.baseline_breaks + "; "):
-            found.append(text)
+            found += text.split(".; ")  # Whole sentences get a line each.
     whose = "with your current settings, " if verdict.baseline_breaks else ""
     return [sentence(whose + text) for text in found if text != verdict.baseline_breaks]
 

@@ -52,6 +52,11 @@ def test_resume_keeps_the_race_and_the_pairs_and_adds_to_the_file(tmp_path):
     assert ct.load(tmp_path / "run.jsonl").verdict == second.verdict
 
 
+def test_a_sweep_that_was_stopped_before_its_baseline_started_can_go_on():
+    (stop := threading.Event()).set()
+    assert ct.sweep(sleeper(), env=FAST, stop=stop).resume().verdict.improved
+
+
 def test_resume_refuses_changed_data_and_a_result_without_its_workload():
     data = [1, 2]
     result = race_only(ct.function(sum, data), env=FAST)

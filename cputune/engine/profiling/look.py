@@ -124,5 +124,5 @@ def look(
         slow_precision=lacking,
         includes_first_call=spec.is_first,
         inner_knobs=knobs,
-        knobs=reachable,
+        knobs=(*reachable, *(param.name for param in workload.params)),
     )
