@@ -36,7 +36,7 @@ PAGES = {"README": ROOT / "README.md", **files_by_name(ROOT / "docs", ".md")}
 PREAMBLES = files_by_name(ROOT / ".ci" / "examples", ".py")
 # Each of these pages goes on in another page's notebook.
 CONTINUES = {"guides/server": "guides/tabular"}
-# The most that a sweep gets. A preamble may set a BUDGET_S of its own.
+# The most that a sweep or a comparison gets. A preamble may set a BUDGET_S of its own.
 BUDGET_S = 20
 PAGE_TIMEOUT_S = 600
 
@@ -69,14 +69,14 @@ def run_block(block, page, notebook):
 def run_page(name, folder):
     notebook = sys.modules["__main__"] = ModuleType("__main__")
     sys.path[0] = folder
-    sweep = ct.sweep
 
-    def short_sweep(*args, budget=None, **options):
+    def shortened(measure, *args, budget=None, **options):
         most_s = getattr(notebook, "BUDGET_S", BUDGET_S)
         options.setdefault("timeout", getattr(notebook, "TIMEOUT_S", None))
-        return sweep(*args, budget=min(budget or most_s, most_s), **options)
+        return measure(*args, budget=min(budget or most_s, most_s), **options)
 
-    ct.sweep = short_sweep
+    ct.sweep = functools.partial(shortened, ct.sweep)
+    ct.versus = functools.partial(shortened, ct.versus)
     with contextlib.chdir(folder):
         try:
             for each in filter(None, (CONTINUES.get(name), name)):

@@ -54,8 +54,8 @@ def survey(client: "Client") -> tuple[list[Node], dict[str, CputuneError]]:
         elif answer.get("version") != cputune.__version__:
             has = f"cputune {answer['version']}" if "version" in answer else "no cputune"
             problems[f"{answer['hostname']} ({address})"] = CputuneError(
-                f"it has {has}; run pip install 'cputune[cluster]=={cputune.__version__}' in that "
-                "Dask worker's environment, and restart it."
+                f'it has {has}; run pip install ".[cluster]" in a checkout of cputune '
+                f"{cputune.__version__}, in that Dask worker's environment, and restart it."
             )
         else:
             machine = msgspec.json.decode(answer["machine"], type=Machine)

@@ -54,7 +54,9 @@ def _check(client: object, workload: object) -> None:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("sweep_cluster needs Dask; run pip install 'cputune[cluster]'.") from None
+        raise InputError(
+            'sweep_cluster needs Dask; run pip install ".[cluster]" in the cputune checkout.'
+        ) from None
     if not isinstance(client, Client) or client.asynchronous or client.status != "running":
         raise InputError(
             f"the {type(client).__name__} given is not an open, synchronous distributed.Client; "

@@ -287,7 +287,7 @@ def test_hosts_without_this_cputune_are_named_with_the_remedy(masked):
         mend = f"import cputune; cputune.__version__ = {ct.__version__!r}"
         client.run(exec, mend, {}, workers=[old])
 
-    remedy = f"run pip install 'cputune[cluster]=={ct.__version__}'"
+    remedy = f'run pip install ".[cluster]" in a checkout of cputune {ct.__version__}'
     assert f"({absent}): it has no cputune; {remedy}" in str(caught.value)
     assert f"({old}): it has cputune {ct.__version__}.dev1; {remedy}" in str(caught.value)
 
