@@ -41,7 +41,8 @@ def train(state):
 @pytest.fixture
 def job(tmp_path, monkeypatch):
     monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path))
-    return cell(JOB)
+    # Other tests leave objects in the builtins that cannot be sent to a worker.
+    return {name: value for name, value in cell(JOB).items() if name != "__builtins__"}
 
 
 def started(work, options):

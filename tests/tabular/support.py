@@ -1,9 +1,11 @@
 """Seeded tables, and drop-ins on a named engine without a sweep."""
 
+import sys
 import warnings
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from cputune.runtime.tabular.converting import Converter
 from cputune.runtime.tabular.steps import Steps
@@ -47,6 +49,12 @@ def customers(rows, seed, cities=CITIES):
 
 def classes(y, count=2):
     return np.digitize(y, np.quantile(y, np.linspace(0, 1, count + 1)[1:-1]))
+
+
+def require_onedal():
+    if "openvino" in sys.modules:
+        pytest.skip("oneDAL cannot load after OpenVINO's TBB; run tests/tabular by itself")
+    pytest.importorskip("daal4py")
 
 
 def tuned(holder, backend="onnxruntime"):

@@ -5,6 +5,8 @@ import functools
 import multiprocessing
 import pickle
 import threading
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,7 @@ from cputune.runtime.tabular.converting import Converter, WrongAnswers
 from cputune.runtime.tabular.engines import routed
 from cputune.runtime.tabular.ensembles import ensemble_of
 from cputune.runtime.tabular.tuning import tune
-from tests.tabular.support import assert_same, classes, numbers, tuned
+from tests.tabular.support import assert_same, classes, numbers, require_onedal, tuned
 
 sklearn = pytest.importorskip("sklearn")
 pytestmark = pytest.mark.slow
@@ -223,7 +225,7 @@ def test_a_call_goes_to_the_engine_for_its_number_of_rows(forest):
 @pytest.mark.parametrize("backend", ["onnxruntime", "onedal"])
 def test_a_forked_child_and_its_parent_both_keep_answering(forest, backend, monkeypatch):
     if backend == "onedal":
-        pytest.importorskip("daal4py")
+        require_onedal()
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     twin = tune(
         forest, [{"class": type(forest).__name__, "digest": "", "engines": [(1, backend, 0)]}], None
@@ -237,3 +239,21 @@ def test_a_forked_child_and_its_parent_both_keep_answering(forest, backend, monk
     child.join(60)
     assert child.exitcode == 0
     assert_same(forest, twin, rows)
+
+
+@pytest.mark.long
+def test_beside_openvino_onedal_either_answers_rightly_or_says_why_not(python):
+    pytest.importorskip("daal4py")
+    if not find_spec("openvino"):
+        pytest.skip("needs OpenVINO")
+    source = """
+import openvino
+from sklearn.ensemble import RandomForestClassifier
+from tests.tabular.support import assert_same, classes, numbers, tuned
+x, y = numbers(200, 0)
+model = RandomForestClassifier(3).fit(x, classes(y))
+twin, steps = tuned(model, "onedal")
+assert_same(model, twin, x)
+assert steps.routes or "TBB" in steps.left["RandomForestClassifier"]
+"""
+    python(source, PYTHONPATH=str(Path(__file__).parents[2]))

@@ -9,7 +9,7 @@ import pytest
 from cputune.runtime.tabular.backends import Library
 from cputune.runtime.tabular.converting import Converter, WrongAnswers
 from cputune.runtime.tabular.ensembles import ensemble_of
-from tests.tabular.support import assert_same, classes, customers, numbers, tuned
+from tests.tabular.support import assert_same, classes, customers, numbers, require_onedal, tuned
 
 trees = pytest.importorskip("sklearn.ensemble")
 lightgbm, xgboost = pytest.importorskip("lightgbm"), pytest.importorskip("xgboost")
@@ -42,7 +42,7 @@ MODELS = [
 @pytest.fixture(params=["library", "onnxruntime", "onedal"])
 def backend(request):
     if request.param == "onedal":
-        pytest.importorskip("daal4py")
+        require_onedal()
     return request.param
 
 

@@ -1,6 +1,7 @@
 """A seeded property: a random pipeline's drop-in does what the pipeline does, on any input."""
 
 import random
+import sys
 from importlib.util import find_spec
 
 import numpy as np
@@ -117,7 +118,8 @@ def awkward_tables(x):
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_pipeline_and_its_drop_in_behave_alike(seed):
     model = random_pipeline(seed)
-    backend = "onedal" if seed % 2 and find_spec("daal4py") else "onnxruntime"
+    has_onedal = find_spec("daal4py") and "openvino" not in sys.modules
+    backend = "onedal" if seed % 2 and has_onedal else "onnxruntime"
     (twin, steps), (front, _) = tuned(model, backend), tuned(model[0])
     known, new = customers(2000, seed + 100)[0], customers(2000, seed + 200, [*CITIES, "Ur"])[0]
     known.index += 5

@@ -28,7 +28,11 @@ def daal() -> Any:
         for file in metadata.files("tbb") or ():
             if file.name in ("libtbb.so.12", "libtbbmalloc.so.2"):
                 ctypes.CDLL(str(file.locate()))
+    try:
         return importlib.import_module("daal4py")
+    except ImportError as error:
+        cause = "oneDAL cannot be loaded, as happens once OpenVINO has loaded its older TBB"
+        raise Fallback(cause) from error
 
 
 class OneDal(ModelBackend):
