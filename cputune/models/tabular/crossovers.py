@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cputune.runtime.tabular.engines import ORIGINAL
+
 SIZES = (1, 4, 16, 64, 256, 1024, 4096)
 # Past this size, an engine's time is proportional to the rows.
 MOST_ROWS, MOST_CELLS = 16_384, 2**22
@@ -14,7 +16,7 @@ MOST_ROWS, MOST_CELLS = 16_384, 2**22
 TIMING_S, FEWEST_CALLS = 0.015, 2
 # An engine must be this much quicker to replace a simpler one, so that noise seldom decides.
 MARGIN = 1.05
-# A pool keeps other cores spinning, so it must gain this much more over one thread.
+# A pool keeps other cores spinning, so it must gain this much more over one thread, or the original.
 POOL_MARGIN = 1.1
 
 Key = tuple[str, int]
@@ -53,7 +55,7 @@ def quickest(times: Mapping[Key, Times]) -> list[tuple[int, str, int]]:
     counts = np.arange(1, largest + 1)
     curves = np.array([np.interp(counts, [*each], [*each.values()]) for each in times.values()])
     for place, (name, threads) in enumerate(keys):
-        if threads != 1 and (name, 1) in times:
+        if threads != 1 and name != ORIGINAL:
             curves[place] *= POOL_MARGIN
     chosen = (curves <= MARGIN * curves.min(axis=0)).argmax(axis=0)
     changes = np.flatnonzero(np.diff(chosen, prepend=-1)).tolist()
