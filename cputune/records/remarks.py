@@ -129,8 +129,8 @@ _WORDING: dict[str, Callable[..., str]] = {
     ),
     "rivals": _rivals,
     "not-applied": lambda settings, cause, others: (
-        f"the settings {settings} did not take effect ({cause})"
-        + (f", nor did those of {counted(others, 'other row')}" if others else "")
+        f"another alternative was left out, because {settings} did not take effect ({cause})"
+        + (f", and so {'was' if others == 1 else 'were'} {others} more" if others else "")
     ),
     "engine-unfit": lambda engine, cause: f"the engine {engine} cannot generate here, as {cause}",
     "memory-and-start": lambda peak_bytes, baseline_bytes, start_s, baseline_s: (
@@ -187,7 +187,11 @@ _WORDING: dict[str, Callable[..., str]] = {
     ),
     "disturbed": lambda repeated, kept, total: (
         f"other programs disturbed {repeated + kept:,} of {counted(total, 'timing')}"
-        + (f", and {repeated:,} of those were repeated" if kept else ", which were repeated")
+        + (
+            f"; {repeated:,} were repeated, and the rest count as they are"
+            if kept
+            else ", which were repeated"
+        )
     ),
     "no-allocator": lambda share: (
         f"no other memory allocator was tried, as allocating takes at most {share:.0%} of the time"

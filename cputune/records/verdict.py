@@ -34,7 +34,9 @@ def interval_text(low: float, high: float) -> str:
     """Such as "1.55-1.70". Of a very wide interval, only the end that says something is given."""
     if high <= WIDEST_SHOWN * low:
         return f"{low:.2f}-{high:.2f}"
-    return f"from {low:.2f}" if low > 1 else f"up to {high:.2f}" if high < 1 else "too wide to tell"
+    if low > 1:
+        return f"{low:.2f} or more"
+    return f"{high:.2f} or less" if high < 1 else "too wide to tell"
 
 
 @dataclass(frozen=True, slots=True)

@@ -111,8 +111,8 @@ def test_going_on_keeps_the_pairs_that_there_are():
     ("low", "high", "text"),
     [
         (1.55, 1.7, "1.55-1.70"),
-        (2.5, 40, "from 2.50"),
-        (0.01, 0.4, "up to 0.40"),
+        (2.5, 40, "2.50 or more"),
+        (0.01, 0.4, "0.40 or less"),
         (0.01, 443.95, "too wide to tell"),
     ],
 )

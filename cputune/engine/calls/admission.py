@@ -59,7 +59,10 @@ class Admission:
         )
         if len(self.waiting) <= affordable * (1 - COMBINING_SHARE if self._chooses else 1):
             if not self.waiting:
-                self._combine(proposals.HARMLESS, min(affordable, FIRST_HEAT))
+                # Where a row costs seconds, only changes that paid by themselves are combined.
+                is_costly = experiment.is_refining and experiment.bench.launcher.imports_are_costly
+                least_gain = PROCESS_NOISE if is_costly and not self._named else proposals.HARMLESS
+                self._combine(least_gain, min(affordable, FIRST_HEAT))
             if not self.waiting and self._chooses:
                 again = proposals.named_again(
                     self._gains(), self._candidates, self._start, self._library_axis

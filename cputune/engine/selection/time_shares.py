@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from cputune.records.verdict import MIN_PAIRS
 
-# Time is kept for this many pairs in confirmation, unless the leader is far from the baseline.
-RESERVED_PAIRS = 10
+# Time is kept for this many pairs in confirmation, and for fewer if the leader is far from the
+# baseline. Two may do then, but a noisy one must not cost the answer.
+RESERVED_PAIRS, RESERVED_PAIRS_IF_CLEAR = 10, MIN_PAIRS + 1
 # The play-off's reserve, as a number of processes or as a share of the time, whichever is more.
 PLAYOFF_PROCESSES, PLAYOFF_SHARE = 8, 0.25
 # The race keeps this much of the time, unless even the fewest pairs need more.
@@ -37,7 +38,7 @@ class TimeShares:
     def confirmation_s(self) -> float:
         if self.reserved_s is not None:
             return self.reserved_s
-        wanted_s = self.pair_s * (self.pairs + 1 if self.pairs else RESERVED_PAIRS)
+        wanted_s = self.pair_s * (RESERVED_PAIRS_IF_CLEAR if self.pairs else RESERVED_PAIRS)
         fewest_s = ((self.pairs or MIN_PAIRS) + 0.5) * self.pair_s
         return max(min(wanted_s, 0.4 * self.available_s), fewest_s)
 
