@@ -51,6 +51,15 @@ def test_the_likeliest_row_runs_first_and_before_any_change_to_it():
     assert [order.candidate for order in result.launcher.started][1:4] == [1, 2, 3]
 
 
+@pytest.mark.parametrize(("gain", "outcome", "pairs"), [(1.02, "keep", 0), (1.1, "improved", 4)])
+def test_a_profile_that_expects_no_gain_spares_only_a_tie_its_confirmation(
+    monkeypatch, gain, outcome, pairs
+):
+    monkeypatch.setattr("cputune.engine.selection.experiment.Experiment.expects_no_gain", True)
+    verdict = simulate(ROWS, arms(0.2, c=0.2 / gain)).verdict
+    assert (verdict.outcome, verdict.pairs) == (outcome, pairs)
+
+
 def test_no_leader_is_named_for_a_near_tie():
     assert simulate(ROWS, arms(30, b=29.5)).verdict.leader is None
 

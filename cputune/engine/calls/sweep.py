@@ -15,7 +15,7 @@ from cputune.engine.calls.variables_alone import with_variables_alone
 from cputune.engine.candidates import add_remarks, build_candidate, build_header, ruled_out, stages
 from cputune.engine.checks.output_check import OutputCheck
 from cputune.engine.profiling.in_sweep import Profiler
-from cputune.engine.profiling.steering import explained, working_pools
+from cputune.engine.profiling.steering import expects_no_gain, explained, working_pools
 from cputune.engine.request import Request
 from cputune.engine.selection.experiment import Report
 from cputune.engine.selection.schedule import schedule
@@ -128,6 +128,7 @@ def sweep_calls(
     build = partial(build_candidate, request, loaded)
     _, later = stages(request, loaded - seen.idle_runtimes)
     experiment = CallExperiment(bench, build, report, later, request.workload.library_axis)
+    experiment.expects_no_gain = expects_no_gain(request)
     verdict = schedule(experiment, race_for(experiment, baseline).run)
     verdict = explained(verdict, request, ruled_out(request, loaded - seen.idle_runtimes, run))
     run.add(with_variables_alone(experiment, verdict))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cputune.analysis.findings import faulting, findings
+from cputune.analysis.findings import ceiling, faulting, findings
 from cputune.engine.request import Request
 from cputune.records.profile import TimeProfile
 from cputune.records.remarks import Remark
@@ -18,6 +18,8 @@ from cputune.workloads.command.workload import Command
 NEGLIGIBLE = 0.08
 # From this share in allocation, an allocator is a likelier gain than any thread setting.
 PROMISING = 0.2
+# Under this ceiling, over half of the time is Python or waiting.
+LOW_CEILING = 2.0
 JOBLIB = "loky"
 
 
@@ -65,6 +67,13 @@ def steered(rows: list[Configuration], request: Request) -> list[Configuration]:
     settings = [row for row in rows if row.keys() <= LAUNCH_AXES.keys()]
     ordered = iter(sorted(settings, key=lambda row: ALLOCATOR.name not in row))
     return [next(ordered) if row in settings else row for row in rows]
+
+
+def expects_no_gain(request: Request) -> bool:
+    """Whether cputune chooses all rows, and most of the time is out of their reach."""
+    most = ceiling(request.profile) if request.profile else None
+    is_plain = request.objective == "latency" and not (request.grid or request.limits)
+    return is_plain and most is not None and most < LOW_CEILING
 
 
 def explained(verdict: Verdict, request: Request, is_pruned: bool) -> Verdict:

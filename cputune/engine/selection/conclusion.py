@@ -136,7 +136,8 @@ def conclude(experiment: Experiment, confirmation: Confirmation | None) -> Verdi
     """`confirmation` is None if the time, or the challengers, ran out before a first pair."""
     run = experiment.run
     pairs: int | None = 0
-    if _all_lose(experiment) and not (confirmation and confirmation.outcome != "inconclusive"):
+    is_pointless = _all_lose(experiment) or (not confirmation and experiment.is_hopeless())
+    if is_pointless and not (confirmation and confirmation.outcome != "inconclusive"):
         verdict = unconfirmed_verdict(run, "keep")
     elif confirmation:
         verdict, pairs = _confirmed(experiment, confirmation), confirmation.pairs_missing()

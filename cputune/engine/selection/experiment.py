@@ -42,6 +42,9 @@ class Pairs(Protocol):
 
 
 class Experiment(ABC):
+    expects_no_gain = False
+    """Whether the profile shows that settings hardly reach the work."""
+
     def __init__(self, run: Run, budget: Budget, build: Build, report: Report) -> None:
         self.run, self.budget, self.build = run, budget, build
         self._report, self._fraction = report, 0.0
@@ -108,6 +111,12 @@ class Experiment(ABC):
     def fastest(self) -> int:
         """The fastest challenger that may win, or the baseline if there is none."""
         return max(self.usable(), key=lambda index: self.standings[index].gain, default=BASELINE)
+
+    def is_hopeless(self) -> bool:
+        """Whether the race bears out a profile that expects no gain. Nothing is confirmed then."""
+        best = self.fastest()
+        is_tie = best != BASELINE and self.standings[best].gain < math.log(policy.KEEP_BELOW)
+        return self.expects_no_gain and is_tie and not (self.untried() or self.broken)
 
     def leader(self) -> int | None:
         """The fastest challenger, if it is clearly ahead of the baseline."""

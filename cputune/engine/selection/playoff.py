@@ -56,7 +56,7 @@ def play_off(experiment: Experiment, confirmed: int | None = None) -> int | None
     heats = 0
     while experiment.usable():
         chosen, untried = choose(experiment, confirmed)
-        if not (indices := _fitting(experiment, chosen, untried)):
+        if experiment.is_hopeless() or not (indices := _fitting(experiment, chosen, untried)):
             return chosen
         heats += 1
         close = sum(index != BASELINE for index in indices)

@@ -26,6 +26,8 @@ def _confirm(experiment: Experiment, confirmations: dict[int, Confirmation]) -> 
     """What confirmation measures also counts in the standings, and may reopen the play-off."""
     current: Confirmation | None = None
     while (chosen := play_off(experiment, current.index if current else None)) is not None:
+        if not current and experiment.is_hopeless():
+            return
         if current and current.index in experiment.usable():
             shares = experiment.time_shares()
             out_of_time = experiment.budget.left < (shares.pairs or MIN_PAIRS) * shares.pair_s
