@@ -16,7 +16,7 @@ MOST_ROWS, MOST_CELLS = 16_384, 2**22
 TIMING_S, FEWEST_CALLS = 0.015, 2
 # An engine must be this much quicker to replace a simpler one, so that noise seldom decides.
 MARGIN = 1.05
-# A pool keeps other cores spinning, so it must gain this much more over one thread, or the original.
+# A pool keeps other cores spinning, so it must gain this much more than other choices.
 POOL_MARGIN = 1.1
 
 Key = tuple[str, int]
