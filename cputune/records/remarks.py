@@ -188,9 +188,9 @@ _WORDING: dict[str, Callable[..., str]] = {
     "disturbed": lambda repeated, kept, total: (
         f"other programs disturbed {repeated + kept:,} of {counted(total, 'timing')}"
         + (
-            f"; {repeated:,} were repeated, and the rest count as they are"
+            f"; cputune repeated {repeated:,}, and the rest count as they are"
             if kept
-            else ", which were repeated"
+            else ", which cputune repeated"
         )
     ),
     "no-allocator": lambda share: (
