@@ -14,7 +14,7 @@ from cputune.settings.variables import with_agreeing
 
 INFINITE_BLOCKTIME = 2**31 - 1
 ACTIVE_SPIN_COUNT = 30_000_000_000  # what OMP_WAIT_POLICY=ACTIVE means to GNU OpenMP
-PAUSE_SOFT = 1
+PAUSE_SOFT, PAUSE_HARD = 1, 2
 
 
 class _SymbolInfo(ctypes.Structure):
@@ -28,7 +28,9 @@ class OpenMP:
         self.runtime = INTEL_OPENMP if hasattr(self.library, "kmp_get_blocktime") else GNU_OPENMP
         self.library.omp_get_max_threads()  # Intel's reads its variables at the first call
         self._can_fork, self._stranded = True, False
-        if self.runtime is GNU_OPENMP:  # Intel's and LLVM's restart by themselves
+        # Intel's restarts by itself, unless this variable says not to. scikit-learn sets it so.
+        restarts = os.environ.get("KMP_INIT_AT_FORK", "").upper() != "FALSE"
+        if self.runtime is GNU_OPENMP or not restarts:
             os.register_at_fork(before=self._release_threads, after_in_child=self._forked)
 
     def _release_threads(self) -> None:
@@ -36,8 +38,9 @@ class OpenMP:
         omp = self.library
         threads, dynamic = omp.omp_get_max_threads(), omp.omp_get_dynamic()
         levels = omp.omp_get_max_active_levels()
+        depth = PAUSE_SOFT if self.runtime is GNU_OPENMP else PAUSE_HARD  # It ends the threads.
         pause = getattr(omp, "omp_pause_resource_all", None)
-        self._can_fork = pause is not None and pause(PAUSE_SOFT) == 0
+        self._can_fork = pause is not None and pause(depth) == 0
         # A pause forgets the calling thread's settings.
         omp.omp_set_num_threads(threads)
         omp.omp_set_dynamic(dynamic)
@@ -49,7 +52,7 @@ class OpenMP:
     def check_alive(self) -> None:
         if self._stranded:
             raise UnsupportedError(
-                "this GNU OpenMP cannot restart its threads after a fork; make the first layer "
+                "this OpenMP cannot restart its threads after a fork; make the first layer "
                 'after forking, or start processes with "spawn".'
             )
 

@@ -40,3 +40,10 @@ def test_an_openmp_that_cannot_pause_refuses_in_the_child():
     before = "old.kernel._dnnl.omp.library.omp_pause_resource_all = None"
     in_child = "[pytest.raises(ct.UnsupportedError, use) for use in (make, lambda: old(x))]"
     in_new_process(FORK.format(settings={"backend": "onednn"}, before=before, in_child=in_child))
+
+
+@needs("mkl")
+def test_intels_openmp_survives_a_fork_with_the_variable_that_scikit_learn_sets():
+    settings, in_child = {"backend": "mkl", "runtime": "intel"}, "assert right(old)"
+    source = FORK.format(settings=settings, before="", in_child=in_child)
+    in_new_process(source, KMP_INIT_AT_FORK="FALSE")
