@@ -20,7 +20,21 @@ LOCK = threading.RLock()
 
 _open: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 _closing: weakref.WeakSet[Any] = weakref.WeakSet()
+_unreleased: weakref.WeakSet[Any] = weakref.WeakSet()
 _inherited: list[Any] = []
+
+
+class _LastAttribute:
+    """A backend's weak references end before its attributes do, while its threads still run.
+
+    This is released after all of its other attributes, and so shows that it has really closed.
+    """
+
+
+def _close(backend: Any) -> None:
+    _closing.add(backend)
+    backend._last_attribute = last = _LastAttribute()
+    _unreleased.add(last)
 
 
 def close_before_forking(owner: object, backends: dict[Any, Any]) -> None:
@@ -39,9 +53,9 @@ def _before() -> None:
     for backends in list(_open.values()):
         for key in list(backends):
             if not (is_alone and getattr(backends[key], "survives_fork", False)):
-                _closing.add(backends.pop(key))
+                _close(backends.pop(key))
     deadline = time.monotonic() + LONGEST_WAIT_S
-    while _closing and time.monotonic() < deadline:  # Other threads are finishing their calls.
+    while _unreleased and time.monotonic() < deadline:  # Other threads are finishing their calls.
         time.sleep(0.001)
 
 
