@@ -44,8 +44,11 @@ class LongCalls:
 
     def compare_first(self, index: int, first_s: float, second_s: float | None) -> None:
         """A row that has made only one call is taken to warm up as the baseline does."""
-        is_assumed = index == BASELINE or BASELINE in self.without_warm_up
-        if first_s <= NO_WARM_UP * second_s if second_s else is_assumed:
+        if second_s:
+            is_steady = first_s <= NO_WARM_UP * second_s
+        else:
+            is_steady = index == BASELINE or BASELINE in self.without_warm_up
+        if is_steady:
             self.without_warm_up.add(index)
 
     def _time_decides(self) -> bool:
@@ -54,6 +57,10 @@ class LongCalls:
         has_rules = header.limits or self.pace.timeout_s or self.pace.machine.quota or header.gap_s
         return self.is_clocked and is_plain and not has_rules and self._baseline_s >= LONG_CALL_S
 
+    @property
+    def _baseline_item_s(self) -> float:
+        return self._baseline_s / self.run.candidates[BASELINE].items
+
     def _item_s(self, index: int) -> float:
         return self.pace.call_s[index] / self.run.candidates[index].items
 
@@ -61,16 +68,18 @@ class LongCalls:
         timed = self.pace.call_s.keys() - self.run.failures().keys() - {BASELINE}
         return min(map(self._item_s, timed), default=math.inf)
 
-    def is_far_ahead(self, index: int) -> bool:
-        baseline_s = self._baseline_s / self.run.candidates[BASELINE].items
-        return index in self.pace.call_s and FAR_AHEAD * self._item_s(index) < baseline_s
+    def _may_stop_baseline(self, challenger: int) -> bool:
+        if not (self.is_long_job and self._time_decides() and challenger in self.pace.call_s):
+            return False
+        return FAR_AHEAD * self._item_s(challenger) < self._baseline_item_s
 
     def skip_baseline_warm_up(self, challenger: int, pair_s: float) -> None:
-        """Time the baseline's first calls, for at most its time in the race and a pair's `pair_s`.
+        """Time the baseline's first calls, and stop them so that a pair takes about `pair_s`.
 
-        Its warm-up then cannot inflate the gain, and an erratic call cannot use up the budget.
+        None runs longer than the baseline's call in the race did, so its warm-up cannot inflate the
+        gain, and an erratic call cannot use up the budget.
         """
-        if self.is_long_job and self._time_decides() and self.is_far_ahead(challenger):
+        if self._may_stop_baseline(challenger):
             own_s = self.pace.call_s[challenger]
             calls = 1 if challenger in self.without_warm_up else 2
             fitting_s = pair_s - calls * own_s - 2 * self.pace.setup_s
@@ -82,8 +91,7 @@ class LongCalls:
         candidate = self.run.candidates[index]
         if index == BASELINE or len(candidate.launches) > 1 or not self._time_decides():
             return math.inf
-        baseline_s = self._baseline_s / self.run.candidates[BASELINE].items
-        item_s = min(BEHIND_BASELINE * baseline_s, BEHIND_LEADER * self._leader_item_s())
+        item_s = min(BEHIND_BASELINE * self._baseline_item_s, BEHIND_LEADER * self._leader_item_s())
         # A first call may do what the baseline's did, and start child processes of its own.
         warm_up_s = max(self.pace.start_s - self._baseline_s, 0.0) + self.pace.setup_s
         is_other_code = candidate.origin == "named" and candidate.launches[0].options
@@ -94,6 +102,6 @@ class LongCalls:
     def baseline_limit_s(self, challenger: int, *, is_first: bool) -> float:
         """In confirmation, when the baseline's call is stopped and counted as having ended."""
         is_timed = not is_first or BASELINE in self.without_warm_up
-        if is_timed and self.is_long_job and self._time_decides() and self.is_far_ahead(challenger):
+        if is_timed and self._may_stop_baseline(challenger):
             return self.baseline_stop_s or BASELINE_PATIENCE * self._baseline_s
         return math.inf

@@ -46,7 +46,7 @@ class LongRace(Race):
         needed_s = shares.budget_for(budget.spent, rows, 0, 0)
         experiment.report(
             "planning",
-            f"One call takes {duration(self._bench.pace.call_s[BASELINE])}, so this budget can try "
+            f"One call takes {duration(pace.call_s[BASELINE])}, so this budget can try "
             f"about {fitting} of {rows} configurations, the likeliest first, and confirm "
             f"{confirms}; budget={needed_s:.0f} would do it all",
         )

@@ -30,7 +30,8 @@ from cputune.settings.launch import Launch
 
 # After a first call that took this share of the budget, the baseline's second has a time limit.
 LONG_FIRST_SHARE = REPEAT_SHARE
-# That limit is the first call's time or, after one of twice that share, this part of it.
+# The limit is the first call's duration. If that call took twice the share above, the limit is
+# only this fraction of its duration.
 PROBED_SHARE = 0.25
 
 

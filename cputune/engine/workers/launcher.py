@@ -166,10 +166,10 @@ class ProcessLauncher:
         self._templates.advance(idle if self._import_log else 0, (), self.room() - 2)
 
     def _await_templates(self, orders: Sequence[Order]) -> None:
-        """A template that takes longer than a whole set-up may is left for a new interpreter."""
+        """Wait up to the time limit for set-up. After that, workers get new interpreters."""
         needed = [launch for order in orders if order.may_fork for launch in order.launches]
         deadline = self._budget.now() + max(order.start_timeout_s for order in orders)
-        # The plain one comes first, as its start shows whether others are worth having.
+        # The baseline's template comes first, as its import time shows whether others pay.
         for launches in ([Launch()], needed) if needed and self._import_log else ():
             while self._budget.now() < deadline:
                 if self._templates.advance(self.width, launches, self.room() - 2):
