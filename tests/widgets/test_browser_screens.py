@@ -268,6 +268,7 @@ def test_another_host_hides_the_saved_copy_and_follows_a_lessons_link(lab):
     state = {"kept": made.page.kept, "state": "running", "sweep": 7}
     page.evaluate(OTHER_HOST, {"scripts": [made.page._esm, made.stop_button._esm], "state": state})
     expect(page.locator(".ct-snapshot")).to_be_hidden()
+    shot(page, "other-host-live")
     page.locator(".ct-dashboard a").click()
     page.wait_for_function("location.hash === '#lesson'")
     button(page, "Stop").click()
@@ -275,6 +276,7 @@ def test_another_host_hides_the_saved_copy_and_follows_a_lessons_link(lab):
     page.evaluate("statusChanged(null, 'restarting')")
     expect(page.locator(".ct-snapshot")).to_be_visible()
     expect(page.locator(".ct-dashboard")).to_be_hidden()
+    shot(page, "other-host-restarted")
     page.close()
     assert errors == []
 
