@@ -71,6 +71,7 @@ def _loaded(setup: Setup) -> TemplateReady:
     import threadpoolctl  # noqa: F401 - Every fork needs it.
 
     import_logged(setup.import_log)
+    gc.collect()  # Otherwise each fork would do it, and copy every page that holds an object.
     gc.set_threshold(*usual)
     sys.stdout.flush()
     return TemplateReady(_can_fork(), time.thread_time(), mapped_file_bytes())

@@ -8,7 +8,6 @@ from cputune.engine.selection import proposals
 from cputune.engine.selection.policy import PROCESS_NOISE, WITHIN, complexity
 from cputune.engine.selection.search import Search
 from cputune.records.header import BASELINE
-from cputune.settings.axes import RULE
 from cputune.settings.axis import Configuration
 from cputune.settings.launch import Launch
 
@@ -33,8 +32,8 @@ class Admission:
         self._chooses = bool(experiment.later) or any(
             c.origin == "default" for c in self._candidates
         )
-        self.later, self._start = experiment.later, 0.0
-        """The gain of the row that cputune's own choice starts from."""
+        self.later, self._base = experiment.later, BASELINE
+        """The row that cputune's own changes are added to."""
         self._first_affordable = 0
         self._named = [
             i for i in experiment.run.challengers() if self._candidates[i].origin == "named"
@@ -65,7 +64,7 @@ class Admission:
                 self._combine(least_gain, min(affordable, FIRST_HEAT))
             if not self.waiting and self._chooses:
                 again = proposals.named_again(
-                    self._gains(), self._candidates, self._start, self._library_axis
+                    self._gains(), self._candidates, self._base_gain(), self._library_axis
                 )
                 self._add(experiment.include(again, "combined", min(affordable, FIRST_HEAT)))
             if not self._named:  # cputune's own rows are in order, the likeliest gain first.
@@ -84,13 +83,15 @@ class Admission:
         """The launches that the race will probably ask for next, in order."""
         rows = [self._candidates[index] for index in (*first, *self.waiting[:MAX_HEAT])]
         likeliest = rows[0].configuration if rows else {}
-        rows += [self._experiment.build(each, "default") for each in self._on_top_of(likeliest)]
+        rows += [
+            self._experiment.build({**likeliest, **change}, "default")
+            for change in self._changes_for(likeliest)
+        ]
         return [launch for row in rows for launch in row.launches]
 
-    def _on_top_of(self, best: Configuration) -> list[Configuration]:
-        """A rule of thumb is meant for the program as it is, not for another of its backends."""
+    def _changes_for(self, best: Configuration) -> Sequence[Configuration]:
         is_converted = not self._named and self._library_axis in best
-        return [own if is_converted and RULE.name in own else {**best, **own} for own in self.later]
+        return proposals.for_converted_model(self.later) if is_converted else self.later
 
     def _add_own_choice(self) -> None:
         """Add cputune's own changes to the best of the first rows."""
@@ -102,8 +103,18 @@ class Admission:
         }
         best = max(gains, key=gains.__getitem__)
         named = self._candidates[best].configuration if best != BASELINE else {}
-        self._add(experiment.include(self._on_top_of(named), "default"))
-        self.later, self._start = (), gains[best]
+        seen = experiment.run.readbacks()[best]
+        rows = [
+            {**named, **change}
+            for change in self._changes_for(named)
+            if not proposals.spells_out(change, seen)
+        ]
+        self._add(experiment.include(rows, "default"))
+        self.later, self._base = (), best
+
+    def _base_gain(self) -> float:
+        """It is looked up each time, since every heat moves the estimates."""
+        return self._experiment.standings[self._base].gain if self._base != BASELINE else 0.0
 
     def _gains(self) -> dict[int, float]:
         return {
@@ -117,7 +128,7 @@ class Admission:
     def _combine(self, least_gain: float, most: int) -> None:
         if self._chooses:
             found = proposals.combinations(
-                self._gains(), self._candidates, self._start, least_gain, self._library_axis
+                self._gains(), self._candidates, self._base_gain(), least_gain, self._library_axis
             )
             self._add(self._experiment.include(found, "combined", most))
 

@@ -150,7 +150,6 @@ class CallExperiment(Experiment):
 
     @property
     def is_refining(self) -> bool:
-        """Whether one of cputune's own rows clearly gains, so that little is left to decide."""
         is_chosen = any(candidate.origin == "default" for candidate in self.run.candidates)
         return is_chosen and self.leader() is not None and not self.run.all(Resumed)
 
@@ -165,7 +164,7 @@ class CallExperiment(Experiment):
         entrant_s = start_s + bench.pace.race_rounds(slice_s, start_s) * slice_s
         pair_s = fmean(self.pairs_s) if self.pairs_s else self._pair_s(best)
         is_forked = bench.launcher.imports_are_costly
-        process_s = min(self.starts_s) if is_forked else self.starts_s[0]
+        process_s = median(self.starts_s) if is_forked else self.starts_s[0]
         process_s += self.rounds([best]) * bench.round_s([best], "playoff")
         if self._playoff_processes:
             process_s = self._playoff_s / self._playoff_processes

@@ -68,6 +68,11 @@ class Experiment(ABC):
     def outside_load(self) -> float:
         """How many CPUs other programs keep busy, if that matters; else 0."""
 
+    @property
+    def is_refining(self) -> bool:
+        """Whether one of cputune's own rows clearly gains, so that little is left to decide."""
+        return False
+
     def room(self) -> float:
         """How many more processes may be alive at once."""
         return math.inf

@@ -26,7 +26,8 @@ def choose(experiment: Experiment, confirmed: int | None) -> tuple[int, list[int
     standings, candidates = experiment.standings, experiment.run.candidates
     usable = experiment.usable()
     first = policy.leader(standings, usable, candidates)
-    if confirmed in usable and not policy.displaces(standings, first, confirmed):
+    is_refining = experiment.is_refining
+    if confirmed in usable and not policy.displaces(standings, first, confirmed, is_refining):
         return confirmed, []
     simpler, untried = _reductions(experiment, first), experiment.untried()
     measured = [index for index in simpler if index in usable] + experiment.simpler_rows(first)

@@ -124,9 +124,15 @@ def survivor(
     )
 
 
-def displaces(standings: Standings, challenger: int, confirmed: int) -> bool:
-    """A confirmation is given up only for a row that is ahead by more than a tie."""
-    return standings[challenger].gain - standings[confirmed].gain > (TIE + WITHIN) / 2
+def displaces(standings: Standings, challenger: int, confirmed: int, is_refining: bool) -> bool:
+    """A confirmation is given up only for a row that is ahead by more than a tie.
+
+    Where only the last few percent of a clear gain are left to settle, it must be surely ahead.
+    """
+    ahead = standings[challenger].gain - standings[confirmed].gain
+    if is_refining:
+        return ahead > WITHIN + SURE * standings.error(challenger, confirmed)
+    return ahead > (TIE + WITHIN) / 2
 
 
 def rivals(

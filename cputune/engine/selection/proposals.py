@@ -18,6 +18,22 @@ from cputune.settings.variables import BINDING_VARIABLES, THREAD_VARIABLES
 HARMLESS = -0.1
 
 
+def for_converted_model(changes: Sequence[Configuration]) -> list[Configuration]:
+    """Those of cputune's own changes that are worth a row once another backend runs the model.
+
+    Rules of thumb are meant for the program as it was. A backend pools its own memory, so one
+    allocator is enough to show whether the rest of the program gains from another.
+    """
+    allocators = [change for change in changes if ALLOCATOR.name in change]
+    return [each for each in changes if RULE.name not in each and each not in allocators[1:]]
+
+
+def spells_out(change: Configuration, seen: Readback) -> bool:
+    """Whether the change only names the thread count that every pool of a row has already."""
+    is_count = change.keys() == {THREADS.name} and not seen.children
+    return is_count and set(seen.threads.values()) == {change[THREADS.name]}
+
+
 def combinations(
     gains: Mapping[int, float],
     candidates: Sequence[Candidate],
