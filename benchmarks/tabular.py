@@ -36,13 +36,14 @@ from xgboost import XGBClassifier
 import cputune as ct
 from cputune.runtime.cache import CACHE_VARIABLE
 from cputune.runtime.host import load_onnxruntime, quietly
+from cputune.runtime.sessions import open_session, session_options
 from cputune.runtime.tabular.backends import OWN
 from cputune.runtime.tabular.converting import Converter
 from cputune.runtime.tabular.ensembles import ensemble_of
 from cputune.units import counted
 
 TRAINING_ROWS, BATCH_ROWS, FRESH_ROWS = 10_000, 10_000, 100_000
-ROUNDS, SLICE_S, LONGEST_SWEEP_S = 3, 0.1, 45
+ROUNDS, SLICE_S, LONGEST_SWEEP_S = 9, 0.04, 45
 # Probabilities that are further apart than this differ by more than rounding in float32.
 ROUNDING = 1e-5
 # By the number of rows, the export's time over that of the best exact engine.
@@ -151,9 +152,15 @@ def onedal_by_hand(model):
 def bare(model, backend, threads):
     ensemble = ensemble_of(model)
     folder = Converter(ensemble).engine(backend, threads).folder
-    run = OWN[backend](folder, {"threads": threads, "ensemble": ensemble}, None)
     dtype = np.float32 if isinstance(model, RandomForestClassifier | XGBClassifier) else np.float64
     finish = ensemble.finishers["predict_proba"]
+    if backend == "onnxruntime":
+        session = open_session(folder / "model.onnx", session_options({"threads": threads}))
+        outputs = [session.get_outputs()[0].name]
+        return lambda x: finish(
+            session.run(outputs, {"rows": np.asarray(x.astype(dtype, copy=False), float)})[0]
+        )
+    run = OWN[backend](folder, {"threads": threads, "ensemble": ensemble}, None)
     return lambda x: finish(run([x.astype(dtype, copy=False)])[0])
 
 
@@ -192,7 +199,7 @@ def seconds_per_call(calls, batches):
     found = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
-            time.sleep(SLICE_S / 2)  # The last engine's threads stop spinning.
+            time.sleep(SLICE_S)  # The last engine's threads stop spinning.
             call(batches[0])
             count, started = 0, time.perf_counter()
             while (elapsed := time.perf_counter() - started) < SLICE_S or not count:

@@ -174,7 +174,7 @@ class SimulatedLauncher:
     def expect(self, launches):
         pass
 
-    def convert(self, order):
+    def convert(self, order, is_timed):
         self.converted.append(order.candidate)
         self.advance(self.candidates[order.candidate].conversion.seconds)
 

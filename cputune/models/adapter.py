@@ -78,6 +78,8 @@ class Adapter(ABC):
     """The distributions that writing an ONNX graph needs, beyond cputune's own dependencies."""
     converting_share: ClassVar[float] = 1.0
     """How much of a backend's usual time for converting this kind of model takes."""
+    times_engines: ClassVar[bool] = False
+    """Whether `convert` also times the engines, in order to choose among them."""
 
     # In the notebook's or the shell's process, which must not load a model's library.
 

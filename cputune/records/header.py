@@ -43,6 +43,8 @@ class Conversion:
     """Finishes "Converting the model for ...". Rows with one name share the conversion."""
     seconds: float = 0.0
     """Roughly how long it takes."""
+    is_timed: bool = False
+    """Whether it times engines, and so needs the baseline's threads and the machine to itself."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -209,8 +209,8 @@ def test_engines_change_where_their_times_cross_and_a_near_tie_goes_to_the_simpl
         ("small", 1): {1: 10.0, 1001: 11010.0},
         ("small", 0): {1: 9.9, 1001: 11009.9},
     }
-    # The original is within 5% once 1000 + 2k <= 1.05 * (10 + 11k), for k further rows.
-    assert quickest(times) == [(1, "small", 1), (105, "original", 0)]
+    # The original is within 10% once 1000 + 2k <= 1.1 * (10 + 11k), for k further rows.
+    assert quickest(times) == [(1, "small", 1), (99, "original", 0)]
 
 
 def test_a_call_goes_to_the_engine_for_its_number_of_rows(forest):

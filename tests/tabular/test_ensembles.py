@@ -64,6 +64,16 @@ def test_an_engine_gives_the_originals_answers(model, count, backend):
     assert_converted(model, backend, *tables, fresh[:2].tolist())
 
 
+@pytest.mark.parametrize(("model", "count"), MODELS, ids=lambda value: type(value).__name__)
+def test_infinities_get_the_originals_answer_or_error(model, count, backend):
+    x, y = numbers(400, 0, not type(model).__name__.startswith("Gradient"))
+    model.fit(x, classes(y, count) if count else np.abs(y) + 0.1)
+    twin, _ = tuned(model, backend)
+    for value in (np.inf, -np.inf, 1e300):
+        rows = np.where(np.eye(x.shape[1], dtype=bool), value, x[: x.shape[1]])
+        assert_same(model, twin, rows)
+
+
 def test_a_forest_with_several_targets_is_converted(backend):
     x, y = numbers(200, 0)
     model = trees.RandomForestRegressor(**FEW).fit(x, np.c_[y, y**2])

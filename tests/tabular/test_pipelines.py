@@ -150,6 +150,17 @@ def test_steps_on_arrays_give_the_same_bits_and_types():
     assert (steps.left, steps.fallbacks) == ({}, {})
 
 
+@pytest.mark.parametrize("dtype", [object, "str", "category"])
+def test_a_long_column_of_text_with_gaps_and_new_values_is_encoded_alike(dtype):
+    from sklearn.preprocessing import OneHotEncoder
+
+    x, fresh = customers(200, 0)[0][TEXT], customers(2000, 1, ["Oslo", "Quito"])[0][TEXT]
+    model = OneHotEncoder(handle_unknown="ignore").fit(x)
+    twin, steps = tuned(model)
+    assert_same(model, twin, fresh.astype(dtype))
+    assert (steps.left, steps.fallbacks) == ({}, {})
+
+
 def test_text_beside_the_columns_stays_with_its_vectoriser():
     from sklearn.compose import make_column_transformer
     from sklearn.feature_extraction.text import TfidfVectorizer

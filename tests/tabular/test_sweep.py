@@ -1,5 +1,6 @@
 """Estimators in a real sweep, and the export that comes of it."""
 
+import ast
 import pickle
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import cputune as ct
 from cputune import plugins
+from cputune.models.tabular.facts import TIMES_FACT
 from cputune.models.tabular.share import with_share
 from tests.tabular.support import NUMERIC, TEXT, classes, customers, numbers
 
@@ -73,6 +75,9 @@ def test_a_default_sweep_ships_a_pipeline_that_needs_no_converter(tmp_path, pyth
     )
     assert "allocator" not in result.frame
     assert "engines" in result.views
+    ((_, times),) = ast.literal_eval(row.readback.facts[TIMES_FACT])
+    timed = {threads for backend, threads, _ in times if backend == "onnxruntime"}
+    assert len(timed) == min(len(result.machine.cpus), 2)  # one thread, and all of them
     drawn = result.chart("engines").to_json()
     assert all(name in drawn for name in ("original", "library", "onnxruntime"))
 

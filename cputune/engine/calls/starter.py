@@ -58,7 +58,7 @@ class Starter:
             self.announce(f"Converting the model for {pending.name}")
             began, self._converted[pending.name] = self.budget.now(), None
             try:
-                self.launcher.convert(self.order(index)._replace(may_fork=True))
+                self.launcher.convert(self.order(index)._replace(may_fork=True), pending.is_timed)
             except WorkerFailure as error:
                 self._converted[pending.name] = error
             self.converting_s += self.budget.now() - began

@@ -136,7 +136,7 @@ class Launcher(Protocol):
 
     def start(self, orders: Sequence[Order]) -> Sequence[Worker | WorkerFailure]: ...
 
-    def convert(self, order: Order) -> None:
+    def convert(self, order: Order, is_timed: bool) -> None:
         """Raises WorkerFailure."""
 
     def end(self, workers: Iterable[Worker]) -> None: ...

@@ -178,30 +178,32 @@ class ProcessLauncher:
                 time.sleep(TEMPLATE_POLL_S)
 
     def _set_up(
-        self, orders: Sequence[Order], request: str, import_log: str = ""
+        self, orders: Sequence[Order], request: str, import_log: str = "", *, alone: bool = False
     ) -> list[ProcessWorker]:
         """Workers side by side, and templates on the CPUs that they leave."""
         self._await_templates(orders)
+        self._templates.advance(0)
         workers = [self._spawn(order, request, import_log) for order in orders]
         processes = [process for worker in workers for process in worker.processes]
         timeout_s = max(order.start_timeout_s for order in orders)
-        wait(processes, self._budget, timeout_s, "set-up", partial(self._use_idle_cpus, processes))
+        meanwhile = None if alone else partial(self._use_idle_cpus, processes)
+        wait(processes, self._budget, timeout_s, "set-up", meanwhile)
         self._templates.advance(0)
         return workers
 
-    def convert(self, order: Order) -> None:
+    def convert(self, order: Order, is_timed: bool) -> None:
         # A pool that takes every CPU spins against templates, and against any other program.
         threads = max(int(min(self._machine.capacity, self._machine.cores)) // 2, 1)
-        variables = dict.fromkeys(PYTORCH.thread_variables, str(threads))
+        variables = {} if is_timed else dict.fromkeys(PYTORCH.thread_variables, str(threads))
         launch = Launch(variables, options=order.launches[0].options)
         order = order._replace(launches=(launch,), start_timeout_s=math.inf)
-        (worker,) = self._set_up([order], "convert")
+        (worker,) = self._set_up([order], "convert", alone=is_timed)
         try:
             worker.check()
         except WorkerFailure as failure:
             if not (worker.is_fork and failure.status == "failed"):
                 raise
-            self.convert(order._replace(may_fork=False))
+            self.convert(order._replace(may_fork=False), is_timed)
         finally:
             self.end([worker])
 

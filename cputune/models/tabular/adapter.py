@@ -61,7 +61,7 @@ def _in_words(engines: Sequence[Sequence[Any]]) -> str:
 class TabularAdapter(Adapter):
     finding = ESTIMATORS
     own_backend, own_precisions = "original", (FLOAT32,)
-    graph_formats = (TREES_FORMAT,)
+    graph_formats, times_engines = (TREES_FORMAT,), True
 
     def __init__(self, found: Collection[str] = ()) -> None:
         self._found = set(found)

@@ -80,7 +80,7 @@ def _times(
     """The original's times, and those of each engine that passes its check."""
     ensemble, method = converter.ensemble, calls[0][0]
     sizes = crossovers.sizes_for((rows for _, rows in calls), int(converter.trees.width))
-    rows = ordinary_rows(converter.trees, sizes[-1])
+    rows = ordinary_rows(converter.trees, sizes[-1], ensemble.allows_nan)
     found = {}
     for backend in backends:
         try:

@@ -5,6 +5,7 @@ import json
 import tempfile
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,11 @@ from .backends import engine_named
 from .engines import ALL_THREADS, DESCRIPTION, Engine
 from .ensembles import Ensemble
 from .estimators import library_of
-from .probes import check_rows
+from .probes import check_rows, with_infinities
 from .trees import Trees
 
 # A change to what a backend writes needs a new number, so that cached conversions are made again.
-LAYOUT = 2
+LAYOUT = 3
 ROWS = "rows.npy"
 # This many of the check's rows are kept, to repeat it wherever the conversion is loaded.
 KEPT_ROWS = 128
@@ -49,7 +50,7 @@ class Converter:
 
     def __init__(self, ensemble: Ensemble, shipped: Sequence[Path] = ()) -> None:
         self.ensemble, self._shipped = ensemble, shipped
-        self._expected: dict[tuple[str, int], Any] = {}
+        self._expected: dict[tuple[str, bytes], Any] = {}
 
     @functools.cached_property
     def trees(self) -> Trees:
@@ -95,20 +96,27 @@ class Converter:
             return False
         return self.ensemble.classes is not None or agrees_in_spread(expected, got)
 
+    def _original(self, method: str, rows: Any) -> Any:
+        if (key := (method, rows.tobytes())) not in self._expected:
+            with warnings.catch_warnings(action="ignore"):  # The rows have no column names.
+                self._expected[key] = original_method(self.ensemble.on_rows, method)(rows)
+        return self._expected[key]
+
     def _check(self, engine: Engine, rows: Any) -> None:
         ends = np.cumsum(SMALL_BATCHES)
         batches = [slice(end - size, end) for size, end in zip(SMALL_BATCHES, ends, strict=True)]
         for method in self.ensemble.methods:
-            if (key := (method, len(rows))) not in self._expected:
-                with warnings.catch_warnings(action="ignore"):  # The rows have no column names.
-                    self._expected[key] = original_method(self.ensemble.on_rows, method)(rows)
-            expected, answer = self._expected[key], engine.method(method)
+            expected, answer = self._original(method, rows), engine.method(method)
             with falling_back("the backend cannot run it"):
                 got = answer(rows)
                 is_right = self._agrees(method, expected, got)
                 for part in (~np.isnan(rows).any(axis=1), *batches) if is_right else ():
                     if len(rows[part]):
                         got[part] = answer(rows[part])
+                if is_right and self.ensemble.allows_infinity:
+                    odd = with_infinities(rows)
+                    with suppress(Fallback):  # An engine may leave such rows to the original.
+                        is_right = self._agrees(method, self._original(method, odd), answer(odd))
             if not (is_right and self._agrees(method, expected, got)):
                 raise WrongAnswers(
                     f"its {method} differs from the original's on rows generated from the model"

@@ -12,6 +12,9 @@ from .tables import Frame, Sparse, Step, column_check, has_bool, numbers, requir
 
 # A sum in another order differs by far less than the square root of the type's resolution.
 _DOUBT = {code: float(np.finfo(code).eps) ** 0.5 for code in "fd"}
+# An MLP takes its rows in blocks whose hidden values stay in the CPU's cache, but which are large
+# enough to repay reading the weights.
+CACHED_VALUES, FEWEST_BLOCK_ROWS = 2**17, 512
 
 
 def _reader(model: Any) -> Step:
@@ -51,9 +54,15 @@ def _mlp_scores(model: Any) -> Step:
     read = _reader(model)
     *hidden, (last_weights, last_biases) = zip(model.coefs_, model.intercepts_, strict=True)
     layers = [(weights, biases, _activation(model, biases)) for weights, biases in hidden]
+    block = max(CACHED_VALUES // max(map(len, model.intercepts_)), FEWEST_BLOCK_ROWS)
 
     def scores(x: Any) -> Any:
-        values = read(x)
+        if len(rows := read(x)) <= block:
+            return through_layers(rows)
+        firsts = range(0, len(rows), block)
+        return np.concatenate([through_layers(rows[first : first + block]) for first in firsts])
+
+    def through_layers(values: Any) -> Any:
         for weights, biases, activate in layers:
             values = values @ weights
             values += biases

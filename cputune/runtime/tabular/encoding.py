@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -14,6 +15,8 @@ from .tables import Frame, Sparse, Step, column_check
 _UNSEEN = "\0no such category"
 # NumPy compares larger integers with floats after rounding them, and Python does not.
 EXACT_IN_FLOAT64 = 2**53
+# From this many rows, it pays to have pandas find the distinct values of a column first.
+MANY_ROWS = 500
 
 
 class _Codes(dict[Any, Any]):
@@ -32,6 +35,20 @@ class _Codes(dict[Any, Any]):
         self.kinds = "OU" if self._is_text else "b" if categories.dtype == bool else "fiu"
         if not self._is_text and any(abs(each) >= EXACT_IN_FLOAT64 for each in self):
             self.kinds = categories.dtype.kind
+
+    def of(self, column: Any) -> Iterable[Any]:
+        values = np.asarray(column)
+        given = values.dtype
+        is_column = values.ndim == 1 and len(values)
+        if given.kind not in self.kinds or not given.isnative or not is_column:
+            raise Fallback("a column has another type than it was fitted on")
+        return map(self.__getitem__, values.tolist())
+
+    def of_many(self, column: Any, dtype: Any) -> Any:
+        if not hasattr(column, "factorize"):
+            return np.fromiter(self.of(column), dtype, len(column))
+        places, distinct = column.factorize(use_na_sentinel=False)
+        return np.fromiter(self.of(distinct), dtype)[places]
 
     def __missing__(self, value: Any) -> Any:
         code = None
@@ -79,20 +96,14 @@ def encoder(model: Any) -> Step:
     code_type = dtype if width is None else np.intp
 
     def transform(x: Any) -> Any:
-        x, codes = checked(x), []
-        for known, column in zip(tables, x.columns if type(x) is Frame else x.T, strict=True):
-            values = np.asarray(column)
-            given = values.dtype
-            if (
-                given.kind not in known.kinds
-                or not given.isnative
-                or values.ndim != 1
-                or not len(values)
-            ):
-                raise Fallback("a column has another type than it was fitted on")
-            codes.append(map(known.__getitem__, values.tolist()))
-        rows = len(values)
-        found = np.fromiter(chain(*codes), code_type, len(codes) * rows).reshape(-1, rows)
+        x = checked(x)
+        columns = x.columns if type(x) is Frame else x.T
+        rows, pairs = len(columns[0]), zip(tables, columns, strict=True)
+        if rows < MANY_ROWS:
+            codes = chain(*(known.of(column) for known, column in pairs))
+            found = np.fromiter(codes, code_type, len(tables) * rows).reshape(-1, rows)
+        else:
+            found = np.array([known.of_many(column, code_type) for known, column in pairs])
         if width is None:
             return found.T
         if is_sparse:

@@ -19,8 +19,8 @@ def softmax(scores: Any) -> Any:
 
 def both_classes(scale: float = 1.0) -> Step:
     """The probabilities of two classes, from one column of log odds."""
-    signs = np.array([-scale, scale])
-    return lambda scores: expit(scores * signs)
+    signs = np.array([[-scale, scale]])
+    return lambda scores: expit(scores.dot(signs))  # On one row, broadcasting takes longer.
 
 
 def link(name: str, scale: float = 1.0) -> Step:

@@ -33,6 +33,12 @@ def _rounded(values: Any) -> Any:
         return values.astype(np.float32, "C")
 
 
+def finite_rows(rows: Any) -> Any:
+    """Rows that are float32 already, as the engine takes them."""
+    require_finite(rows, allows_nan=True)
+    return np.ascontiguousarray(rows)
+
+
 class Narrowing:
     def __init__(self, thresholds: list[Any]) -> None:
         """`thresholds` has each feature's distinct thresholds, in order."""
@@ -59,8 +65,7 @@ class Narrowing:
         return narrowed
 
     def __call__(self, rows: Any) -> Any:
-        narrowed = _rounded(rows)
-        require_finite(narrowed, allows_nan=True)
+        narrowed = finite_rows(_rounded(rows))
         cells = narrowed.ravel()
         if len(close := np.flatnonzero(self._may_tie.take(_slots(cells)))):
             row, feature = np.divmod(close, rows.shape[1])

@@ -7,6 +7,7 @@ import numpy as np
 from .trees import LEAF, Trees
 
 FEWEST_ROWS, MOST_ROWS, MOST_CELLS = 1024, 8192, 2**22
+ROWS_PER_GAP = 20
 # Some libraries stand for "any number" with a huge threshold, and refuse values as large.
 LARGEST = 1e37
 TIMESTAMPS = (1_700_000_001, 1_700_000_000_123, 1_700_000_000_123_456_789, -(2**31) - 1)
@@ -45,9 +46,14 @@ def _filled(trees: Trees, candidates: list[Any], count: int, random: Any) -> Any
     return np.array(columns, trees.threshold.dtype).T.copy()
 
 
-def ordinary_rows(trees: Trees, count: int) -> Any:
-    """Rows that lie between the thresholds, as those of real data do."""
+def ordinary_rows(trees: Trees, count: int, allows_nan: bool) -> Any:
+    """Rows between the thresholds and with a few gaps, as those of real data are.
+
+    One gap sends oneDAL down a slower path for the whole batch.
+    """
     rows = _filled(trees, _candidates(trees, False), count, np.random.default_rng(0))
+    if allows_nan:
+        rows[ROWS_PER_GAP::ROWS_PER_GAP, 0] = np.nan
     return np.resize(rows, (count, rows.shape[1]))
 
 
@@ -61,6 +67,14 @@ def _walk(trees: Trees, rows: Any, random: Any) -> None:
         values = _beside(limit)[side, np.arange(len(row))]
         rows[row[is_set], trees.feature[node[is_set]]] = values[is_set]
         node = np.where(side < 2, trees.left[node], trees.right[node])
+
+
+def with_infinities(rows: Any) -> Any:
+    """Some of the rows, with a fifth of their values infinite."""
+    rows, random = rows[:FEWEST_ROWS].copy(), np.random.default_rng(0)
+    is_infinite = random.random(rows.shape) < 0.2
+    rows[is_infinite] = random.choice([-np.inf, np.inf], is_infinite.sum())
+    return rows
 
 
 def check_rows(trees: Trees, allows_nan: bool) -> Any:

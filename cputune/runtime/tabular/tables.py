@@ -20,6 +20,7 @@ NARROW_COLUMNS, FEW_CELLS, MOST_CELLS = 256, 2**16, 2**25
 EXACT_IN_FLOAT32 = 2**24
 # These have the machine's own byte order. Libraries convert the other one in different ways.
 _NUMBER_DTYPES = frozenset(map(np.dtype, "fd?bBhHiIlLqQ"))
+_FLOAT64 = np.dtype(float)
 _NUMBER_TYPES = frozenset((float, int, bool))
 
 
@@ -91,6 +92,8 @@ def has_bool(frame: Frame) -> bool:
 
 def numbers(x: Any, each_column_as: Any = None) -> Any:
     """A table of numbers as a 2-D array of their common type, which may be the caller's own."""
+    if type(x) is np.ndarray and x.dtype is _FLOAT64 and x.ndim == 2 and x.size:  # The usual case.
+        return x
     if type(x) is Frame:
         if type(columns := x.columns) is list:
             for column in columns:

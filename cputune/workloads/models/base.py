@@ -103,7 +103,7 @@ class ModelWorkload(Workload, Graded, Convertible):
             name += f" in {options[PRECISION.name]}"
         if variant := self.variant(options):
             name += f" with {variant}"
-        return Conversion(name, self.adapter.converting_s(rows[0][0]))
+        return Conversion(name, self.adapter.converting_s(rows[0][0]), self.adapter.times_engines)
 
     def convert(self, options: Options) -> None:
         holder = self.holder(options)  # It comes first, as it may decide which adapter applies.

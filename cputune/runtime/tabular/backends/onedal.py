@@ -74,7 +74,7 @@ class OneDal(ModelBackend):
     ) -> None:
         import numpy as np
 
-        from ..narrowing import Narrowing
+        from ..narrowing import Narrowing, finite_rows
 
         if options["threads"] < daal().num_threads():  # One pool serves the whole process.
             daal().daalinit(options["threads"])
@@ -82,7 +82,7 @@ class OneDal(ModelBackend):
         with np.load(folder / "arrays.npz") as arrays:
             votes, self._base, *limits = arrays.values()
         self._votes = float(votes)
-        self._narrowed = Narrowing(limits) if limits else np.ascontiguousarray
+        self._narrowed = Narrowing(limits) if limits else finite_rows
         self._prediction, self._joined = daal().gbt_regression_prediction, np.hstack
 
     def __call__(self, arrays: Sequence[Any]) -> Sequence[Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ...backends import ModelBackend
+from ...host import load_onnxruntime
 from ...sessions import open_session, session_options
 
 ML_DOMAIN, IR_VERSION = "ai.onnx.ml", 10
@@ -52,11 +53,13 @@ class OnnxRuntime(ModelBackend):
         settings.log_severity_level = 4
         self._session = open_session(folder / "model.onnx", settings)
         self._outputs = [self._session.get_outputs()[0].name]
-        # The Python wrapper's checks would add a fifth to the time of one row.
+        # The Python wrapper's checks, and new options for each run, would add a third to one row.
+        self._options = load_onnxruntime().RunOptions()
         self._run = getattr(self._session, "_sess", self._session).run
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
-        return self._run(self._outputs, {"rows": arrays[0].astype("d", "C", copy=False)}, None)
+        rows = arrays[0].astype("d", "C", copy=False)
+        return self._run(self._outputs, {"rows": rows}, self._options)
 
 
 def _tree_node(operator: str, attributes: Mapping[str, Any]) -> Any:

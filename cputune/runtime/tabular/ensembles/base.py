@@ -19,6 +19,8 @@ class Ensemble(ABC):
     middle = 0.0
     """With two classes there is one score, and the second class wins above this value."""
     allows_nan = True
+    allows_infinity = False
+    """Whether `read` lets infinities through, as the library compares them like other numbers."""
     takes_threads = False
     """Whether `scores` reads its `threads`."""
     converters: tuple[str, ...] = ()

@@ -84,6 +84,8 @@ class LightGbm(Ensemble):
             raise Fallback("its objective is not one of the usual ones")
         features = np.array(_entries(text, "split_feature"), int)
         self._coded = np.unique(features[decisions & CATEGORICAL > 0]).tolist()
+        # LightGBM and Treelite may read an infinite threshold as different numbers.
+        self.allows_infinity = not (self._coded or "inf" in "".join(_entries(text, "threshold")))
         self._width, self._predict = self.booster.num_feature(), type(self.booster).predict
         self._recoders = [_Recoder(each) for each in self.booster.pandas_categorical or ()]
         self._checked = None if model is self.booster else column_check(model)
@@ -111,7 +113,9 @@ class LightGbm(Ensemble):
                 rows = rows.astype(np.float32)
         if rows.shape[1] != self._width:
             raise Fallback("its input has another number of columns")
-        require_finite(rows := rows.astype(np.float64, copy=False), allows_nan=True)
+        rows = np.asarray(rows, float)
+        if not self.allows_infinity:
+            require_finite(rows, allows_nan=True)
         if self._coded and 1 in (abs(np.modf(rows[:, self._coded])[0]) > 0).tobytes():
             raise Fallback("a category's code is not a whole number")
         return rows

@@ -122,6 +122,7 @@ class Histogram(Ensemble):
         self.finishers, self.classes = _boosted_finishers(model), getattr(model, "classes_", None)
         # With categorical features, it leaves the names of the columns to a ColumnTransformer.
         self._checked, self._encode = column_check(model, warns=model._preprocessor is None), None
+        self.allows_infinity = model._preprocessor is None
         if model._preprocessor is not None:
             self._encode = encoder(model._preprocessor.named_transformers_["encoder"])
             self._coded = np.flatnonzero(model.is_categorical_).tolist()
@@ -132,10 +133,9 @@ class Histogram(Ensemble):
     def read(self, x: Any) -> Any:
         x = self._checked(x)
         if self._encode is None:
-            rows = numbers(x).astype(np.float64, copy=False)
-        else:
-            others = [numbers(selected(x, self._others))] if self._others else []
-            rows = np.concatenate([self._encode(selected(x, self._coded)), *others], axis=1)
+            return np.asarray(numbers(x), float)
+        others = [numbers(selected(x, self._others))] if self._others else []
+        rows = np.concatenate([self._encode(selected(x, self._coded)), *others], axis=1)
         require_finite(rows, allows_nan=True)
         return rows
 

@@ -24,14 +24,15 @@ _LINKS = {
     **dict.fromkeys(("binary:logistic", "reg:logistic"), "logit"),
     "multi:softprob": "softmax",
 }
-LARGEST = float(np.finfo(np.float32).max)
+FLOAT32 = np.dtype(np.float32)
 
 
 def _in_float32(finish: Step) -> Step:
-    return lambda scores: finish(scores).astype(np.float32)
+    return lambda scores: finish(scores).astype(FLOAT32)
 
 
 class XgBoost(Ensemble):
+    allows_infinity = True
     converters = ("treelite",)
 
     def __init__(self, model: Any) -> None:
@@ -64,17 +65,15 @@ class XgBoost(Ensemble):
     def read(self, x: Any) -> Any:
         if type(x := table(x)) is Sparse:  # An entry that is not stored counts as missing.
             x = np.where(x.values == 0, np.nan, x.values)
-        elif type(x) is Frame and self._names not in (None, x.names, [*map(str, x.names)]):
-            raise Fallback("its input has other columns than it was fitted on")
-        if type(x) is Frame:
+        elif type(x) is Frame:
+            if self._names not in (None, x.names, [*map(str, x.names)]):
+                raise Fallback("its input has other columns than it was fitted on")
             with np.errstate(over="ignore"):  # XGBoost does not warn of a value that is too large.
                 x = numbers(x, np.float32)
         rows = numbers(x)
         if rows.shape[1] != self._width:
             raise Fallback("its input has another number of columns")
-        if 1 in (abs(rows) > LARGEST).tobytes():
-            raise Fallback("its input is not finite")
-        return rows.astype(np.float32, copy=False)
+        return rows.astype(FLOAT32)
 
     def _predicted(self, rows: Any, kind: str) -> Any:
         return type(self.booster).inplace_predict(
