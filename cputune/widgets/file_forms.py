@@ -143,12 +143,13 @@ class ServiceForm(Source):
             "path": self.path.value.strip() or "/",
             "json": bodies,
             "data": self.data.value or None,
-            "headers": self._headers() or None,
             "method": self.method.value.strip() or None,
             "ready": self.ready.value.strip() or None,
             "workers": typed.whole("workers", workers) if workers else None,
         }
         model, results = self.model.value.strip(), _results()
         named = [f"model={model if model in results else repr(model)}"] if model else []
+        if headers := self._headers():  # They often hold a token, and the code can be saved.
+            named.append("headers=headers")
         self.code = calls.literal_code("service", argv, *named, **given)
-        return service(argv, model=results.get(model, model) or None, **given)
+        return service(argv, model=results.get(model, model) or None, headers=headers, **given)

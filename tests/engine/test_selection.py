@@ -5,7 +5,9 @@ from functools import partial
 
 import pytest
 
+from cputune.engine.selection import proposals
 from cputune.engine.workers.contract import WorkerFailure
+from cputune.records.entries import Readback, Slice
 from tests.simulation import QUIET, Noise, Stalling, fake_machine, simulate
 
 CLOSE = dict(zip("abcdefg", [107, 107, 100, 107, 107, 108, 200], strict=True))
@@ -98,6 +100,34 @@ def test_a_named_row_that_lost_is_tried_again_under_the_settings_that_did_no_har
 
     result = simulate({"ARM": ["small", "large"]}, truth, later=[{"allocator": "jemalloc"}])
     assert result.best == {"ARM": "large", "allocator": "jemalloc"}
+
+
+def test_a_converted_model_gets_one_allocator_and_no_rule_of_thumb():
+    changes = [{"threads": 1}, {"allocator": "tcmalloc"}, {"wait": "sleep"}]
+    others = [{"allocator": "jemalloc"}, {"rule": "paddlepaddle"}]
+    assert proposals.for_converted_model(changes + others) == changes
+
+
+@pytest.mark.parametrize(
+    ("change", "threads", "children", "is_same"),
+    [
+        ({"threads": 2}, {"PyTorch": 2, "OpenVINO": 2}, 0, True),
+        ({"threads": 2}, {"PyTorch": 2, "OpenBLAS": 4}, 0, False),
+        ({"threads": 2}, {"PyTorch": 2}, 1, False),
+        ({"threads": 2}, {}, 0, False),
+        ({"threads": 2, "affinity": "cores"}, {"PyTorch": 2}, 0, False),
+    ],
+)
+def test_a_thread_count_is_skipped_only_if_every_pool_has_it(change, threads, children, is_same):
+    assert proposals.spells_out(change, Readback(1, threads=threads, children=children)) is is_same
+
+
+def test_a_clear_gain_is_not_confirmed_again_for_a_row_that_only_ties():
+    grids, noise = [{"ARM": list("abcdef")}], Noise(bias=0.03, jitter=0.02)
+    truth = arms(dict.fromkeys("abcdef", 100))
+    for seed in range(10):
+        slices = simulate(grids, truth, noise, seed=seed, start_s=5).run.all(Slice)
+        assert len({each.candidate for each in slices if each.stage == "confirm"} - {0}) == 1
 
 
 def test_named_axes_are_not_combined_into_rows_that_nobody_named():

@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -201,6 +202,14 @@ def test_the_check_finds_an_engine_that_errs_only_at_a_threshold(forest, monkeyp
     measured = [{"class": type(forest).__name__, "digest": "", "engines": [(1, "onnxruntime", 1)]}]
     with pytest.warns(UserWarning, match="does not run on onnxruntime"):
         assert_same(forest, tune(forest, measured, None), FRESH)
+
+
+def test_threads_that_send_one_row_each_get_their_own_answers(forest):
+    answer = Converter(ensemble_of(forest)).engine("onnxruntime", 1).method("predict_proba")
+    rows = FRESH[:400].astype(np.float32)
+    with ThreadPoolExecutor(4) as pool:
+        got = np.concatenate(list(pool.map(answer, rows[:, None])))
+    np.testing.assert_allclose(got, forest.predict_proba(rows), atol=1e-9)
 
 
 def test_engines_change_where_their_times_cross_and_a_near_tie_goes_to_the_simpler():

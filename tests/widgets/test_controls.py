@@ -188,6 +188,8 @@ def test_a_service_brings_its_own_objective_and_budget():
     sent = made.sweep[0].endpoint
     assert (sent.method, sent.ready, list(sent.bodies)) == ("PUT", "/up", [b"raw"])
     assert dict(sent.headers)["X-Key"] == "a: b"
+    assert "headers=headers" in source.code
+    assert "a: b" not in source.code
     pick(made, "Built-in layer")
     assert made.sweep[1]["objective"] == "latency"
 

@@ -54,12 +54,33 @@ class OnnxRuntime(ModelBackend):
         self._session = open_session(folder / "model.onnx", settings)
         self._outputs = [self._session.get_outputs()[0].name]
         # The Python wrapper's checks, and new options for each run, would add a third to one row.
-        self._options = load_onnxruntime().RunOptions()
-        self._run = getattr(self._session, "_sess", self._session).run
+        self._native, self._options = self._session._sess, load_onnxruntime().RunOptions()
+        self._idle: list[tuple[Any, Any, Any]] = []
+
+    def _binding(self) -> tuple[Any, Any, Any]:
+        """Arrays for one row and its scores, and their binding. It serves one call at a time."""
+        import numpy as np
+
+        binding, (given,) = self._session.io_binding(), self._session.get_inputs()
+        (made,) = self._session.get_outputs()
+        row, scores = np.zeros((1, given.shape[1])), np.zeros((1, made.shape[1]))
+        binding.bind_input(given.name, "cpu", 0, row.dtype, row.shape, row.ctypes.data)
+        binding.bind_output(made.name, "cpu", 0, scores.dtype, scores.shape, scores.ctypes.data)
+        return row, scores, binding._iobinding
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
-        rows = arrays[0].astype("d", "C", copy=False)
-        return self._run(self._outputs, {"rows": rows}, self._options)
+        if len(rows := arrays[0]) != 1:
+            feed = {"rows": rows.astype("d", "C", copy=False)}
+            return self._native.run(self._outputs, feed, self._options)
+        try:
+            row, scores, binding = bound = self._idle.pop()
+        except IndexError:
+            row, scores, binding = bound = self._binding()
+        row[...] = rows
+        self._native.run_with_iobinding(binding, self._options)
+        outputs = [scores.copy()]
+        self._idle.append(bound)
+        return outputs
 
 
 def _tree_node(operator: str, attributes: Mapping[str, Any]) -> Any:
