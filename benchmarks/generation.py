@@ -234,7 +234,7 @@ def compare(source, engines, floors, budget):
         **{name: each._replace(source=each.source + timed) for name, each in ours.items()},
         **{name: Program(source + code + BY_HAND) for name, (code, _) in engines.items()},
     }
-    seen = rates({name: [each] for name, each in programs.items()}, launches=2, rounds=2)
+    seen = rates({name: [each] for name, each in programs.items()}, launches=2, rounds=3)
     speedups = {name: rate / seen["transformers float32"] for name, rate in seen.items()}
     shares = {name: share for name, (_, share) in engines.items()}
     for name, speedup in speedups.items():
