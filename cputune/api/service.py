@@ -23,10 +23,10 @@ from cputune.workloads.interfaces import Convertible
 from cputune.workloads.kinds import saved_class
 from cputune.workloads.service.endpoint import checked_endpoint
 from cputune.workloads.service.model import (
-    BEST_ROWS,
     UNCHANGED,
     ModelRow,
     ServedModel,
+    shortlist,
     takes_model_itself,
 )
 from cputune.workloads.service.workload import PORT, WORKER_COUNT, Service
@@ -76,11 +76,11 @@ def _served(model: object) -> ServedModel:
         elif header.candidates[row.index].changes_model:
             fastest.setdefault(frozenset(settings.items()), row)
     fastest.setdefault(frozenset(), baseline)
-    rows = [row for row in fastest.values() if row is not baseline]
+    rows = list(fastest.values())
     # The best exact rows are kept too, for a sweep that has no floor by which to judge the others.
-    exact = [row for row in rows if not header.candidates[row.index].lossy][:BEST_ROWS]
-    kept = [*rows[:BEST_ROWS], *exact, baseline]
-    served = (_model_row(summary, row) for row in fastest.values() if row in kept)
+    exact = [row for row in rows if not header.candidates[row.index].lossy]
+    kept = [each for part in (rows, exact) for each in shortlist([*map(_model_settings, part)])]
+    served = (_model_row(summary, r) for r in rows if r is baseline or _model_settings(r) in kept)
     return ServedModel(header.workload, header.quality, tuple(served))
 
 

@@ -13,6 +13,7 @@ import pytest
 import cputune as ct
 from cputune.widgets.export_panel import ExportPanel
 from cputune.widgets.file_forms import ServiceForm
+from cputune.workloads.service.model import shortlist
 from tests.real import race_only
 from tests.service.test_request import planned
 from tests.service.test_sweep import TINY, raced
@@ -52,6 +53,13 @@ def result(folder):
     swept = raced(app, params={"workers": [2]}, threads=[1], precision=["int8"], budget=100)
     (folder / "tuned.py").unlink()
     return swept
+
+
+def test_a_backend_that_trails_is_served_before_a_second_row_of_another():
+    onnx, openvino = {"backend": "onnxruntime"}, {"backend": "openvino"}
+    fused, packed = {"packed": True, "fused": True}, {"packed": True}
+    assert shortlist([onnx, fused, packed, {}, openvino]) == [onnx, fused, openvino]
+    assert shortlist([fused, {}, packed]) == [fused, packed]
 
 
 def test_the_best_rows_start_in_the_likeliest_layout_with_its_threads(folder):

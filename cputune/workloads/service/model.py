@@ -3,14 +3,14 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from cputune.errors import UnsupportedError
-from cputune.models.backends import BACKEND, backend_class
+from cputune.models.backends import BACKEND, PRECISION, backend_class
 from cputune.records.header import QualityRecord, WorkloadRecord
 from cputune.records.load import MODEL, MODULE
 from cputune.settings.axes import AXES, THREADS, WAIT, label
@@ -63,6 +63,18 @@ if own := PathFinder.find_spec("sitecustomize", [each for each in sys.path if ea
 """
 
 
+def shortlist(ranked: Sequence[Configuration]) -> list[Configuration]:
+    """The best few of the settings that change a model, which are given fastest first.
+
+    Backends that tie on all cores can be far apart on one. So the best row of each backend and
+    precision comes before a second row of any.
+    """
+    firsts: dict[object, Configuration] = {}
+    for settings in filter(None, ranked):
+        firsts.setdefault((settings.get(BACKEND.name), settings.get(PRECISION.name)), settings)
+    return sorted(filter(None, ranked), key=lambda each: each not in firsts.values())[:BEST_ROWS]
+
+
 @dataclass(frozen=True, slots=True)
 class ModelRow:
     settings: dict[str, Value]
@@ -108,8 +120,7 @@ class ServedModel:
     def best(self, is_graded: bool) -> list[dict[str, Value]]:
         """The best rows that change the model, and the one that does not, in their order."""
         rows = [row.settings for row in self.rows if is_graded or not row.is_lossy]
-        changed = list(filter(None, rows))[:BEST_ROWS]
-        return [settings for settings in rows if not settings or settings in changed]
+        return [settings for settings in rows if not settings or settings in shortlist(rows)]
 
     def _asked(self, configuration: Configuration) -> dict[str, Value]:
         return {a.name: configuration[a.name] for a in self.axes() if configuration.get(a.name)}
