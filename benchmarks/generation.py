@@ -5,7 +5,7 @@
 The models are smollm2, distilgpt2, flan-t5 and whisper, and come from huggingface.co. It needs the
 extra generation. The speech is LibriVox's, from Debian's package pocketsphinx-testdata; --speech
 names another folder of 16 kHz mono WAV files. It exits with 1 if an export is over 10% behind the
-best by hand, or if one without a floor leaves float32's tokens on an unseen prompt.
+best by hand, or if one without a floor writes other tokens than transformers on an unseen prompt.
 """
 
 import argparse
@@ -161,10 +161,11 @@ same = [
 ]
 print(sum(same) / len(same))
 """
+# An export that leaves the model alone keeps a 16-bit model's own precision.
 UNSEEN = """
 OPTIONS |= {"max_new_tokens": 16, "min_new_tokens": None}
-exact = load(torch.float32)
-print(sum(answer(loaded, each) != answer(exact, each) for each in unseen))
+original = load(torch.float32 if exact.options() else "auto")
+print(sum(answer(loaded, each) != answer(original, each) for each in unseen))
 """
 
 
@@ -250,7 +251,7 @@ def compare(source, engines, floors, budget):
         found[name] = speedups[name], share >= WITHIN
     if "exact" in ours:
         differing = int(run("-c", ours["exact"].source + UNSEEN))
-        print(f"  exact: {differing} of 20 unseen prompts differ from float32 transformers")
+        print(f"  exact: {differing} of 20 unseen prompts differ from transformers")
         found["exact"] = speedups["exact"], found["exact"][1] and not differing
     return found
 
