@@ -62,14 +62,14 @@ class XgBoost(Ensemble):
         self.finishers = {method: _in_float32(finish)}
         self._names, self._width = self.booster.feature_names, self.booster.num_features()
 
+    @np.errstate(over="ignore")  # XGBoost does not warn of a value that is too large.
     def read(self, x: Any) -> Any:
         if type(x := table(x)) is Sparse:  # An entry that is not stored counts as missing.
             x = np.where(x.values == 0, np.nan, x.values)
         elif type(x) is Frame:
             if self._names not in (None, x.names, [*map(str, x.names)]):
                 raise Fallback("its input has other columns than it was fitted on")
-            with np.errstate(over="ignore"):  # XGBoost does not warn of a value that is too large.
-                x = numbers(x, np.float32)
+            x = numbers(x, np.float32)
         rows = numbers(x)
         if rows.shape[1] != self._width:
             raise Fallback("its input has another number of columns")
