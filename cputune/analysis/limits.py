@@ -68,11 +68,11 @@ def _broken_in_writing(
     if not (writing and slices):
         return ["it generates no text"] if limits.keys() & {FIRST_TOKEN, TOKEN_RATE} else []
     found = []
-    if writing.first_token_s > (limit_s := limits.get(FIRST_TOKEN, math.inf)):
-        first = duration(writing.first_token_s)
+    call_s = sum(p.timing.elapsed_s for p in slices) / sum(p.timing.calls for p in slices)
+    first_s, rate = writing.first_within(call_s), writing.tokens / call_s
+    if first_s > (limit_s := limits.get(FIRST_TOKEN, math.inf)):
+        first = duration(first_s)
         found.append(f"the first token's {first} is over the limit of {duration(limit_s)}")
-    calls = sum(piece.timing.calls for piece in slices)
-    rate = writing.tokens * calls / sum(piece.timing.elapsed_s for piece in slices)
     if rate < (least := limits.get(TOKEN_RATE, 0)):
         found.append(f"{rate:,.1f} tokens a second is under the limit of {least:,g}")
     return found

@@ -6,7 +6,7 @@ from typing import Any, cast
 import altair as alt
 
 from cputune.charts import style
-from cputune.records.summary import Row
+from cputune.records.summary import Row, Summary
 
 HOLLOW = "Solid: confirmed. Hollow: not confirmed."
 # Labels closer than this share of the height would overlap.
@@ -40,6 +40,16 @@ def intervals(base: alt.Chart, **channels: Any) -> list[alt.Chart]:
         shape="triangle-right", size=40, filled=True, color=style.INK, aria=False
     )
     return [line.encode(x="low:Q", x2="high:Q", **channels), head.encode(x="high:Q", **channels)]
+
+
+def point(summary: Summary, row: Row, kind: str, names: Mapping[int, str]) -> style.Datum:
+    """What a row's point and its label need, apart from their place."""
+    return {
+        "kind": kind,
+        "confirmed": row.confirmed,
+        "name": names.get(row.index, ""),
+        "about": style.describe(summary, row),
+    }
 
 
 def points(

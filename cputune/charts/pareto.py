@@ -46,10 +46,7 @@ def pareto(summary: Summary) -> alt.LayerChart:
         return {
             "latency": (row.seconds or 0) / unit_s,
             "throughput": row.throughput,
-            "kind": "baseline" if row.baseline else kind,
-            "confirmed": row.confirmed,
-            "name": names.get(row.index, ""),
-            "about": style.describe(summary, row),
+            **marks.point(summary, row, "baseline" if row.baseline else kind, names),
         }
 
     wide = max(row.seconds or 0 for row in rows) > 8 * quickest_s

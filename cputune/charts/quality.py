@@ -52,10 +52,7 @@ def quality(summary: Summary) -> alt.LayerChart:
         return {
             "quality": agreement(row),
             "speedup": row.speedup or 0,
-            "kind": kind(row),
-            "confirmed": row.confirmed,
-            "name": names.get(row.index, ""),
-            "about": style.describe(summary, row),
+            **marks.point(summary, row, kind(row), names),
         }
 
     least = min(floor, *map(agreement, rows))

@@ -33,10 +33,7 @@ def tokens(summary: Summary) -> alt.LayerChart:
         return {
             "first": (row.first_token_seconds or 0) / unit_s,
             "rate": row.tokens_per_second,
-            "kind": "baseline" if row.baseline else kind,
-            "confirmed": row.confirmed,
-            "name": names.get(row.index, ""),
-            "about": style.describe(summary, row),
+            **marks.point(summary, row, "baseline" if row.baseline else kind, names),
         }
 
     x = alt.X("first:Q", title=f"{unit} to the first token", axis=marks.number_axis(6))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from cputune.records.header import BASELINE
+from cputune.records.header import BASELINE, quality_text
 from cputune.records.remarks import sentence
 from cputune.records.summary import Row, Summary
 from cputune.records.terms import PYTHON, Terms
@@ -92,7 +92,7 @@ def basis(summary: Summary, row: Row) -> str:
     if row.confirmed and (verdict := summary.verdict).outcome in ("inconclusive", "unconfirmed"):
         pairs = {index: estimate.samples for index, estimate in verdict.finalists.items()}
         text = counted(pairs.get(row.index, max(pairs.values(), default=0)), "pair")
-    return text if row.quality is None else f"{text}, quality {row.quality:.5f}"
+    return text if row.quality is None else f"{text}, quality {quality_text(row.quality)}"
 
 
 def _last_line(detail: str) -> str:

@@ -72,6 +72,10 @@ class Writing:
     text: str = ""
     """The start of the row's own first text. It is shown, but never stored."""
 
+    def first_within(self, call_s: float) -> float:
+        """The first token is timed apart and briefly, so noise may put it after a call's end."""
+        return min(self.first_token_s, call_s)
+
 
 @dataclass(frozen=True, slots=True)
 class Readback:

@@ -47,6 +47,11 @@ class Conversion:
     """Whether it times engines, and so needs the baseline's threads and the machine to itself."""
 
 
+def quality_text(figure: float) -> str:
+    """It is rounded down, so that it never reaches a floor, or 1, that the figure does not."""
+    return f"{math.floor(figure * 1e5) / 1e5:.5f}"
+
+
 @dataclass(frozen=True, slots=True)
 class QualityRecord:
     name: str
@@ -67,7 +72,7 @@ class QualityRecord:
     def describe(self, figure: float | None, *, met: bool) -> str:
         if figure is None:
             return f"your own quality function {'accepts' if met else 'rejects'} its output"
-        shown = f"{math.floor(figure * 1e5) / 1e5:.5f}"  # rounding must not reach the floor, or 1
+        shown = quality_text(figure)
         return (
             f"{self.quantity} {shown}, {'against a' if met else 'under the'} floor of {self.floor}"
         )

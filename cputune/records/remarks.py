@@ -40,7 +40,9 @@ _CAUSES: dict[str, Callable[..., str]] = {
         if pairs
         else "the time budget ran out before anything was confirmed"
     ),
-    "too-noisy": lambda pairs: f"the timings vary too much for {pairs} pairs of runs to settle it",
+    "too-noisy": lambda pairs: (
+        f"the timings vary so much that even {pairs} pairs would not settle it"
+    ),
     "all-over-limit": lambda rows: (
         f"every alternative that ran ({rows:,}) breaks a limit" if rows else "no alternative ran"
     ),
@@ -199,7 +201,9 @@ _WORDING: dict[str, Callable[..., str]] = {
     "ignored-variables": lambda names: (
         f"Not used from the baseline, as they do not tune: {', '.join(names)}."
     ),
-    "printed": lambda total_bytes: f"printed {size(total_bytes)}, which was discarded",
+    "printed": lambda total_bytes: (
+        f"the workload and its libraries printed {size(total_bytes)}, which was discarded"
+    ),
 }
 
 _TIMED_AS_IS = "The timings hold either way."

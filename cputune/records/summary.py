@@ -1,5 +1,6 @@
 """A sweep worked out into rows, for tables, charts and exports."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,7 +80,7 @@ class Row:
     @property
     def first_token_seconds(self) -> float | None:
         writing = self.readback and self.readback.writing
-        return writing.first_token_s if writing else None
+        return writing.first_within((self.seconds or math.inf) * self.items) if writing else None
 
     @property
     def text(self) -> str:

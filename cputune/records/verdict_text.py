@@ -104,8 +104,8 @@ def other_remarks(verdict: "Verdict") -> list[Remark]:
 
 
 def remark_lines(verdict: "Verdict") -> list[str]:
-    """The headline of a sweep that keeps the current settings does not name the best row."""
-    whose = "the best alternative" if verdict.outcome == "keep" else "these settings"
+    """Only a confirmed gain puts settings forward."""
+    whose = "these settings" if verdict.improved else "the best alternative"
     if verdict.question != "sweep":
         whose = "the shipped file" if verdict.question == "check" else "the new version"
     lines = []

@@ -1,7 +1,6 @@
 """A converted model behind its guards: each call is answered rightly, or raises Fallback."""
 
 import math
-import threading
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
@@ -168,13 +167,13 @@ def small_sizes(arrays: Arrays) -> tuple[int, ...]:
 
 
 class Usage:
-    """Counts a drop-in's converted calls, and warns of the first call that falls back."""
+    """Counts a drop-in's converted calls, and warns once of each cause of a fallback."""
 
     def __init__(self, warning: str) -> None:
         self.converted_calls, self.first_fallback = 0, ""
-        self._warning, self._unwarned = warning, threading.Semaphore()
+        self._warning, self._warned = warning, dict[str, object]()
 
     def fell_back(self, cause: Fallback) -> None:
-        if self._unwarned.acquire(blocking=False):
-            self.first_fallback = str(cause)
+        if self._warned.setdefault(str(cause), mark := object()) is mark:  # One thread gets here.
+            self.first_fallback = self.first_fallback or str(cause)
             warnings.warn(f"cputune: {self._warning}, when {cause}", stacklevel=3)

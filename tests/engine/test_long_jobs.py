@@ -2,12 +2,17 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from cputune.engine.workers.contract import Budget
+from cputune.engine.workers.process import wait
 from cputune.records.entries import Resumed, Slice
+from cputune.records.header import Conversion
 from cputune.records.verdict import Estimate
-from tests.simulation import QUIET, Noise, simulate
+from tests.simulation import QUIET, Noise, simulate, simulated_header
 
 ROWS = [{"ARM": list("abcdefghij")}]
 
@@ -69,6 +74,34 @@ def test_a_call_that_has_lost_is_stopped():
     assert list(result.frame.status) == ["ok", "too-slow", "ok"]
     assert result.best == {"ARM": "b"}
     assert result.launcher.now < 40
+
+
+@pytest.mark.parametrize(("excused", "stopped_at"), [(0.0, 2), (0.5, 4)])
+def test_time_that_other_programs_took_does_not_make_a_call_lose(monkeypatch, excused, stopped_at):
+    clock = itertools.count(step=0.01)
+    monkeypatch.setattr("cputune.engine.workers.process.readable", lambda *_: [])
+    silent = SimpleNamespace(busy=True, failure=None, descriptors=list, collect=list)
+    wait(
+        [silent], Budget(60, clock.__next__), 30, "a call", lost_after_s=2, excused=lambda: excused
+    )
+    assert silent.failure.status == "too-slow"
+    assert next(clock) == pytest.approx(stopped_at, abs=0.1)
+
+
+@pytest.mark.parametrize("crowded_s", [1.2, 60])
+def test_a_backend_that_loses_on_every_cpu_is_tried_on_fewer(crowded_s):
+    header = simulated_header([{"backend": ["engine"]}])
+    baseline, engine = header.candidates
+    rows = baseline, replace(engine, conversion=Conversion("engine"))
+
+    def truth(configuration):
+        if "backend" not in configuration:
+            return 0.9
+        return 0.3 if configuration.get("threads") == 1 else crowded_s
+
+    later = [{"threads": 1}, {"threads": 2}]
+    result = simulate(replace(header, candidates=rows), truth, later=later)
+    assert result.best == {"backend": "engine", "threads": 1}
 
 
 def test_when_every_row_has_lost_the_answer_is_keep():

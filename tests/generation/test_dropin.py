@@ -152,6 +152,16 @@ def test_what_an_engine_cannot_do_runs_on_the_original_with_one_warning(kind, op
     assert_same(model, twin, given)
 
 
+def test_each_cause_of_a_fallback_gets_its_own_warning():
+    twin, given = pair("gpt2", CT2)[1], inputs("gpt2", [6])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for options in 2 * [{"num_beams": 2}, {"repetition_penalty": 1.4}]:
+            twin.generate(**given, max_new_tokens=2, **options)
+    beams, penalty = (str(each.message) for each in caught if "cputune" in str(each.message))
+    assert "beams" in beams
+    assert "RepetitionPenalty" in penalty
+
+
 def test_padding_on_the_right_is_left_to_the_original():
     model, twin = pair("gpt2", CT2)
     given = {name: tensor.flip(1) for name, tensor in inputs("gpt2", [6, 3]).items()}

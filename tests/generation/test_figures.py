@@ -16,10 +16,10 @@ RECORDED = Path(__file__).parents[1] / "released/0.2.0/improved.jsonl"
 TEXTS = "<b>first\x1b secret", "second secret"
 
 
-def writing(limits=None):
-    """A recorded sweep, as if a call wrote 50 tokens: the first after 0.2 s, or else 0.1 s."""
+def writing(limits=None, first_s=(2e-6, 1e-6)):
+    """A recorded sweep, as if a call wrote 50 tokens. `first_s` is the baseline's, then a row's."""
     run = ct.load(RECORDED).run
-    made = Writing(50, 0.2, TEXTS[0]), Writing(50, 0.1, TEXTS[1])
+    made = [Writing(50, *each) for each in zip(first_s, TEXTS, strict=True)]
     entries = [
         replace(each, writing=made[bool(each.candidate)]) if isinstance(each, Readback) else each
         for each in run.entries
@@ -32,18 +32,23 @@ def test_the_verdict_and_the_chart_have_the_rates_of_the_frame():
     baseline, winner = (result.frame.loc[row] for row in (0, result.verdict.candidate))
     assert winner.tokens_per_second == pytest.approx(50 / winner.seconds)
     said = f"{50 / winner.seconds:,.1f} tokens a second against {50 / baseline.seconds:,.1f}"
-    assert f"{said}, and the first after 100 ms against 200 ms" in str(result.verdict)
+    assert f"{said}, and the first after 1 µs against 2 µs" in str(result.verdict)
     assert "tokens" in set(result.views) - set(ct.load(RECORDED).views)
-    assert "ms to the first token" in result.chart("tokens").to_json()
+    assert "s to the first token" in result.chart("tokens").to_json()
 
 
 def test_limits_put_out_a_late_first_token_and_a_low_rate():
     result = writing()
     rates = result.frame.tokens_per_second
     between = (rates[0] * rates[result.verdict.candidate]) ** 0.5
-    for limits in ({"first_token_seconds": "150ms"}, {"tokens_per_second": between}):
+    for limits in ({"first_token_seconds": "1.5us"}, {"tokens_per_second": between}):
         status = writing(limits).frame.status
         assert (status[0], status[result.verdict.candidate]) == ("over-limit", "ok")
+
+
+def test_the_first_token_never_comes_after_the_end_of_the_call():
+    frame = writing({"first_token_seconds": 50}, first_s=(100, 100)).frame
+    assert (frame.status[0], frame.first_token_seconds[0]) == ("ok", frame.seconds[0])
 
 
 def test_texts_are_shown_as_text_and_are_not_stored(tmp_path):

@@ -109,8 +109,17 @@ class Admission:
             for change in self._changes_for(named)
             if not proposals.spells_out(change, seen)
         ]
+        if not (self._named or self._candidates[best].conversion):
+            rows[:0] = proposals.with_fewer_threads(self._outrun_backends(), self.later)
         self._add(experiment.include(rows, "default"))
         self.later, self._base = (), best
+
+    def _outrun_backends(self) -> list[Configuration]:
+        """The rows with a converted model that ran correctly, or were stopped for being slow."""
+        experiment = self._experiment
+        stopped = [i for i, each in experiment.run.failures().items() if each.status == "too-slow"]
+        rows = (self._candidates[index] for index in sorted([*experiment.usable(), *stopped]))
+        return [row.configuration for row in rows if row.conversion]
 
     def _base_gain(self) -> float:
         """It is looked up each time, since every heat moves the estimates."""

@@ -28,6 +28,17 @@ def for_converted_model(changes: Sequence[Configuration]) -> list[Configuration]
     return [each for each in changes if RULE.name not in each and each not in allocators[1:]]
 
 
+def with_fewer_threads(
+    backends: Sequence[Configuration], changes: Sequence[Configuration]
+) -> list[Configuration]:
+    """Backends that did not win, with the second highest thread count among the changes.
+
+    Beside another program, a pool that spins on every CPU can make the fastest backend the slowest.
+    """
+    counts = sorted({int(each[THREADS.name]) for each in changes if each.keys() == {THREADS.name}})
+    return [{**backend, THREADS.name: count} for backend in backends for count in counts[-2:-1]]
+
+
 def spells_out(change: Configuration, seen: Readback) -> bool:
     """Whether the change only names the thread count that every pool of a row has already."""
     is_count = change.keys() == {THREADS.name} and not seen.children

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cputune.analysis.disturbance import DISTURBED
 from cputune.engine.checks.applied import SPARE_THREADS
 from cputune.engine.workers.activity import Activity
 from cputune.engine.workers.contract import Budget, Lost, Order, WorkerFailure
@@ -14,6 +15,7 @@ from cputune.engine.workers.disturbance import Disturbance
 from cputune.engine.workers.process import Process, wait
 from cputune.hardware.machine import Machine
 from cputune.records.entries import Readback, Timing
+from cputune.records.header import BASELINE
 from cputune.records.remarks import Remark
 from cputune.records.replies import BaselineFacts, Inspected, LaterCalls, Output
 from cputune.units import duration
@@ -32,6 +34,8 @@ DOUBTFUL_LOOKS = 3
 NOTICEABLE_PAUSE_S = 0.05
 # CPU time that exceeds the observed threads by this many CPUs came from short-lived threads.
 UNSEEN_THREADS = 0.2
+# Before a challenger's call counts as lost, up to this share of it is put down to other programs.
+MOST_EXCUSED = 0.5
 
 
 def combine(timings: Sequence[Timing]) -> Timing:
@@ -68,6 +72,7 @@ class ProcessWorker:
         self._suspends, self._call_timeout_s = suspends, budget.seconds
         self._activities: list[Activity] = []
         self._working: set[int] | None = None
+        self._is_challenger = False
         self._suspended_at, self._longest_pause_s = budget.now(), 0.0
 
     @property
@@ -97,8 +102,14 @@ class ProcessWorker:
         doing: str,
         watch: Callable[[], None] | None = None,
         lost_after_s: float = math.inf,
+        disturbance: Disturbance | None = None,
     ) -> list[Reply]:
         """Wait for what every instance was asked, then suspend them again."""
+
+        def excused() -> float:
+            share = disturbance.share(0.0) if disturbance and self._is_challenger else 0.0
+            return min(share, MOST_EXCUSED) if share > DISTURBED else 0.0
+
         wait(
             self.processes,
             self._budget,
@@ -107,6 +118,7 @@ class ProcessWorker:
             watch,
             together=True,
             lost_after_s=lost_after_s,
+            excused=excused,
         )
         self.suspend()
         self.check()
@@ -135,7 +147,8 @@ class ProcessWorker:
             process.ask(
                 "take", spec._replace(slot=StateSlot(str(self._states), index) if several else None)
             )
-        timing = combine(self._answers(Timing, timeout_s, "a call", watch, lost_after_s))
+        timings = self._answers(Timing, timeout_s, "a call", watch, lost_after_s, disturbance)
+        timing = combine(timings)
         return replace(timing, disturbed=disturbance.share(timing.cpu_s))
 
     def take(self, spec: SliceSpec, timeout_s: float, lost_after_s: float = math.inf) -> Timing:
@@ -158,6 +171,7 @@ class ProcessWorker:
     def warm(self, order: Order, start_s: float, warms_up: bool) -> None:
         """Make the first call, and find out what the order asks for."""
         self.check()
+        self._is_challenger = order.candidate != BASELINE
         if not (warms_up or order.read_back or order.wants_output):
             return
         timeout_s = order.start_timeout_s
@@ -165,7 +179,9 @@ class ProcessWorker:
         disturbance = self._disturbance()
         self._ask("first", order.grade)
         watch = None if warms_up and order.long_first_s == math.inf else self._sample_threads
-        self.outputs = self._answers(Output, timeout_s, "its first call", watch, order.lost_after_s)
+        self.outputs = self._answers(
+            Output, timeout_s, "its first call", watch, order.lost_after_s, disturbance
+        )
         first_s = max(call.seconds for call in self.outputs)
         if len(self.outputs) == 1 and (timing := self.outputs[0].timing):
             self.first_timing = replace(timing, disturbed=disturbance.share(timing.cpu_s))

@@ -192,10 +192,12 @@ def wait(
     *,
     together: bool = False,
     lost_after_s: float = math.inf,
+    excused: Callable[[], float] = lambda: 0.0,
 ) -> None:
     """Until each process has replied, failed or run out of time. `watch` is called meanwhile.
 
     Instances that run `together` wait for each other, so the first failure ends the wait.
+    `excused` gives the share of the time so far that does not count towards `lost_after_s`.
     """
     began = budget.now()
     while busy := [process for process in processes if process.busy]:
@@ -210,10 +212,12 @@ def wait(
         readable(descriptors, min(watching_ms, MAX_POLL_MS) if watch else POLL_MS)
         for process in busy:
             process.collect()
-            if process.busy and budget.now() - began > min(timeout_s, lost_after_s):
-                process.busy = False
-                process.failure = WorkerFailure(
-                    "timeout", f"no answer after {timeout_s:.3g} s in {doing} (see timeout=)"
-                )
-                if lost_after_s < timeout_s:
+            took_s = budget.now() - began
+            if process.busy and took_s > min(timeout_s, lost_after_s):
+                if lost_after_s >= timeout_s:
+                    process.failure = WorkerFailure(
+                        "timeout", f"no answer after {timeout_s:.3g} s in {doing} (see timeout=)"
+                    )
+                elif took_s * (1 - excused()) > lost_after_s:
                     process.failure = Lost(lost_after_s)
+                process.busy = not process.failure

@@ -101,8 +101,12 @@ class CTranslate2(Engine):
             raise Fallback("it has no end token")
         if rules.banned_first and not is_audio:
             raise Fallback("it is asked to suppress tokens at the beginning")
-        if is_audio and (request.is_live or rules.top_p < 1 or 0 < rules.fewest < rules.most):
-            raise Fallback("speech is streamed, or has stopping criteria, top_p or a least length")
+        if is_audio and request.is_live:
+            raise Fallback("it transcribes speech with a streamer or stopping criteria")
+        if is_audio and rules.top_p < 1:
+            raise Fallback("it transcribes speech with top_p")
+        if is_audio and 0 < rules.fewest < rules.most:
+            raise Fallback("it transcribes speech with min_new_tokens or min_length")
 
     def __init__(
         self, folder: Path, options: Mapping[str, Any], shapes: Sequence[Sequence[int]] | None

@@ -145,8 +145,10 @@ def tuned(
 ) -> tuple[Any, dict[str, TunedGenerate], list[str]]:
     """A tuned copy, its drop-ins by name, and a sentence for each model that stays untuned."""
     twin, made = copied(holder), {}
-    problems = dict.fromkeys(names, "it is not there")
-    for name, model in generating_models(twin).items():
+    models = generating_models(twin)
+    given = ", ".join(models) or "no model that generates"
+    problems = dict.fromkeys(names, f"the export was made for it, and tune() was given {given}")
+    for name, model in models.items():
         if name not in names:
             continue
         if isinstance(vars(model).get("generate"), TunedGenerate):

@@ -105,7 +105,10 @@ def request_for(decoding: Decoding) -> Request:
     if decoding.loop != SAMPLE:
         raise Fallback("it searches with beams or has an assistant")
     if decoding.config.return_dict_in_generate:
-        raise Fallback("it is asked for scores, attentions or its cache (return_dict_in_generate)")
+        raise Fallback(
+            "scores, attentions or its cache are needed, as for return_dict_in_generate or "
+            "Whisper's thresholds"
+        )
     given = decoding.prompts.shape[1]
     lengths = [each.max_length for each in _criteria(decoding, transformers.MaxLengthCriteria)]
     if not lengths or min(lengths) <= given:

@@ -49,7 +49,7 @@ def tuned(
                 [f"its layers are not changed, as {cause}"],
             )
     calls, forwards = measured["calls"], []
-    problems = dict.fromkeys(calls, "is not converted, as it is not there")
+    problems = dict.fromkeys(calls, "is not converted, as tune() was given no such module")
     for name, module in named_modules(twin):
         if name in calls:
             try:
