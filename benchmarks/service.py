@@ -11,6 +11,7 @@ the torch and openvino extras.
 """
 
 import asyncio
+import itertools
 import math
 import operator
 import os
@@ -27,6 +28,7 @@ from contextlib import ExitStack, chdir, closing, contextmanager
 from http.client import HTTPConnection
 from importlib.metadata import version
 from pathlib import Path
+from statistics import median
 
 import aiohttp
 
@@ -92,6 +94,7 @@ TEXTS = [{"text": SENTENCE * repeats} for repeats in (1, 2, 3, 2)]
 GUNICORN = [sys.executable, "-m", "gunicorn", "app:app", "-b", "127.0.0.1:{port}"]
 UVICORN_WORKERS = ["-k", "uvicorn.workers.UvicornWorker", "--timeout", "120"]
 REQUESTS, RUNS, TURNS, STEP = 1500, 5, 10, 1.2
+USERS, TURN_S, WITHIN = 8, 1.5, 0.9
 
 
 @contextmanager
@@ -234,12 +237,12 @@ def holds(origin, rate, seed=0):
     return misses <= REQUESTS / 100
 
 
-def better_than(pick, rate, others, margin=1.05):
-    """The layouts that miss less often than the pick, at `margin` times its rate.
+def better_than(pick, rate, others):
+    """The layouts that miss less often than the pick, at a 5% higher rate.
 
     They take turns, since the machine's speed drifts. The rate is one that the pick cannot hold.
     """
-    rates = {"the pick": rate} | dict.fromkeys(others, margin * rate)
+    rates = {"the pick": rate} | dict.fromkeys(others, 1.05 * rate)
     origins, seen = {"the pick": pick, **others}, {name: [0, 0] for name in rates}
     for seed in range(TURNS):
         for name in random.sample(list(rates), len(rates)):
@@ -249,6 +252,38 @@ def better_than(pick, rate, others, margin=1.05):
         print(f"  {name} at {rates[name]:.1f}/s: {misses} of {sent} missed")
     shares = {name: misses / sent for name, (misses, sent) in seen.items()}
     return [name for name in others if shares[name] <= shares["the pick"]]
+
+
+async def served_rate(origin):
+    """Answers a second within the limit, to users who each ask again at once."""
+    loop = asyncio.get_running_loop()
+    began, answers = loop.time(), 0
+    # A connection that stayed open would tie its user to one worker.
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True)) as client:
+
+        async def user():
+            nonlocal answers
+            for body in itertools.cycle(TEXTS):
+                if (sent := loop.time()) > began + TURN_S:
+                    return
+                async with client.post(f"{origin}/embed", json=body) as reply:
+                    await reply.read()
+                    answers += reply.status == 200 and loop.time() - sent <= MINILM_LIMIT_S
+
+        await asyncio.gather(*(user() for _ in range(USERS)))
+    return answers / (loop.time() - began)
+
+
+def share_of_best(export, others):
+    """The export's median rate over the best of the others. The servers take turns."""
+    origins = {"the export": export, **others}
+    seen = {name: [] for name in origins}
+    for _ in range(TURNS):
+        for name in random.sample(list(origins), len(origins)):
+            seen[name].append(asyncio.run(served_rate(origins[name])))
+    for name, rates in seen.items():
+        print(f"  {name}: {median(rates):.0f}/s ({min(rates):.0f} to {max(rates):.0f})")
+    return median(seen["the export"]) / max(median(seen[name]) for name in others)
 
 
 def pretrained():
@@ -352,9 +387,9 @@ def shipped():
         exported = workers, bare, ["--chdir", str(folder), "-c", str(configuration)], python
         held = runs_held(exported, row.safe_rate)
 
-        print("The export at higher rates, and then each backend and layout by hand, in turns:")
+        print(f"The export, and each backend and layout by hand, in turns under {USERS} users:")
         write_by_hand(model, samples[0])
-        rate = too_fast_for(pick := servers.enter_context(running(*exported)), row.safe_rate)
+        pick = servers.enter_context(running(*exported))
         cores, others = result.machine.cores, {}
         for backend in BY_HAND:
             for count, threads in {(cores, 1), (1, cores)}:
@@ -362,10 +397,10 @@ def shipped():
                 variables = OPT_OUTS | {"OMP_NUM_THREADS": str(threads)}
                 name = f"{backend}, workers={count}, threads={threads}"
                 others[name] = servers.enter_context(running(count, variables, arguments))
-        better = better_than(pick, rate, others, margin=1.1)
-        print(f"over 10% better than the export: {'; '.join(better) or 'none'}")
+        share = share_of_best(pick, others)
+        print(f"the export serves {share:.0%} of the best rate by hand (bound: {WITHIN:.0%})")
         print(f"the read-only folder is {'un' * (is_same := stamps(folder) == before)}changed")
-    return held >= RUNS - 1 and not better and is_same
+    return held >= RUNS - 1 and share >= WITHIN and is_same
 
 
 if __name__ == "__main__":
