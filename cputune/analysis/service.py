@@ -75,7 +75,7 @@ def measured(row: Row, run: Run) -> Row:
         reason = f"{unshown}, so its speedup is an estimate"
         if row.baseline:  # its reason is printed under the verdict, away from its row
             reason = f"with your current settings, {unshown}"
-        return replace(row, reason="; ".join(filter(None, [row.reason, reason])))
+        return replace(row, reasons=(*row.reasons, reason))
     nearest = min((t for t in trials if t.held and t.rate >= held), key=lambda t: t.rate)
     estimate = unit_rate(run) * (row.speedup or 1.0)
     return replace(

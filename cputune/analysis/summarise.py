@@ -142,8 +142,8 @@ def _against_slowest(rows: list[Row], remarks: list[str]) -> list[Row]:
     """Nothing can be a multiple of a baseline whose rate is 0."""
     if not (unit := min((row.speedup for row in rows if row.speedup), default=0.0)):
         return rows
-    said = [f"{ZERO_RATE}, so speedups are against the slowest row that has a rate", *remarks]
-    return [replace(rows[BASELINE], reason="; ".join(said))] + [
+    said = f"{ZERO_RATE}, so speedups are against the slowest row that has a rate"
+    return [replace(rows[BASELINE], reasons=(said, *remarks))] + [
         replace(row, speedup=row.speedup / unit, low=None, high=None) if row.speedup else row
         for row in rows[1:]
     ]
@@ -151,10 +151,10 @@ def _against_slowest(rows: list[Row], remarks: list[str]) -> list[Row]:
 
 def _twin(row: Row, first: Row) -> Row:
     same = "launch" if row.launches == first.launches else "state, as seen in the worker,"
-    reason = "; ".join(filter(None, [f"the same {same} as {first.label}", first.reason]))
+    reasons = f"the same {same} as {first.label}", *first.reasons
     configuration = row.configuration
     return replace(
-        first, index=row.index, configuration=configuration, same_as=first.index, reason=reason
+        first, index=row.index, configuration=configuration, same_as=first.index, reasons=reasons
     )
 
 
@@ -187,18 +187,20 @@ def summarise(run: Run) -> Summary:
         row = replace(row, readback=readbacks.get(index), items=candidate.items)
         row = replace(row, profile=profiles.get(index))
         if candidate.unsupported:
-            row = replace(row, status="unsupported", reason=candidate.unsupported)
+            row = replace(row, status="unsupported", reasons=(candidate.unsupported,))
         elif failure := failures.get(index):
-            row = replace(row, status=failure.status, reason=failure.reason, detail=failure.detail)
+            row = replace(
+                row, status=failure.status, reasons=(failure.reason,), detail=failure.detail
+            )
         elif index in zero:
-            reason = "; ".join([ZERO_RATE, *remarks.get(index, [])])
-            row = replace(row, status="over-limit", reason=reason, throughput=0.0)
+            reasons = ZERO_RATE, *remarks.get(index, [])
+            row = replace(row, status="over-limit", reasons=reasons, throughput=0.0)
         elif index in standings:
             estimate = verdict.finalists.get(index) or standings.estimate(index)
             row = replace(
                 row,
                 status="over-limit" if index in broken else "ok",
-                reason="; ".join(filter(None, [broken.get(index), *remarks.get(index, [])])),
+                reasons=tuple(filter(None, [broken.get(index), *remarks.get(index, [])])),
                 confirmed=index in confirmed or (index == BASELINE and bool(confirmed)),
                 processes=max(estimate.samples, estimate.processes),
                 speedup=estimate.speedup,
@@ -212,7 +214,7 @@ def summarise(run: Run) -> Summary:
         else:
             ended = verdict.outcome != "unconfirmed"
             reason = "not reached within the budget" if ended else "not reached yet"
-            row = replace(row, status="not-run", reason=reason)
+            row = replace(row, status="not-run", reasons=(reason,))
         rows.append(row)
     if BASELINE in zero:
         rows = _against_slowest(rows, remarks.get(BASELINE, []))

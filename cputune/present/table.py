@@ -152,14 +152,14 @@ def left_out(summary: Summary, shown: list[Row], more: str) -> list[str]:
 
 def baseline_remarks(summary: Summary) -> list[str]:
     """Those that the verdict does not already state."""
-    verdict, found = summary.verdict, []
-    stated = [note.data["why"] for note in verdict.noted("no-rate")]
-    for remark in summary.remarks:
-        clauses = [c for c in remark.split("; ") if not any(why in c for why in stated)]
-        if text := "; ".join(clauses).removeprefix(verdict.baseline_breaks + "; "):
-            found += text.split(".; ")  # Whole sentences get a line each.
-    whose = "with your current settings, " if verdict.baseline_breaks else ""
-    return [sentence(whose + text) for text in found if text != verdict.baseline_breaks]
+    breaks = summary.verdict.baseline_breaks
+    stated = [note.data["why"] for note in summary.verdict.noted("no-rate")]
+    whose = "with your current settings, " if breaks else ""
+    return [
+        sentence(whose + remark)
+        for remark in summary.remarks
+        if remark != breaks and not any(why in remark for why in stated)
+    ]
 
 
 def compared_texts(summary: Summary) -> dict[str, str]:

@@ -27,8 +27,8 @@ class Row:
     configuration: dict[str, Value]
     launches: tuple[Launch, ...]
     status: Status
-    reason: str = ""
-    """Why the status is not "ok", or a remark on a row that is."""
+    reasons: tuple[str, ...] = ()
+    """Why the status is not "ok", and any remarks on the row."""
     detail: str = ""
     """The workload's own text about a failure. Show it, but never write it to a file."""
     same_as: int | None = None
@@ -66,6 +66,10 @@ class Row:
     """For a service: the cautious rate to deploy at. `throughput` is the best estimate."""
     profile: TimeProfile | None = None
     """Where its time goes. A sweep looks at the baseline, and at the rows that it confirms."""
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(self.reasons)
 
     @property
     def quality(self) -> float | None:
@@ -184,8 +188,7 @@ class Summary:
     def remarks(self) -> tuple[str, ...]:
         """Remarks on the baseline, which concern the whole sweep, such as a missing backend."""
         baseline = self.rows[BASELINE]
-        measured = baseline.status in ("ok", "over-limit")
-        return (baseline.reason,) if measured and baseline.reason else ()
+        return baseline.reasons if baseline.status in ("ok", "over-limit") else ()
 
     def ranked(self) -> list[Row]:
         """The winner, then the other measured rows from best to worst, then the rest."""

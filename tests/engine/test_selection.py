@@ -122,6 +122,15 @@ def test_a_thread_count_is_skipped_only_if_every_pool_has_it(change, threads, ch
     assert proposals.spells_out(change, Readback(1, threads=threads, children=children)) is is_same
 
 
+def test_a_combined_row_names_no_change_that_its_launch_ignores():
+    def launch_key(configuration):
+        ignored = ["packed"] if "backend" in configuration else []
+        return repr({axis: v for axis, v in configuration.items() if axis not in ignored})
+
+    row = {"backend": "openvino", "threads": 1, "packed": True}
+    assert proposals.without_idle_changes(row, launch_key) == {"backend": "openvino", "threads": 1}
+
+
 def test_a_clear_gain_is_not_confirmed_again_for_a_row_that_only_ties():
     grids, noise = [{"ARM": list("abcdef")}], Noise(bias=0.03, jitter=0.02)
     truth = arms(dict.fromkeys("abcdef", 100))

@@ -117,7 +117,7 @@ def test_pytorch_s_threads_stay_apart_after_scikit_learn(export, python, two_cpu
 def test_an_unknown_workload_s_options_and_a_row_s_remark_are_exported(export):
     summary = export().summary
     header = replace(summary.header, workload=replace(summary.header.workload, kind="unknown"))
-    row = replace(summary.rows[1], launches=(Launch(options={"block": 32}),), reason="in part")
+    row = replace(summary.rows[1], launches=(Launch(options={"block": 32}),), reasons=("in part",))
     text, namespace = python_module(Choice(replace(summary, header=header), row)), {}
     exec(text, namespace)
     assert namespace["options"]() == {"block": 32}

@@ -51,6 +51,6 @@ def test_a_pinned_snippet_has_at_most_150_lines(kind, processes, threads, tmp_pa
 
 def test_a_saved_note_on_every_process_is_kept_whole_within_150_lines():
     note = "; ".join(f"threads share CPUs {n},{n + 64} and are not pinned" for n in range(64))
-    text, _ = pinned_snippet("onnx_model", 64, 2, reason=note)
+    text, _ = pinned_snippet("onnx_model", 64, 2, reasons=(note,))
     assert len(text.splitlines()) <= 150
     assert f"# Note: {note}\n" in text.replace("\n#   ", " ")

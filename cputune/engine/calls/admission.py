@@ -139,7 +139,12 @@ class Admission:
             found = proposals.combinations(
                 self._gains(), self._candidates, self._base_gain(), least_gain, self._library_axis
             )
+            if not self._named:
+                found = [proposals.without_idle_changes(each, self._launch_key) for each in found]
             self._add(self._experiment.include(found, "combined", most))
+
+    def _launch_key(self, configuration: Configuration) -> str:
+        return self._experiment.build(configuration, "combined").launch_key
 
     def _searched(self, count: int, affordable: int) -> list[int]:
         experiment, standings = self._experiment, self._experiment.standings

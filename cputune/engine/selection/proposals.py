@@ -1,6 +1,6 @@
 """Configurations that a sweep thinks of on its way. Pure functions of the figures."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from cputune.engine.checks.applied import excess_threads
 from cputune.engine.selection.policy import WITHIN
@@ -65,6 +65,18 @@ def combinations(
         if gains[index] >= start + least_gain
     ]
     return [best | change | kept for change in changes[1:]]
+
+
+def without_idle_changes(
+    configuration: Configuration, launch_key: Callable[[Configuration], str]
+) -> Configuration:
+    """Less each change that leaves the launch as it is, such as packing under another backend."""
+    whole = launch_key(configuration)
+    for axis in list(configuration):
+        rest = {name: value for name, value in configuration.items() if name != axis}
+        if launch_key(rest) == whole:
+            configuration = rest
+    return configuration
 
 
 def named_again(

@@ -59,10 +59,11 @@ class ProcessLauncher:
         self._live: set[ProcessWorker] = set()
         self._footprint = 1
         self._templates = Templates(self._start_template, machine)
-        self._import_log = ""
+        self._may_fork = False
 
     def __enter__(self) -> Self:
         self._scratch = Path(tempfile.mkdtemp(prefix="cputune-"))
+        self._import_log = self._scratch / "imports"
         sweep = [str(os.getpid()), SCRATCH_VARIABLE, str(self._scratch)]
         self._watchdog = subprocess.Popen(
             [sys.executable, "-P", watchdog.__file__, *sweep],
@@ -125,23 +126,23 @@ class ProcessLauncher:
         )
 
     def _start_template(self, launch: Launch) -> Template:
-        setup = replace(self._setup(launch), import_log=self._import_log)
+        setup = replace(self._setup(launch), import_log=str(self._import_log))
         return Template(self._environment_of(launch), setup)
 
     @property
     def imports_are_costly(self) -> bool:
-        return bool(self._import_log) and self._templates.imports_are_costly
+        return self._may_fork and self._templates.imports_are_costly
 
     def expect(self, launches: Iterable[Launch]) -> None:
         self._templates.expected = [Launch(), *launches]
 
     def stop_forking(self) -> None:
-        self._import_log = ""
+        self._may_fork = False
 
     def _process(self, launch: Launch, instance: int, may_fork: bool) -> Process:
         """Raises OSError."""
         own = {INSTANCE_VARIABLE: str(instance)}
-        if may_fork and self._import_log and (template := self._templates.ready_for(launch)):
+        if may_fork and self._may_fork and (template := self._templates.ready_for(launch)):
             with suppress(ChildProcessError):
                 return Process(template.fork(launch.variables | own), template.ready)
         python = self._host(launch).python
@@ -163,14 +164,14 @@ class ProcessLauncher:
     def _use_idle_cpus(self, processes: Sequence[Process]) -> None:
         idle = self.width - sum(process.busy for process in processes)
         # The baseline and one challenger always run, so templates leave room for them.
-        self._templates.advance(idle if self._import_log else 0, (), self.room() - 2)
+        self._templates.advance(idle if self._may_fork else 0, (), self.room() - 2)
 
     def _await_templates(self, orders: Sequence[Order]) -> None:
         """Wait up to the time limit for set-up. After that, workers get new interpreters."""
         needed = [launch for order in orders if order.may_fork for launch in order.launches]
         deadline = self._budget.now() + max(order.start_timeout_s for order in orders)
         # The baseline's template comes first, as its import time shows whether others pay.
-        for launches in ([Launch()], needed) if needed and self._import_log else ():
+        for launches in ([Launch()], needed) if needed and self._may_fork else ():
             while self._budget.now() < deadline:
                 if self._templates.advance(self.width, launches, self.room() - 2):
                     break
@@ -209,10 +210,10 @@ class ProcessLauncher:
 
     def start_first(self, order: Order, for_templates: bool) -> ProcessWorker | WorkerFailure:
         """The baseline's first worker. Templates import what it does, as it goes."""
-        if for_templates and sys.platform == "linux":  # Elsewhere system libraries break in a fork.
-            (log := self._scratch / "imports").touch()
-            self._import_log = str(log)
-        (worker,) = self.start([order], self._import_log)
+        # Outside Linux, system libraries break in a fork.
+        self._may_fork = for_templates and sys.platform == "linux"
+        self._import_log.touch()
+        (worker,) = self.start([order], str(self._import_log) if self._may_fork else "")
         if isinstance(worker, ProcessWorker):
             self._templates.loaded = worker.readbacks[0].runtimes
         return worker
