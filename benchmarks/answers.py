@@ -42,7 +42,8 @@ def progress(update):
 result = ct.sweep(ct.function(work, setup=setup), progress=progress, stop=stop, budget={budget})
 seconds, verdict = time.monotonic() - began, result.verdict
 row = verdict.candidate if verdict.outcome in ("improved", "unconfirmed") else 0
-result.to_python("tuned.py", row=row or 0)
+if result.summary.rows[row or 0].status == "ok":  # The baseline's one call may outlast the budget.
+    result.to_python("tuned.py", row=row or 0)
 print(json.dumps(dict(
     seconds=seconds, outcome=verdict.outcome, verdict=str(verdict), untried=len(untried(result)),
     variables=result.summary.rows[row or 0].launches[0].variables,

@@ -88,8 +88,8 @@ def test_time_that_other_programs_took_does_not_make_a_call_lose(monkeypatch, ex
     assert next(clock) == pytest.approx(stopped_at, abs=0.1)
 
 
-@pytest.mark.parametrize("crowded_s", [1.2, 60])
-def test_a_backend_that_loses_on_every_cpu_is_tried_on_fewer(crowded_s):
+def swept_engine(crowded_s):
+    """A sweep of a backend that is the fastest on one thread, and takes `crowded_s` on two."""
     header = simulated_header([{"backend": ["engine"]}])
     baseline, engine = header.candidates
     rows = baseline, replace(engine, conversion=Conversion("engine"))
@@ -100,8 +100,20 @@ def test_a_backend_that_loses_on_every_cpu_is_tried_on_fewer(crowded_s):
         return 0.3 if configuration.get("threads") == 1 else crowded_s
 
     later = [{"threads": 1}, {"threads": 2}]
-    result = simulate(replace(header, candidates=rows), truth, later=later)
-    assert result.best == {"backend": "engine", "threads": 1}
+    return simulate(replace(header, candidates=rows), truth, later=later)
+
+
+@pytest.mark.parametrize("crowded_s", [1.2, 60])
+def test_a_backend_that_loses_on_every_cpu_is_tried_on_fewer(crowded_s):
+    assert swept_engine(crowded_s).best == {"backend": "engine", "threads": 1}
+
+
+@pytest.mark.parametrize(("busy", "threads"), [(0.0, None), (1.0, 1)])
+def test_on_a_busy_machine_a_backend_starts_with_fewer_threads(monkeypatch, busy, threads):
+    monkeypatch.setattr("tests.simulation.SimulatedLauncher.outside_load", lambda _: busy)
+    result = swept_engine(0.6)
+    first = result.run.candidates[result.launcher.started[1].candidate]
+    assert first.configuration.get("threads") == threads
 
 
 def test_when_every_row_has_lost_the_answer_is_keep():

@@ -39,6 +39,11 @@ class Admission:
             i for i in experiment.run.challengers() if self._candidates[i].origin == "named"
         ]
         self._search: Search | None = None
+        likeliest = [self._candidates[index] for index in waiting[:1]]
+        backends = [row.configuration for row in likeliest if row.conversion and not self._named]
+        if backends and experiment.outside_load():
+            fewer = proposals.with_fewer_threads(backends, self.later)
+            self._add(experiment.include(fewer, "default"))
 
     def next_heat(self, affordable: int) -> list[int]:
         """The rows to start next. They stay in `waiting` until they have been started."""

@@ -31,7 +31,7 @@ def for_converted_model(changes: Sequence[Configuration]) -> list[Configuration]
 def with_fewer_threads(
     backends: Sequence[Configuration], changes: Sequence[Configuration]
 ) -> list[Configuration]:
-    """Backends that did not win, with the second highest thread count among the changes.
+    """Each backend with the second highest thread count among the changes.
 
     Beside another program, a pool that spins on every CPU can make the fastest backend the slowest.
     """
