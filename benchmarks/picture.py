@@ -46,7 +46,7 @@ def swept(lab: Lab, budget: float, quality: str) -> ct.Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", type=float, default=400)
+    parser.add_argument("--budget", type=float, default=120)
     parser.add_argument("--quality", default="cosine:0.999")
     parser.add_argument("--out", type=Path, default=PICTURE)
     given = parser.parse_args()
