@@ -109,7 +109,7 @@ class Admission:
         best = max(gains, key=gains.__getitem__)
         named = self._candidates[best].configuration if best != BASELINE else {}
         seen = experiment.run.readbacks()[best]
-        rows = [
+        rows: list[Configuration] = [
             {**named, **change}
             for change in self._changes_for(named)
             if not proposals.spells_out(change, seen)
