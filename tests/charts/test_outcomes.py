@@ -37,7 +37,7 @@ def graded():
 
 
 def test_the_winner_is_on_top_then_its_ties_and_a_row_over_a_limit_is_listed_once():
-    over = {"status": "over-limit", "reason": "memory", "speedup": 9.0}
+    over = {"status": "over-limit", "reasons": ("memory",), "speedup": 9.0}
     ranking = VIEWS["ranking"].draw(summary_of({2: over, 3: {"speedup": 4.1}}, rivals=(3,)))
     assert [(row["name"][-3:], row["tag"]) for row in data(ranking, "tag")] == [
         ("[1]", "winner"),
@@ -64,7 +64,7 @@ def test_a_row_under_the_floor_has_a_figure_but_no_speed():
 
 
 def test_a_baseline_with_no_rate_gives_no_infinite_figure():
-    zero = {"status": "over-limit", "reason": ZERO_RATE, "speedup": None, "seconds": None}
+    zero = {"status": "over-limit", "reasons": (ZERO_RATE,), "speedup": None, "seconds": None}
     summary = summary_of(
         {0: zero}, {"objective": "throughput"}, baseline_breaks=ZERO_RATE, zero_baseline=True
     )
