@@ -49,14 +49,17 @@ def zero_rates(run: Run) -> set[int]:
     return {piece.candidate for piece in slices if piece.timing.elapsed_s >= ZERO_RATE_S}
 
 
+def _mean_call_s(slices: Sequence[Slice]) -> float:
+    timings = [piece.timing for piece in slices]
+    return sum(timing.elapsed_s for timing in timings) / sum(timing.calls for timing in timings)
+
+
 def _broken(slices: Sequence[Slice], peak_bytes: int, limits: dict[str, float]) -> list[str]:
-    timings, found = [piece.timing for piece in slices], []
+    found = []
     if peak_bytes > limits.get("memory", math.inf):
         found.append(f"memory {size(peak_bytes)} is over the limit of {size(limits['memory'])}")
-    if "latency" in limits:
-        call_s = sum(timing.elapsed_s for timing in timings) / sum(t.calls for t in timings)
-        if call_s > (limit_s := limits["latency"]):
-            found.append(f"latency {duration(call_s)} is over the limit of {duration(limit_s)}")
+    if "latency" in limits and (call_s := _mean_call_s(slices)) > (limit_s := limits["latency"]):
+        found.append(f"latency {duration(call_s)} is over the limit of {duration(limit_s)}")
     if "p99" in limits and (p99_s := _breaks_p99(slices, limits["p99"])):
         found.append(f"p99 {duration(p99_s)} is over the limit of {duration(limits['p99'])}")
     return found
@@ -68,7 +71,7 @@ def _broken_in_writing(
     if not (writing and slices):
         return ["it generates no text"] if limits.keys() & {FIRST_TOKEN, TOKEN_RATE} else []
     found = []
-    call_s = sum(p.timing.elapsed_s for p in slices) / sum(p.timing.calls for p in slices)
+    call_s = _mean_call_s(slices)
     first_s, rate = writing.first_within(call_s), writing.tokens / call_s
     if first_s > (limit_s := limits.get(FIRST_TOKEN, math.inf)):
         first = duration(first_s)

@@ -73,7 +73,10 @@ class Writing:
     """The start of the row's own first text. It is shown, but never stored."""
 
     def first_within(self, call_s: float) -> float:
-        """The first token is timed apart and briefly, so noise may put it after a call's end."""
+        """The time to the first token, capped at that of a whole call.
+
+        The two are timed in separate calls, so noise can make the first the longer.
+        """
         return min(self.first_token_s, call_s)
 
 

@@ -48,7 +48,7 @@ class Conversion:
 
 
 def quality_text(figure: float) -> str:
-    """It is rounded down, so that it never reaches a floor, or 1, that the figure does not."""
+    """A quality figure, rounded down so that one just under a floor never seems to meet it."""
     return f"{math.floor(figure * 1e5) / 1e5:.5f}"
 
 

@@ -104,7 +104,7 @@ def other_remarks(verdict: "Verdict") -> list[Remark]:
 
 
 def remark_lines(verdict: "Verdict") -> list[str]:
-    """Only a confirmed gain puts settings forward."""
+    """A remark on the best row says "these settings" only if the verdict recommends that row."""
     whose = "these settings" if verdict.improved else "the best alternative"
     if verdict.question != "sweep":
         whose = "the shipped file" if verdict.question == "check" else "the new version"

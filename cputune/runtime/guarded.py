@@ -174,6 +174,7 @@ class Usage:
         self._warning, self._warned = warning, dict[str, object]()
 
     def fell_back(self, cause: Fallback) -> None:
-        if self._warned.setdefault(str(cause), mark := object()) is mark:  # One thread gets here.
+        # setdefault is atomic, so threads that meet the same cause give only one warning.
+        if self._warned.setdefault(str(cause), mark := object()) is mark:
             self.first_fallback = self.first_fallback or str(cause)
             warnings.warn(f"cputune: {self._warning}, when {cause}", stacklevel=3)

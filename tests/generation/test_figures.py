@@ -34,7 +34,7 @@ def test_the_verdict_and_the_chart_have_the_rates_of_the_frame():
     said = f"{50 / winner.seconds:,.1f} tokens a second against {50 / baseline.seconds:,.1f}"
     assert f"{said}, and the first after 1 µs against 2 µs" in str(result.verdict)
     assert "tokens" in set(result.views) - set(ct.load(RECORDED).views)
-    assert "s to the first token" in result.chart("tokens").to_json()
+    assert "µs to the first token" in str(result.chart("tokens").to_dict())
 
 
 def test_limits_put_out_a_late_first_token_and_a_low_rate():

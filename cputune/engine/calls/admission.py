@@ -7,7 +7,7 @@ from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.selection import proposals
 from cputune.engine.selection.policy import PROCESS_NOISE, WITHIN, complexity
 from cputune.engine.selection.search import Search
-from cputune.records.header import BASELINE
+from cputune.records.header import BASELINE, Candidate
 from cputune.settings.axis import Configuration
 from cputune.settings.launch import Launch
 
@@ -39,11 +39,14 @@ class Admission:
             i for i in experiment.run.challengers() if self._candidates[i].origin == "named"
         ]
         self._search: Search | None = None
-        likeliest = [self._candidates[index] for index in waiting[:1]]
-        backends = [row.configuration for row in likeliest if row.conversion and not self._named]
-        if backends and experiment.outside_load():
-            fewer = proposals.with_fewer_threads(backends, self.later)
-            self._add(experiment.include(fewer, "default"))
+        if waiting and not self._named:
+            self._allow_for_outside_load(self._candidates[waiting[0]])
+
+    def _allow_for_outside_load(self, likeliest: Candidate) -> None:
+        """On a busy machine, the likeliest backend is first tried with fewer threads."""
+        if likeliest.conversion and self._experiment.outside_load():
+            fewer = proposals.with_fewer_threads([likeliest.configuration], self.later)
+            self._add(self._experiment.include(fewer, "default"))
 
     def next_heat(self, affordable: int) -> list[int]:
         """The rows to start next. They stay in `waiting` until they have been started."""

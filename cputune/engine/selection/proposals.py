@@ -31,7 +31,7 @@ def for_converted_model(changes: Sequence[Configuration]) -> list[Configuration]
 def with_fewer_threads(
     backends: Sequence[Configuration], changes: Sequence[Configuration]
 ) -> list[Configuration]:
-    """Each backend with the second highest thread count among the changes.
+    """A row for each backend, with the second highest thread count that `changes` would try.
 
     Beside another program, a pool that spins on every CPU can make the fastest backend the slowest.
     """
@@ -70,7 +70,10 @@ def combinations(
 def without_idle_changes(
     configuration: Configuration, launch_key: Callable[[Configuration], str]
 ) -> Configuration:
-    """Less each change that leaves the launch as it is, such as packing under another backend."""
+    """The configuration without the settings that its launch ignores.
+
+    For example, `packed` does nothing once another backend runs the model.
+    """
     whole = launch_key(configuration)
     for axis in list(configuration):
         rest = {name: value for name, value in configuration.items() if name != axis}
