@@ -326,3 +326,16 @@ def test_any_two_default_rows_combine_or_are_unsupported(as_function):
             resolve(row, work.runtimes(row, loaded), work.options, machine, {}, work.axes)
             resolved.append(row)
     assert any({"backend", "channels_last"} <= row.keys() for row in resolved)
+
+
+def test_trial_calls_keep_mkl_on_one_thread_even_after_a_count_was_set(python, two_cpus):
+    program = """
+import torch
+from cputune.runtime.pytorch import private, team
+torch.set_num_threads(2)
+count = getattr(private.library_scope(), "MKL_Get_Max_Threads", torch.get_num_threads)
+with team.on_one_thread():
+    print(count())
+print(count())
+"""
+    assert python(program).stdout.split() == ["1", "2"]

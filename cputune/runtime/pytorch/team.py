@@ -47,11 +47,15 @@ def keep_full_team(*_: Any) -> None:
 def on_one_thread() -> Iterator[None]:
     """Run PyTorch's parallel loops on the calling thread alone. Other threads are not affected."""
     threads, openmp = torch.get_num_threads(), _openmp()
+    # Once MKL has been given a count of its own, it no longer follows OpenMP's.
+    set_mkl = getattr(private.library_scope(), "MKL_Set_Num_Threads_Local", lambda count: 0)
+    mkl_threads = set_mkl(1)
     try:
         if openmp:
             openmp.omp_set_num_threads(1)
         yield
     finally:
+        set_mkl(mkl_threads)
         if openmp:
             openmp.omp_set_num_threads(threads)
 
