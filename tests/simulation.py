@@ -144,7 +144,7 @@ class SimulatedLauncher:
     def slowdown(self):
         return math.exp(self.level) * (self.noise.burst_factor if self.now < self.burst_end else 1)
 
-    def start(self, orders):
+    def start(self, orders, ahead=()):
         self.advance(self.start_s)
         results = []
         for order in orders:
@@ -174,7 +174,7 @@ class SimulatedLauncher:
     def expect(self, launches):
         pass
 
-    def convert(self, order, is_timed):
+    def convert(self, order, is_timed, ahead=()):
         self.converted.append(order.candidate)
         self.advance(self.candidates[order.candidate].conversion.seconds)
 

@@ -3,12 +3,10 @@
 import itertools
 from collections import Counter
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
-from cputune.engine.workers.contract import Budget
-from cputune.engine.workers.process import wait
+from cputune.engine.workers.contract import Deadline
 from cputune.records.entries import Resumed, Slice
 from cputune.records.header import Conversion
 from cputune.records.verdict import Estimate
@@ -77,15 +75,10 @@ def test_a_call_that_has_lost_is_stopped():
 
 
 @pytest.mark.parametrize(("excused", "stopped_at"), [(0.0, 2), (0.5, 4)])
-def test_time_that_other_programs_took_does_not_make_a_call_lose(monkeypatch, excused, stopped_at):
-    clock = itertools.count(step=0.01)
-    monkeypatch.setattr("cputune.engine.workers.process.readable", lambda *_: [])
-    silent = SimpleNamespace(busy=True, failure=None, descriptors=list, collect=list)
-    wait(
-        [silent], Budget(60, clock.__next__), 30, "a call", lost_after_s=2, excused=lambda: excused
-    )
-    assert silent.failure.status == "too-slow"
-    assert next(clock) == pytest.approx(stopped_at, abs=0.1)
+def test_time_that_other_programs_took_does_not_make_a_call_lose(excused, stopped_at):
+    deadline = Deadline(30, "a call", lost_after_s=2, excused=lambda: excused)
+    assert deadline.failure(stopped_at - 0.1) is None
+    assert deadline.failure(stopped_at + 0.1).status == "too-slow"
 
 
 def swept_engine(crowded_s):

@@ -102,12 +102,6 @@ def test_a_named_row_that_lost_is_tried_again_under_the_settings_that_did_no_har
     assert result.best == {"ARM": "large", "allocator": "jemalloc"}
 
 
-def test_a_converted_model_gets_one_allocator_and_no_rule_of_thumb():
-    changes = [{"threads": 1}, {"allocator": "tcmalloc"}, {"wait": "sleep"}]
-    others = [{"allocator": "jemalloc"}, {"rule": "paddlepaddle"}]
-    assert proposals.for_converted_model(changes + others) == changes
-
-
 @pytest.mark.parametrize(
     ("change", "threads", "children", "is_same"),
     [

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from cputune.engine.calls import converted
 from cputune.engine.calls.experiment import CallExperiment
 from cputune.engine.selection import proposals
 from cputune.engine.selection.policy import PROCESS_NOISE, WITHIN, complexity
@@ -99,7 +100,7 @@ class Admission:
 
     def _changes_for(self, best: Configuration) -> Sequence[Configuration]:
         is_converted = not self._named and self._library_axis in best
-        return proposals.for_converted_model(self.later) if is_converted else self.later
+        return converted.worth_a_row(self.later) if is_converted else self.later
 
     def _add_own_choice(self) -> None:
         """Add cputune's own changes to the best of the first rows."""
@@ -116,6 +117,7 @@ class Admission:
             {**named, **change}
             for change in self._changes_for(named)
             if not proposals.spells_out(change, seen)
+            and (self._named or not converted.is_beyond(experiment, best, change))
         ]
         if not (self._named or self._candidates[best].conversion):
             rows[:0] = proposals.with_fewer_threads(self._outrun_backends(), self.later)

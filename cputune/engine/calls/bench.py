@@ -11,7 +11,7 @@ from cputune.engine.calls.long_calls import LongCalls
 from cputune.engine.calls.pace import LONG_CALL_S, Pace
 from cputune.engine.calls.starter import Starter
 from cputune.engine.checks.output_check import OutputCheck
-from cputune.engine.workers.contract import Budget, Launcher, Lost, Worker, WorkerFailure
+from cputune.engine.workers.contract import Budget, Launcher, Lost, Order, Worker, WorkerFailure
 from cputune.engine.workers.failures import record_failure
 from cputune.records.entries import Slice, Stage, Timing
 from cputune.records.header import BASELINE
@@ -60,18 +60,22 @@ class Bench:
             return self.long_calls.baseline_limit_s(self._challenger, is_first=is_first)
         return math.inf
 
-    def start(self, indices: Sequence[int], stage: Stage) -> dict[int, Worker]:
-        """New workers, less those that fail or turn out to be the same as another."""
-        workers: dict[int, Worker] = {}
+    def _order(self, index: int, stage: Stage) -> Order:
         may_fork = stage == "race" or (stage == "playoff" and self.launcher.imports_are_costly)
-        orders = [
-            self.starter.order(index)._replace(
-                may_fork=may_fork, lost_after_s=self._lost_after_s(index, stage, is_first=True)
-            )
-            for index in indices
-            if self.starter.convert(index)
-        ]
-        for index, started in self.starter.launched(orders):
+        lost_after_s = self._lost_after_s(index, stage, is_first=True)
+        return self.starter.order(index)._replace(may_fork=may_fork, lost_after_s=lost_after_s)
+
+    def start(
+        self, indices: Sequence[int], stage: Stage, ahead: Sequence[int] = ()
+    ) -> dict[int, Worker]:
+        """New workers, less those that fail or turn out to be the same as another.
+
+        The rows in `ahead` will be started next, so idle CPUs may set their workers up.
+        """
+        workers: dict[int, Worker] = {}
+        later = [self._order(i, stage) for i in ahead if not self.starter.pending_conversion(i)]
+        orders = [self._order(i, stage) for i in indices if self.starter.convert(i, later)]
+        for index, started in self.starter.launched(orders, later):
             if isinstance(started, WorkerFailure):
                 self.fail(index, started)
                 continue
@@ -156,10 +160,16 @@ class Bench:
                 self.dismiss(workers, [index])
         return slices
 
-    def fresh_heat(self, indices: Sequence[int], stage: Stage, rounds: int) -> list[Slice]:
-        """One new process of each, started in random order. Only those that last count."""
+    def fresh_heat(
+        self, indices: Sequence[int], stage: Stage, rounds: int, *, is_repeated: bool = False
+    ) -> list[Slice]:
+        """One new process of each, started in random order. Only those that last count.
+
+        If the heat `is_repeated`, the next one's processes may start early.
+        """
         self._challenger = indices[-1] if stage == "confirm" else None
-        workers = self.start(self.random.sample(indices, len(indices)), stage)
+        shuffled = self.random.sample(indices, len(indices))
+        workers = self.start(shuffled, stage, indices if is_repeated else ())
         for index, worker in workers.items():
             if stage == "confirm" and worker.ready_s:
                 self.start_ups[index].append((worker.ready_s, worker.peak_bytes))
@@ -203,7 +213,7 @@ class Bench:
             return
         self._checked_later.add(index)
         try:
-            self.vetting.answers.check_later(index, worker)
+            self.vetting.answers.check_later(index, worker, is_brief=not is_finalist)
         except WorkerFailure as failure:
             self.fail(index, failure)
 

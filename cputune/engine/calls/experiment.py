@@ -202,7 +202,9 @@ class _CallPairs:
 
     def measure(self, number: int) -> None:
         experiment, began = self._experiment, self._experiment.budget.now()
-        slices = experiment.bench.fresh_heat([BASELINE, self._index], "confirm", self._rounds)
+        slices = experiment.bench.fresh_heat(
+            [BASELINE, self._index], "confirm", self._rounds, is_repeated=number < FEWEST_PAIRS - 1
+        )
         if self._index in experiment.usable():
             self._gains.append(pair_gain(slices, self._index, experiment.run.header.objective))
             experiment.pairs_s.append(experiment.budget.now() - began)

@@ -116,16 +116,16 @@ class Race:
                 batch = indices[:1]
             else:
                 batch = batch or indices[:1]
-                fresh += self._start_together(batch)
+                fresh += self._start_together(batch, indices[len(batch) :][: len(batch)])
             for index in batch:
                 self._admission.waiting.remove(index)
             indices = indices[len(batch) :]
 
-    def _start_together(self, batch: list[int]) -> int:
+    def _start_together(self, batch: list[int], ahead: list[int]) -> int:
         bench = self._bench
         self._experiment.report("starting", f"Starting workers; {self._so_far()}", self._fraction())
         began = bench.budget.now() - bench.starter.converting_s
-        started = bench.start(batch, "race")
+        started = bench.start(batch, "race", ahead)
         if not any(index in batch for index in bench.run.failures()):  # a hang is no usual cost
             took_s = bench.budget.now() - bench.starter.converting_s - began
             self._experiment.starts_s += [took_s / len(batch)] * len(batch)

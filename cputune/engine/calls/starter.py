@@ -12,6 +12,7 @@ from cputune.engine.workers.contract import Budget, Launcher, Order, Worker, Wor
 from cputune.engine.workers.failures import record_failure
 from cputune.records.header import BASELINE, Conversion
 from cputune.records.run import Run
+from cputune.records.verdict import FEWEST_PAIRS
 from cputune.settings.axes import THREADS
 from cputune.settings.launch import Launch
 
@@ -33,7 +34,9 @@ class Starter:
             timeout_s = self.pace.timeout_s or math.inf
         unseen = index not in self.vetting.readbacks
         threads = candidate.configuration.get(THREADS.name)
-        watch = int(threads) if unseen and threads else None
+        watch: float | None = int(threads) if unseen and threads else None
+        if unseen and candidate.conversion and not threads:  # Other pools may spin beside its own.
+            watch = math.inf
         grade = self.vetting.answers.is_graded(index)
         return Order(index, launches or candidate.launches, unseen, timeout_s, watch, grade)
 
@@ -52,13 +55,16 @@ class Starter:
         needed = self.run.candidates[index].conversion
         return needed if needed and needed.name not in self._converted else None
 
-    def convert(self, index: int) -> bool:
+    def convert(self, index: int, ahead: Sequence[Order] = ()) -> bool:
         """Whether what the candidate needs is there. Every other worker is suspended."""
         if pending := self.pending_conversion(index):
             self.announce(f"Converting the model for {pending.name}")
             began, self._converted[pending.name] = self.budget.now(), None
+            # Whichever row wins, its confirmation will need these baselines.
+            ahead = [*[self.order(BASELINE)] * FEWEST_PAIRS, *ahead]
             try:
-                self.launcher.convert(self.order(index)._replace(may_fork=True), pending.is_timed)
+                order = self.order(index)._replace(may_fork=True)
+                self.launcher.convert(order, pending.is_timed, ahead)
             except WorkerFailure as error:
                 self._converted[pending.name] = error
             self.converting_s += self.budget.now() - began
@@ -68,12 +74,14 @@ class Starter:
             return False
         return True
 
-    def launched(self, orders: Sequence[Order]) -> Iterator[tuple[int, Worker | WorkerFailure]]:
+    def launched(
+        self, orders: Sequence[Order], ahead: Sequence[Order] = ()
+    ) -> Iterator[tuple[int, Worker | WorkerFailure]]:
         """Each order's candidate and worker. As many start at a time as the launcher allows."""
         for first in range(0, len(orders), self.launcher.width):
             self.budget.check()
             batch = orders[first : first + self.launcher.width]
-            for order, started in zip(batch, self.launcher.start(batch), strict=True):
+            for order, started in zip(batch, self.launcher.start(batch, ahead), strict=True):
                 yield order.candidate, self._checked_fork(order, started)
 
     def _checked_fork(

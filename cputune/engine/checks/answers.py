@@ -25,6 +25,8 @@ AGREEING_PROCESSES, FEWEST_AGREEING, RERUN_SHARE = 8, 3, 0.15
 CATCHING_UP_SHARE, SOLE_CATCHING_UP_SHARE = 0.02, 0.1
 # The calls that are compared one after another from the second on, and the most time they take.
 EARLY_CALLS, EARLY_S, EARLY_SHARE = 128, 0.5, 0.05
+# A row that leaves the race is checked for this long. It cannot win without a full check.
+BRIEF_S = 0.01
 UNEXPLAINED = "the budget ran out before it was clear whether the baseline's output varies too"
 OTHER_SHAPE = "; if a parameter counts the items in a call, name it in items="
 
@@ -58,10 +60,16 @@ class Answers:
             request = LaterCalls(self.is_graded(index), EARLY_CALLS, seconds)
             self._judge(index, worker.later(request, timeout_s))
 
-    def check_later(self, index: int, worker: Worker) -> None:
-        """After the timed calls. Raises WorkerFailure."""
+    def check_later(self, index: int, worker: Worker, *, is_brief: bool = False) -> None:
+        """After the timed calls. Raises WorkerFailure.
+
+        The baseline's check is never brief, as it shows which parts of the output vary.
+        """
+        request = LaterCalls(self.is_graded(index))
+        if is_brief and index != BASELINE:
+            request = request._replace(seconds=BRIEF_S)
         if self._has_output():
-            self._judge(index, worker.later(LaterCalls(self.is_graded(index))))
+            self._judge(index, worker.later(request))
 
     def _has_output(self) -> bool:
         baseline = self._check.baseline

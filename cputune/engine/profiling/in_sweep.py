@@ -7,7 +7,7 @@ from cputune.analysis.costs import plain_cost
 from cputune.engine.calls.pace import Pace
 from cputune.engine.profiling.look import LookSpec, look
 from cputune.engine.request import Request
-from cputune.engine.workers.contract import Budget, Worker
+from cputune.engine.workers.contract import Budget, Deadline, Worker
 from cputune.engine.workers.instances import ProcessWorker
 from cputune.engine.workers.process import wait
 from cputune.records.entries import Slice
@@ -37,7 +37,7 @@ class Profiler:
         seconds = min(seconds, BUDGET_SHARE * budget.seconds)
         spec = LookSpec(seconds, seconds + 1 + PATIENCE * call_s, call_s)
         found = look(worker, index, spec, budget, request.machine, request.workload)
-        wait(worker.processes, budget, timeout_s, "a call")
+        wait(worker.processes, budget, Deadline(timeout_s, "a call"))
         worker.suspend()
         worker.check()
         return found

@@ -12,7 +12,7 @@ from cputune.engine.profiling.sampler import Sampler
 from cputune.engine.profiling.stacks import shown_file
 from cputune.engine.profiling.tally import Seen, tally
 from cputune.engine.profiling.ticks import Used, Watch, used_by
-from cputune.engine.workers.contract import Budget
+from cputune.engine.workers.contract import Budget, Deadline
 from cputune.engine.workers.instances import ProcessWorker
 from cputune.engine.workers.process import wait
 from cputune.hardware.libraries import loaded_libraries
@@ -89,7 +89,7 @@ def look(
     process, knobs = worker.processes[0], _inner_knobs(worker, budget)
     reachable = knobs_of(workload, worker.ask_job("objects_found", budget.seconds))
     process.ask("admit_profiler", os.getpid())
-    wait([process], budget, budget.seconds, "set-up")
+    wait([process], budget, Deadline(budget.seconds, "set-up"))
     worker.check()
     precision, rate = process.answer(str), _rate(process.pid, spec)
     watch, chance = Watch(process.pid), random.Random(0)

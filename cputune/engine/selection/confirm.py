@@ -14,7 +14,7 @@ MAX_PAIRS = 40
 # To bound the number of pairs left, each is assumed to take this share of the quickest one's time.
 OPTIMISM = 0.8
 # A gain that is certain still gets a few more pairs while its interval is wider than this,
-# and while they have taken less than this share of the budget.
+# and while they all take less than this share of the budget.
 NARROW, NARROWING_SHARE = 1.25, 0.05
 
 
@@ -66,7 +66,8 @@ class Confirmation:
 
     def _gain_is_clear(self, estimate: Estimate) -> bool:
         if self.outcome == "improved" and estimate.speedup > NARROW * (estimate.low or 0):
-            is_costly = sum(self._seconds) > NARROWING_SHARE * self._experiment.budget.seconds
+            with_another_s = sum(self._seconds) + max(self._seconds, default=0.0)
+            is_costly = with_another_s > NARROWING_SHARE * self._experiment.budget.seconds
             return is_costly or self.pairs >= 2 * MIN_PAIRS
         return self.outcome != "inconclusive"
 

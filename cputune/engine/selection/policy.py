@@ -30,7 +30,7 @@ TELLING_SLICES = 4
 PRECISE = 0.02
 MAX_PROCESSES = 20
 """The play-off gives up on two rows that have had this many each."""
-EARLY_LOW = {2: 1.5, 3: 1.2}
+EARLY_LOW = {2: 1.35, 3: 1.2}
 """With so few pairs, the interval must lie above this. The margin is for processes that differ
 far more than usual; benchmarks.simulated measures how often it fails."""
 # How far the interval from two or three pairs usually reaches below the estimate.

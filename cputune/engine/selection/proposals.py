@@ -18,16 +18,6 @@ from cputune.settings.variables import BINDING_VARIABLES, THREAD_VARIABLES
 HARMLESS = -0.1
 
 
-def for_converted_model(changes: Sequence[Configuration]) -> list[Configuration]:
-    """Those of cputune's own changes that are worth a row once another backend runs the model.
-
-    Rules of thumb are meant for the program as it was. A backend pools its own memory, so one
-    allocator is enough to show whether the rest of the program gains from another.
-    """
-    allocators = [change for change in changes if ALLOCATOR.name in change]
-    return [each for each in changes if RULE.name not in each and each not in allocators[1:]]
-
-
 def with_fewer_threads(
     backends: Sequence[Configuration], changes: Sequence[Configuration]
 ) -> list[Configuration]:

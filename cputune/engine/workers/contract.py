@@ -65,6 +65,25 @@ class Budget:
             raise OutOfTime
 
 
+class Deadline(NamedTuple):
+    """How long a worker may take to reply."""
+
+    timeout_s: float
+    doing: str
+    lost_after_s: float = math.inf
+    excused: Callable[[], float] = lambda: 0.0
+    """The share of the time so far that does not count towards `lost_after_s`."""
+
+    def failure(self, took_s: float) -> WorkerFailure | None:
+        if took_s > self.lost_after_s < self.timeout_s:
+            has_lost = took_s * (1 - self.excused()) > self.lost_after_s
+            return Lost(self.lost_after_s) if has_lost else None
+        if took_s > self.timeout_s:
+            reason = f"no answer after {self.timeout_s:.3g} s in {self.doing} (see timeout=)"
+            return WorkerFailure("timeout", reason)
+        return None
+
+
 class Order(NamedTuple):
     """A request for one worker."""
 
@@ -72,7 +91,7 @@ class Order(NamedTuple):
     launches: tuple[Launch, ...]
     read_back: bool = False
     start_timeout_s: float = math.inf
-    watch: int | None = None
+    watch: float | None = None
     """If set, watch which threads work, and look again if they are more than this."""
     grade: bool = False
     """Whether to fetch the outputs that a floor on quality judges."""
@@ -80,6 +99,8 @@ class Order(NamedTuple):
     """Whether even a command, which needs no warming up, makes a first call."""
     may_fork: bool = False
     """Whether it may be a fork of a template. Forks of one share its memory layout."""
+    logs_imports: bool = False
+    """Whether templates are to import what it does."""
     lost_after_s: float = math.inf
     """Its first call is stopped after this long."""
     long_first_s: float = math.inf
@@ -134,9 +155,12 @@ class Launcher(Protocol):
     def stop_forking(self) -> None:
         """A fork has failed where a new interpreter works."""
 
-    def start(self, orders: Sequence[Order]) -> Sequence[Worker | WorkerFailure]: ...
+    def start(
+        self, orders: Sequence[Order], ahead: Sequence[Order] = ()
+    ) -> Sequence[Worker | WorkerFailure]:
+        """`ahead` will be ordered later, so CPUs that would be idle may set those workers up."""
 
-    def convert(self, order: Order, is_timed: bool) -> None:
+    def convert(self, order: Order, is_timed: bool, ahead: Sequence[Order] = ()) -> None:
         """Raises WorkerFailure."""
 
     def end(self, workers: Iterable[Worker]) -> None: ...

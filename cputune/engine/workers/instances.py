@@ -4,13 +4,14 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cputune.analysis.disturbance import DISTURBED
 from cputune.engine.checks.applied import SPARE_THREADS
 from cputune.engine.workers.activity import Activity
-from cputune.engine.workers.contract import Budget, Lost, Order, WorkerFailure
+from cputune.engine.workers.contract import Budget, Deadline, Lost, Order, WorkerFailure
 from cputune.engine.workers.disturbance import Disturbance
 from cputune.engine.workers.process import Process, wait
 from cputune.hardware.machine import Machine
@@ -95,31 +96,15 @@ class ProcessWorker:
             process.suspend()
         self._suspended_at = self._budget.now()
 
+    def _excused(self, disturbance: Disturbance) -> float:
+        share = disturbance.share(0.0) if self._is_challenger else 0.0
+        return min(share, MOST_EXCUSED) if share > DISTURBED else 0.0
+
     def _answers(
-        self,
-        kind: type[Reply],
-        timeout_s: float,
-        doing: str,
-        watch: Callable[[], None] | None = None,
-        lost_after_s: float = math.inf,
-        disturbance: Disturbance | None = None,
+        self, kind: type[Reply], deadline: Deadline, watch: Callable[[], None] | None = None
     ) -> list[Reply]:
         """Wait for what every instance was asked, then suspend them again."""
-
-        def excused() -> float:
-            share = disturbance.share(0.0) if disturbance and self._is_challenger else 0.0
-            return min(share, MOST_EXCUSED) if share > DISTURBED else 0.0
-
-        wait(
-            self.processes,
-            self._budget,
-            timeout_s,
-            doing,
-            watch,
-            together=True,
-            lost_after_s=lost_after_s,
-            excused=excused,
-        )
+        wait(self.processes, self._budget, deadline, watch, together=True)
         self.suspend()
         self.check()
         return [process.answer(kind) for process in self.processes]
@@ -147,8 +132,8 @@ class ProcessWorker:
             process.ask(
                 "take", spec._replace(slot=StateSlot(str(self._states), index) if several else None)
             )
-        timings = self._answers(Timing, timeout_s, "a call", watch, lost_after_s, disturbance)
-        timing = combine(timings)
+        deadline = Deadline(timeout_s, "a call", lost_after_s, partial(self._excused, disturbance))
+        timing = combine(self._answers(Timing, deadline, watch))
         return replace(timing, disturbed=disturbance.share(timing.cpu_s))
 
     def take(self, spec: SliceSpec, timeout_s: float, lost_after_s: float = math.inf) -> Timing:
@@ -179,9 +164,9 @@ class ProcessWorker:
         disturbance = self._disturbance()
         self._ask("first", order.grade)
         watch = None if warms_up and order.long_first_s == math.inf else self._sample_threads
-        self.outputs = self._answers(
-            Output, timeout_s, "its first call", watch, order.lost_after_s, disturbance
-        )
+        excused = partial(self._excused, disturbance)
+        deadline = Deadline(timeout_s, "its first call", order.lost_after_s, excused)
+        self.outputs = self._answers(Output, deadline, watch)
         first_s = max(call.seconds for call in self.outputs)
         if len(self.outputs) == 1 and (timing := self.outputs[0].timing):
             self.first_timing = replace(timing, disturbed=disturbance.share(timing.cpu_s))
@@ -194,7 +179,7 @@ class ProcessWorker:
             self._watch_threads(order, is_settled=first_s > SETTLING_S)
         for process, activity in zip(self.processes, self._activities, strict=True):
             process.ask("read_back", order.candidate, activity.libraries)
-        replies = self._answers(Inspected, timeout_s, "set-up")
+        replies = self._answers(Inspected, Deadline(timeout_s, "set-up"))
         self.notes = replies[0].notes
         for process, reply, activity in zip(self.processes, replies, self._activities, strict=True):
             inherited_bytes = process.template.mapped_bytes if process.template else 0
@@ -251,18 +236,18 @@ class ProcessWorker:
     def later(self, request: LaterCalls, timeout_s: float | None = None) -> list[Output]:
         self._ask("later", request)
         timeout_s = timeout_s or self._call_timeout_s
-        replies = self._answers(list, timeout_s + request.seconds, "a call")
+        replies = self._answers(list, Deadline(timeout_s + request.seconds, "a call"))
         return [output for reply in replies for output in reply]
 
     def ask_job(self, method: str, timeout_s: float, *arguments: object) -> Any:
         """What a method of the first instance's Job returns. Raises WorkerFailure."""
         self._ask("ask_job", method, *arguments)
-        return self._answers(object, timeout_s, "a call")[0]
+        return self._answers(object, Deadline(timeout_s, "a call"))[0]
 
     def reference(self) -> list[Leaf] | None:
         self._ask("reference")
-        return self._answers(Output, self._budget.seconds, "set-up")[0].leaves or None
+        return self._answers(Output, Deadline(self._budget.seconds, "set-up"))[0].leaves or None
 
     def baseline_facts(self, find_idle: bool) -> BaselineFacts:
         self._ask("baseline_facts", self._working if find_idle else None)
-        return self._answers(BaselineFacts, self._budget.seconds, "set-up")[0]
+        return self._answers(BaselineFacts, Deadline(self._budget.seconds, "set-up"))[0]

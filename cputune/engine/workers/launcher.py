@@ -6,7 +6,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,8 +17,9 @@ import psutil
 
 from cputune.engine.workers.contract import Budget, Order, Worker, WorkerFailure
 from cputune.engine.workers.instances import ProcessWorker
+from cputune.engine.workers.loading import Loader
 from cputune.engine.workers.other_python import lending_folder, own_path
-from cputune.engine.workers.process import DESCRIPTORS_PER_PROCESS, Process, new_interpreter, wait
+from cputune.engine.workers.process import DESCRIPTORS_PER_PROCESS, Process, new_interpreter
 from cputune.engine.workers.templates import Template, Templates
 from cputune.errors import CputuneError
 from cputune.hardware.detect import free_memory
@@ -40,7 +40,6 @@ from cputune.workloads.pairs.pair import Pair, WorkerHost
 MAX_WIDTH = 8
 SPARE_DESCRIPTORS = 32
 TEARDOWN_S = 10.0
-TEMPLATE_POLL_S = 0.01
 HOLDING = (
     "other workers were alive and suspended, and set-up cannot finish if it waits for a lock, "
     "a port or a file that one of them holds"
@@ -59,7 +58,7 @@ class ProcessLauncher:
         self._live: set[ProcessWorker] = set()
         self._footprint = 1
         self._templates = Templates(self._start_template, machine)
-        self._may_fork = False
+        self._loader = Loader(self._spawn, self.room, self._templates, budget, self.width)
 
     def __enter__(self) -> Self:
         self._scratch = Path(tempfile.mkdtemp(prefix="cputune-"))
@@ -131,25 +130,25 @@ class ProcessLauncher:
 
     @property
     def imports_are_costly(self) -> bool:
-        return self._may_fork and self._templates.imports_are_costly
+        return self._templates.imports_are_costly
 
     def expect(self, launches: Iterable[Launch]) -> None:
-        self._templates.expected = [Launch(), *launches]
+        self._templates.expect(launches)
 
     def stop_forking(self) -> None:
-        self._may_fork = False
+        self._templates.are_allowed = False
 
     def _process(self, launch: Launch, instance: int, may_fork: bool) -> Process:
         """Raises OSError."""
         own = {INSTANCE_VARIABLE: str(instance)}
-        if may_fork and self._may_fork and (template := self._templates.ready_for(launch)):
+        if may_fork and (template := self._templates.ready_for(launch)):
             with suppress(ChildProcessError):
                 return Process(template.fork(launch.variables | own), template.ready)
         python = self._host(launch).python
         home = lending_folder(self._scratch) if python else None
         return Process(new_interpreter(self._environment_of(launch) | own, python, home))
 
-    def _spawn(self, order: Order, request: str, import_log: str = "") -> ProcessWorker:
+    def _spawn(self, order: Order, request: str = "prepare") -> ProcessWorker:
         worker = ProcessWorker(self._budget, self._scratch, self._workload.suspends, self._machine)
         self._live.add(worker)
         for instance, launch in enumerate(order.launches):
@@ -158,47 +157,18 @@ class ProcessLauncher:
             except OSError as error:
                 worker.refusal = f"the worker could not be started: {error.strerror}"
                 break
+            import_log = str(self._import_log) if order.logs_imports else ""
             worker.processes[-1].ask(request, replace(self._setup(launch), import_log=import_log))
         return worker
 
-    def _use_idle_cpus(self, processes: Sequence[Process]) -> None:
-        idle = self.width - sum(process.busy for process in processes)
-        # The baseline and one challenger always run, so templates leave room for them.
-        self._templates.advance(idle if self._may_fork else 0, (), self.room() - 2)
-
-    def _await_templates(self, orders: Sequence[Order]) -> None:
-        """Wait up to the time limit for set-up. After that, workers get new interpreters."""
-        needed = [launch for order in orders if order.may_fork for launch in order.launches]
-        deadline = self._budget.now() + max(order.start_timeout_s for order in orders)
-        # The baseline's template comes first, as its import time shows whether others pay.
-        for launches in ([Launch()], needed) if needed and self._may_fork else ():
-            while self._budget.now() < deadline:
-                if self._templates.advance(self.width, launches, self.room() - 2):
-                    break
-                self._budget.check()
-                time.sleep(TEMPLATE_POLL_S)
-
-    def _set_up(
-        self, orders: Sequence[Order], request: str, import_log: str = "", *, alone: bool = False
-    ) -> list[ProcessWorker]:
-        """Workers side by side, and templates on the CPUs that they leave."""
-        self._await_templates(orders)
-        self._templates.advance(0)
-        workers = [self._spawn(order, request, import_log) for order in orders]
-        processes = [process for worker in workers for process in worker.processes]
-        timeout_s = max(order.start_timeout_s for order in orders)
-        meanwhile = None if alone else partial(self._use_idle_cpus, processes)
-        wait(processes, self._budget, timeout_s, "set-up", meanwhile)
-        self._templates.advance(0)
-        return workers
-
-    def convert(self, order: Order, is_timed: bool) -> None:
+    def convert(self, order: Order, is_timed: bool, ahead: Sequence[Order] = ()) -> None:
         # A pool that takes every CPU spins against templates, and against any other program.
         threads = max(int(min(self._machine.capacity, self._machine.cores)) // 2, 1)
         variables = {} if is_timed else dict.fromkeys(PYTORCH.thread_variables, str(threads))
         launch = Launch(variables, options=order.launches[0].options)
         order = order._replace(launches=(launch,), start_timeout_s=math.inf)
-        (worker,) = self._set_up([order], "convert", alone=is_timed)
+        spawn = partial(self._spawn, request="convert")
+        worker = self._loader.convert(order, spawn, None if is_timed else ahead)
         try:
             worker.check()
         except WorkerFailure as failure:
@@ -211,19 +181,19 @@ class ProcessLauncher:
     def start_first(self, order: Order, for_templates: bool) -> ProcessWorker | WorkerFailure:
         """The baseline's first worker. Templates import what it does, as it goes."""
         # Outside Linux, system libraries break in a fork.
-        self._may_fork = for_templates and sys.platform == "linux"
+        self._templates.are_allowed = for_templates and sys.platform == "linux"
         self._import_log.touch()
-        (worker,) = self.start([order], str(self._import_log) if self._may_fork else "")
+        (worker,) = self.start([order._replace(logs_imports=self._templates.are_allowed)])
         if isinstance(worker, ProcessWorker):
             self._templates.loaded = worker.readbacks[0].runtimes
         return worker
 
     def start(
-        self, orders: Sequence[Order], import_log: str = ""
+        self, orders: Sequence[Order], ahead: Sequence[Order] = ()
     ) -> list[ProcessWorker | WorkerFailure]:
         """Workers load side by side. Each then makes its first call alone."""
-        started = self._budget.now()
-        workers = self._set_up(orders, "prepare", import_log)
+        started, early = self._budget.now(), set(self._loader.early)
+        workers = self._loader.load(orders, ahead)
         start_s = self._budget.now() - started
         for worker in workers:
             worker.suspend()
@@ -235,6 +205,9 @@ class ProcessLauncher:
                 results.append(worker)
             except WorkerFailure as failure:
                 self.end([worker])
+                if worker in early and failure.status == "failed":
+                    results += self.start([order])  # It may not have survived its long wait.
+                    continue
                 failure.of_fork = worker.is_fork
                 if failure.status == "timeout" and self._live and self._workload.suspends:
                     failure.reason += f"; {HOLDING}"

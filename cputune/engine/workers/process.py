@@ -16,7 +16,7 @@ import psutil
 
 from cputune.engine.workers.activity import SAMPLE_INTERVAL_MS
 from cputune.engine.workers.child import Child, readable, start_child
-from cputune.engine.workers.contract import Budget, Lost, WorkerFailure
+from cputune.engine.workers.contract import Budget, Deadline, WorkerFailure
 from cputune.records.replies import TEARDOWN_FAILED, Fault, Prepared, TemplateReady
 from cputune.workloads.command.programs import how_it_ended
 
@@ -95,6 +95,12 @@ class Process:
             self._drain()
             cause = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
             warnings.warn(f"cputune: a job's teardown failed: {cause}", stacklevel=1)
+
+    def is_asleep(self) -> bool:
+        with suppress(psutil.Error):
+            status = psutil.Process(self.pid).status()
+            return status in (psutil.STATUS_SLEEPING, psutil.STATUS_DISK_SLEEP)
+        return False
 
     def suspend(self) -> None:
         self._signal(signal.SIGSTOP)
@@ -186,18 +192,14 @@ class Process:
 def wait(
     processes: Sequence[Process],
     budget: Budget,
-    timeout_s: float,
-    doing: str,
+    deadline: Deadline,
     watch: Callable[[], None] | None = None,
     *,
     together: bool = False,
-    lost_after_s: float = math.inf,
-    excused: Callable[[], float] = lambda: 0.0,
 ) -> None:
     """Until each process has replied, failed or run out of time. `watch` is called meanwhile.
 
     Instances that run `together` wait for each other, so the first failure ends the wait.
-    `excused` gives the share of the time so far that does not count towards `lost_after_s`.
     """
     began = budget.now()
     while busy := [process for process in processes if process.busy]:
@@ -212,12 +214,5 @@ def wait(
         readable(descriptors, min(watching_ms, MAX_POLL_MS) if watch else POLL_MS)
         for process in busy:
             process.collect()
-            took_s = budget.now() - began
-            if process.busy and took_s > min(timeout_s, lost_after_s):
-                if lost_after_s >= timeout_s:
-                    process.failure = WorkerFailure(
-                        "timeout", f"no answer after {timeout_s:.3g} s in {doing} (see timeout=)"
-                    )
-                elif took_s * (1 - excused()) > lost_after_s:
-                    process.failure = Lost(lost_after_s)
-                process.busy = not process.failure
+            if process.busy and (failure := deadline.failure(budget.now() - began)):
+                process.failure, process.busy = failure, False

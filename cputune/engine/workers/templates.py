@@ -50,6 +50,7 @@ class Template:
         self._ready: TemplateReady | None = None
         self.forks = 0
         """How many of its workers have not been reaped."""
+        self.was_used = False
 
     def _reply(self) -> Any:
         try:
@@ -82,7 +83,7 @@ class Template:
             for end in (ours, theirs):
                 end.setblocking(True)
             fork = Fork(self._ask(dict(variables), [theirs.fileno(), printing]), self)
-            self.forks += 1
+            self.forks, self.was_used = self.forks + 1, True
             return Child(fork, ours.dup(), os.fdopen(os.dup(reader.fileno()), "rb"))
 
     def reap(self, pid: int) -> int:
@@ -136,20 +137,22 @@ class Templates:
         """By launch, the least recently used first."""
         self.loaded: Collection[str] = ()
         """The runtimes that the baseline loaded."""
-        self.expected: list[Launch] = [Launch()]
-        """Launches that are likely to be asked for, the earliest first."""
+        self.are_allowed = False
+        self._expected: list[Launch] = [Launch()]
 
     def __len__(self) -> int:
         return len(self._templates)
 
     @property
     def imports_are_costly(self) -> bool:
-        plain = self._templates.get(repr(Launch()))
+        plain = self.are_allowed and self._templates.get(repr(Launch()))
         ready = plain and plain.ready
         return bool(ready and ready.can_fork and ready.import_s >= COSTLY_IMPORTS_S)
 
     def _launch_for(self, launch: Launch) -> Launch | None:
         """The launch of the template that would serve; None if a new interpreter is better."""
+        if not self.are_allowed:
+            return None
         fixed = {
             name: value
             for name, value in launch.variables.items()
@@ -161,6 +164,13 @@ class Templates:
             fixed, () if is_unmasked and not BINDING_VARIABLES & fixed.keys() else launch.cpus
         )
         return own if own == Launch() or self.imports_are_costly else None
+
+    def expect(self, launches: Iterable[Launch]) -> None:
+        """These are likely to be asked for, the earliest first. A wrong guess's template ends."""
+        self._expected = [Launch(), *launches]
+        kept = {repr(self._launch_for(launch)) for launch in self._expected}
+        for key in [k for k, each in self._templates.items() if not (each.was_used or k in kept)]:
+            self._templates.pop(key).close()
 
     def ready_for(self, launch: Launch) -> Template | None:
         key = repr(self._launch_for(launch))
@@ -181,7 +191,7 @@ class Templates:
         """
         first, later = (
             {repr(own): own for own in map(self._launch_for, launches) if own}
-            for launches in (needed, self.expected)
+            for launches in (needed, self._expected)
         )
         running: list[str] = []
         for key, launch in (first | later).items():
