@@ -16,7 +16,7 @@ from cputune.settings.launch import Launch
 
 TEMPLATE_POLL_S = 0.01
 # The baseline and one challenger always run, so templates leave room for them in memory.
-# Workers that start early leave twice as much.
+# A new interpreter that starts early may wait through the race, so it leaves twice as much.
 KEPT_ROOM = 2
 
 
@@ -53,22 +53,26 @@ class Loader:
         busy = [process for process in self._ordered if process.busy] + self._busy_early()
         return self._width - sum(not (fills_waits and process.is_asleep()) for process in busy)
 
-    def _start_early(self, orders: Sequence[Order], cpus: int) -> int:
-        """Returns how many of the CPUs are left. It pays only where a start takes seconds."""
+    def _may_start_early(self, order: Order) -> bool:
+        spare = self._room() - len(order.launches)
+        if order.may_fork:
+            return spare >= 0 and all(map(self._templates.ready_for, order.launches))
+        return spare >= 2 * KEPT_ROOM
+
+    def _start_early(self, orders: Sequence[Order], cpus: int) -> None:
+        """That pays only where a start takes seconds."""
         started = list(self.early.values())
         for order in orders if self._templates.imports_are_costly else ():
             if twin := next((each for each in started if _sets_up_alike(each, order)), None):
                 started.remove(twin)
-            elif len(order.launches) <= min(cpus, self._room() - 2 * KEPT_ROOM) and (
-                not order.may_fork or all(map(self._templates.ready_for, order.launches))
-            ):
+            elif len(order.launches) <= cpus and self._may_start_early(order):
                 self.early[self._spawn(order)] = order
                 cpus -= len(order.launches)
-        return cpus
 
     def _use_idle_cpus(self, ahead: Sequence[Order], *, fills_waits: bool) -> None:
-        cpus = self._start_early(ahead, self._idle_cpus(fills_waits=fills_waits))
-        self._templates.advance(cpus, (), self._room() - KEPT_ROOM)
+        """Templates always fill waits, as they can be paused when the CPU is needed again."""
+        self._start_early(ahead, self._idle_cpus(fills_waits=fills_waits))
+        self._templates.advance(self._idle_cpus(fills_waits=True), (), self._room() - KEPT_ROOM)
 
     def _await_templates(self, orders: Sequence[Order], meanwhile: Sequence[Order]) -> None:
         """Wait up to the time limit for set-up. After that, workers get new interpreters."""
@@ -92,8 +96,9 @@ class Loader:
                 return worker
         return None
 
-    def _finish(self, meanwhile: Callable[[], None] | None) -> None:
+    def _finish(self, ahead: Sequence[Order]) -> None:
         """An early set-up runs to its end, since one that was paused might hold a lock."""
+        meanwhile = partial(self._use_idle_cpus, ahead, fills_waits=True)
         while busy := self._busy_early():
             wait(busy, self._budget, _deadline(self.early.values()), meanwhile)
         self._templates.advance(0)
@@ -111,7 +116,7 @@ class Loader:
         # Only forks start later on, as a new interpreter would outlast the others by far.
         meanwhile = partial(self._use_idle_cpus, forks, fills_waits=True)
         wait(self._ordered, self._budget, _deadline(orders), meanwhile)
-        self._finish(meanwhile)
+        self._finish(forks)
         return workers
 
     def convert(
@@ -125,5 +130,5 @@ class Loader:
         self._ordered = (worker := spawn(order)).processes
         meanwhile = partial(self._use_idle_cpus, ahead or (), fills_waits=False)
         wait(self._ordered, self._budget, _deadline([order]), None if ahead is None else meanwhile)
-        self._finish(None)
+        self._finish(())
         return worker
