@@ -40,7 +40,7 @@ PR_SET_CHILD_SUBREAPER = 36
 # Once its parent is gone, a worker waits for the watchdog, which finds its helpers through it.
 ORPHAN_WAIT_S = 5
 # Imports make many objects and little garbage. Collecting as usual costs a tenth of their time.
-SETUP_GC_THRESHOLD = 200_000
+SETUP_GC_THRESHOLD = 1_000_000
 # The parent is sent the first distinct outputs while they are few and small, and then the latest.
 FIRST_OUTPUTS, FIRST_OUTPUTS_BYTES, LATEST_OUTPUTS = 128, 2**18, 32
 
@@ -74,6 +74,9 @@ def enter(order: Setup) -> None:
 class Requests:
     runs_users_code = True
 
+    def __init__(self, is_fork: bool) -> None:
+        self._is_fork = is_fork
+
     def _load(self, order: Setup) -> None:
         enter(order)
         self._import_log = ImportLog(order.import_log) if order.import_log else None
@@ -99,6 +102,10 @@ class Requests:
             raise InputError("prepare did not return a job; end it with return ct.Job(call).")
         if gc.get_threshold()[0] == SETUP_GC_THRESHOLD:  # unless the workload has set its own
             gc.set_threshold(*usual)
+            # The collection that was put off would stall some timed call, for 0.2 s with PyTorch.
+            # A fork leaves out its template's objects, which have had theirs.
+            if gc.isenabled():
+                gc.collect(1 if self._is_fork else 2)
         if self._job.teardown:
             _before_ending(self._job.teardown)
         self._usage, self._calls = Usage(order.under_quota), 0
@@ -179,12 +186,12 @@ class Requests:
         return timing
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, is_fork: bool = False) -> None:
     faulthandler.enable()
     os.set_inheritable(descriptor, False)
     if sys.platform == "linux":  # a helper whose parent ends stays in this worker's tree
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    methods = Requests()
+    methods = Requests(is_fork)
     # Plain pickles, as importing multiprocessing would add a tenth to a worker's start.
     with open(descriptor, "rb") as requests, open(descriptor, "wb", closefd=False) as replies:
         try:

@@ -59,7 +59,7 @@ def _become_worker(variables: Mapping[str, str], descriptors: Sequence[int]) -> 
         os.close(output)
         os.environ.update(variables)
         _resize_pools(variables)
-        main.serve(connection)
+        main.serve(connection, is_fork=True)
     finally:
         os._exit(1)
 

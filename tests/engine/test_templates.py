@@ -81,6 +81,16 @@ def test_a_row_that_fails_only_in_a_fork_gets_a_new_interpreter(swept):
     assert [is_fork for is_fork, _ in workers] == [False, True, False]
 
 
+def test_no_call_pays_for_collecting_the_objects_that_set_up_made():
+    job = cell("""
+import gc
+def setup(): globals()["kept"] = [[] for _ in range(50_000)]
+def call(_): assert sum(len(gc.get_objects(age)) for age in (0, 1)) < 50_000
+""")
+    workload = ct.function(job["call"], setup=job["setup"])
+    assert set(race_only(workload, threads=[1]).frame.status) == {"ok"}
+
+
 def test_a_pool_that_the_template_loaded_takes_the_rows_size(two_cpus):
     import numpy as np
 
