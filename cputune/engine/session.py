@@ -27,6 +27,8 @@ WAITING = (
     "Waiting for another sweep on this machine to end, as two would spoil each other's timings"
 )
 TOO_SLOW = Remark("baseline-too-slow")
+# Even a large gain takes about this many calls to find and to confirm.
+LEAST_CALLS = 5
 
 
 class Session:
@@ -72,7 +74,9 @@ class Session:
             earlier = self._earlier and self._earlier.snapshot()
             run = self.run = self.run or earlier or Run(build_header(self._request))
             if isinstance(cause, OutOfTime) and run is not earlier:
-                run.add(unconfirmed_verdict(run, "inconclusive", TOO_SLOW))
+                verdict = unconfirmed_verdict(run, "inconclusive", TOO_SLOW)
+                needed_s = LEAST_CALLS * self._request.budget_s
+                run.add(replace(verdict, budget_needed=needed_s, resume_budget=needed_s))
             elif not run.latest(Verdict):
                 run.add(unconfirmed_verdict(run, "unconfirmed", STOPPED))
         assert self.run

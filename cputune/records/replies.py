@@ -68,6 +68,8 @@ class Output:
     timing: Timing | None = None
     """Of a first call, unless the job times itself."""
     peak_bytes: int = 0
+    was_cut: bool = False
+    """Whether the call was interrupted, and so returned nothing."""
 
 
 class NextTokens(list[int]):

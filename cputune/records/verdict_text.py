@@ -164,7 +164,7 @@ def _after_sweep(verdict: "Verdict", terms: Terms) -> str:
             return "change nothing. The table of rows says why each alternative is out"
         return "change nothing. To go faster, change the code or sweep other settings"
     if verdict.noted("baseline-too-slow"):
-        return terms.go_on(None, None)
+        return go_on
     if not verdict.budget_needed and any(map(verdict.noted, _OBSTACLES)):
         return "deal with the cause above, and sweep again"
     if verdict.noted("too-noisy"):

@@ -11,6 +11,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import replace
 
 from cputune.errors import InputError
@@ -29,12 +30,13 @@ from cputune.settings.axis import Watched
 from cputune.worker import profiled, readback
 from cputune.worker.faults import fault_of
 from cputune.worker.imports import ImportLog
+from cputune.worker.interrupt import Interruptible
 from cputune.worker.timing import SliceSpec, take_slice, timing_of
 from cputune.worker.usage import Usage, descendants, peak_bytes, reset_peak
 from cputune.workloads.base import Workload
 from cputune.workloads.data.values import sample
 from cputune.workloads.interfaces import Convertible
-from cputune.workloads.job import Job
+from cputune.workloads.job import Inspection, Job
 
 PR_SET_CHILD_SUBREAPER = 36
 # Once its parent is gone, a worker waits for the watchdog, which finds its helpers through it.
@@ -60,6 +62,13 @@ def _before_ending(teardown: Callable[[], object]) -> None:
         os._exit(0)
 
     signal.signal(signal.SIGTERM, end)
+
+
+def _given_up(job: Job) -> Job:
+    """A job is not inspected after an unfinished call. Only what its set-up found still holds."""
+    rest = Job(job.call)
+    rest.ask_library = lambda: Inspection(findings=job.objects_found())
+    return rest
 
 
 def enter(order: Setup) -> None:
@@ -112,12 +121,16 @@ class Requests:
         self._sent: set[int] = set()
         return Prepared(has_teardown=self._job.teardown is not None)
 
-    def first(self, grade: bool) -> Output:
+    def first(self, grade: bool, may_be_cut: bool) -> Output:
         before = self._usage.read()  # first, as a job starts its own clocks when it rehearses
         self._job.rehearse()
         started = time.perf_counter()
-        output = self._job.first()
+        interruptible = Interruptible()
+        with interruptible if may_be_cut else nullcontext():
+            output = self._job.first()
         seconds = time.perf_counter() - started
+        if interruptible.has_fired:
+            self._job, output = _given_up(self._job), None
         output = self._job.settle(output)  # at once: it reads the clocks for the first call too
         timing = timing_of([seconds], SliceSpec(0), before, self._usage.read())
         if self._import_log:
@@ -127,7 +140,14 @@ class Requests:
         self._sent.add(hash(pickle.dumps(found)))
         graded = self._job.graded(output) if grade else None
         timed = None if self._job.self_timed else timing
-        return Output(found, graded, seconds, timing=timed, peak_bytes=self._peak_bytes)
+        return Output(
+            found,
+            graded,
+            seconds,
+            timing=timed,
+            peak_bytes=self._peak_bytes,
+            was_cut=interruptible.has_fired,
+        )
 
     def later(self, request: LaterCalls) -> list[Output]:
         first: list[Output] = []

@@ -253,7 +253,7 @@ class Last: at = None
 def test_after_a_long_first_call_the_second_is_cut_short_unless_it_is_quick(
     monkeypatch, later_s, is_noted
 ):
-    monkeypatch.setattr("cputune.engine.calls.sweep.LONG_FIRST_SHARE", 0.005)
+    monkeypatch.setattr("cputune.engine.calls.baseline.LONG_FIRST_SHARE", 0.005)
     source = f"import time\nnaps = [1.3]\ndef nap(): time.sleep(naps.pop() if naps else {later_s})"
     stop = threading.Event()
 

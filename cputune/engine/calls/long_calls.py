@@ -31,6 +31,8 @@ class LongCalls:
     """The rows whose first call in a new process counts as a slice."""
     baseline_stop_s: float | None = None
     """When the baseline's calls are stopped, once the budget is short."""
+    baseline_was_cut: bool = False
+    """Its first call never ended. That may have been warm-up, so only first calls are compared."""
     _baseline_s: float = field(init=False)
 
     def __post_init__(self) -> None:
@@ -48,7 +50,7 @@ class LongCalls:
             is_steady = first_s <= NO_WARM_UP * second_s
         else:
             is_steady = index == BASELINE or BASELINE in self.without_warm_up
-        if is_steady:
+        if is_steady or self.baseline_was_cut:
             self.without_warm_up.add(index)
 
     def _time_decides(self) -> bool:
@@ -91,7 +93,9 @@ class LongCalls:
         candidate = self.run.candidates[index]
         if index == BASELINE or len(candidate.launches) > 1 or not self._time_decides():
             return math.inf
-        item_s = min(BEHIND_BASELINE * self._baseline_item_s, BEHIND_LEADER * self._leader_item_s())
+        # Against a baseline that was cut, only a row that is far ahead can be confirmed.
+        behind = 1 / FAR_AHEAD if self.baseline_was_cut else BEHIND_BASELINE
+        item_s = min(behind * self._baseline_item_s, BEHIND_LEADER * self._leader_item_s())
         # A first call may do what the baseline's did, and start child processes of its own.
         warm_up_s = max(self.pace.start_s - self._baseline_s, 0.0) + self.pace.setup_s
         is_other_code = candidate.origin == "named" and candidate.launches[0].options

@@ -43,10 +43,11 @@ class LongRace(Race):
         left_s = budget.left - min(fitting, PROMISING) * self._least_s()
         can_confirm = left_s > FEWEST_PAIRS * (pace.setup_s + pace.call_s[BASELINE])
         confirms = "a large gain" if can_confirm else "only a very large gain"
+        over = "over " if self._bench.long_calls.baseline_was_cut else ""
         needed_s = shares.budget_for(budget.spent, rows, 0, 0)
         experiment.report(
             "planning",
-            f"One call takes {duration(pace.call_s[BASELINE])}, so this budget can try "
+            f"One call takes {over}{duration(pace.call_s[BASELINE])}, so this budget can try "
             f"about {fitting} of {rows} configurations, the likeliest first, and confirm "
             f"{confirms}; budget={needed_s:.0f} would do it all",
         )
@@ -63,6 +64,8 @@ class LongRace(Race):
         )
         needs_second = bench.pace.warms_up and has_time and not is_telling
         made = worker.watched or (None if needs_second else first)
+        if bench.long_calls.baseline_was_cut:
+            made = first
         try:
             timing = bench.take(index, worker, "race", heat, 0, made).timing
             if first and bench.pace.warms_up:

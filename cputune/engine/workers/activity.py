@@ -4,6 +4,7 @@ import os
 import re
 import time
 from contextlib import suppress
+from operator import mul
 from pathlib import Path
 
 import psutil
@@ -85,6 +86,14 @@ class Activity:
     def busy_threads(self) -> float | None:
         seen = [busiest(samples) for samples in self._samples.values() if len(samples) > 1]
         return max(seen, default=None)
+
+    @property
+    def wanted_cpus(self) -> float:
+        """How many threads of all its processes wanted a CPU at once, on average."""
+        spans = [(each[0], each[-1]) for each in self._samples.values() if len(each) > 1]
+        seconds = [last[0] - first[0] for first, last in spans]
+        wanted = [sum(shares(*span).values()) for span in spans]
+        return sum(map(mul, wanted, seconds)) / max(seconds, default=1.0)
 
     @property
     def working_threads(self) -> set[int] | None:

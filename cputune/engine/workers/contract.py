@@ -105,6 +105,8 @@ class Order(NamedTuple):
     """Its first call is stopped after this long."""
     long_first_s: float = math.inf
     """If set, its first call is watched too, and after one this long no other is made for that."""
+    cut_after_s: float = math.inf
+    """Its first call is interrupted after this long, if it runs far more threads than CPUs."""
 
 
 class Worker(Protocol):

@@ -37,6 +37,8 @@ NOTICEABLE_PAUSE_S = 0.05
 UNSEEN_THREADS = 0.2
 # Before a challenger's call counts as lost, up to this share of it is put down to other programs.
 MOST_EXCUSED = 0.5
+# With this many threads for each CPU, pools that spin can make a call take any length of time.
+CROWDED = 1.5
 
 
 def combine(timings: Sequence[Timing]) -> Timing:
@@ -162,8 +164,10 @@ class ProcessWorker:
         timeout_s = order.start_timeout_s
         self._activities = [Activity(process.pid) for process in self.processes]
         disturbance = self._disturbance()
-        self._ask("first", order.grade)
-        watch = None if warms_up and order.long_first_s == math.inf else self._sample_threads
+        self._ask("first", order.grade, order.cut_after_s < math.inf)
+        is_watched = not warms_up or order.long_first_s < math.inf
+        cut_at = self._budget.now() + order.cut_after_s
+        watch = partial(self._watch_first_call, cut_at) if is_watched else None
         excused = partial(self._excused, disturbance)
         deadline = Deadline(timeout_s, "its first call", order.lost_after_s, excused)
         self.outputs = self._answers(Output, deadline, watch)
@@ -191,6 +195,12 @@ class ProcessWorker:
                 peak_bytes=reply.readback.peak_bytes + inherited_bytes,
             )
             self.readbacks.append(self._with_activity(seen, activity, warms_up))
+
+    def _watch_first_call(self, cut_at: float) -> None:
+        self._sample_threads()
+        for process, activity in zip(self.processes, self._activities, strict=True):
+            if self._budget.now() > cut_at and activity.wanted_cpus > CROWDED * len(self._cpus):
+                process.interrupt()
 
     def _sample_threads(self) -> None:
         for activity in self._activities:

@@ -18,6 +18,7 @@ from cputune.engine.workers.activity import SAMPLE_INTERVAL_MS
 from cputune.engine.workers.child import Child, readable, start_child
 from cputune.engine.workers.contract import Budget, Deadline, WorkerFailure
 from cputune.records.replies import TEARDOWN_FAILED, Fault, Prepared, TemplateReady
+from cputune.worker import interrupt
 from cputune.workloads.command.programs import how_it_ended
 
 POLL_MS, MAX_POLL_MS = 50, 100
@@ -101,6 +102,11 @@ class Process:
             status = psutil.Process(self.pid).status()
             return status in (psutil.STATUS_SLEEPING, psutil.STATUS_DISK_SLEEP)
         return False
+
+    def interrupt(self) -> None:
+        """End a first call that may be cut."""
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, interrupt.SIGNAL)
 
     def suspend(self) -> None:
         self._signal(signal.SIGSTOP)
