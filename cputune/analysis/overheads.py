@@ -1,5 +1,7 @@
 """What a winner costs besides the time of its calls: memory and start-up."""
 
+from dataclasses import replace
+
 from cputune.records.header import BASELINE
 from cputune.records.remarks import Remark
 from cputune.records.run import Run
@@ -18,6 +20,9 @@ def overheads(run: Run, winner: int) -> Remark | None:
     """Both figures beside the baseline's, if the winner changes a model or either one differs."""
     readbacks = run.readbacks()
     own, baseline = readbacks[winner], readbacks[BASELINE]
+    if any(remark.kind == "baseline-stopped" for remark in run.remarks(None)):
+        baseline = replace(baseline, ready_s=None)  # It may end with a call that was stopped.
+        own = replace(own, ready_s=None)
     is_worth_saying = (
         run.candidates[winner].changes_model
         or _differs(own.peak_bytes, baseline.peak_bytes, NOTICEABLE_BYTES)

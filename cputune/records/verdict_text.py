@@ -1,5 +1,6 @@
 """A verdict in words: a headline, a line for each remark, and what to do next."""
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -44,6 +45,8 @@ def _sweep_finding(verdict: "Verdict") -> str:
             return f"Your current settings break a limit. The best that fits is {{}}{speed}"
         return f"your settings break a limit, and {{}} may fit{speed}"
     if verdict.improved:
+        if verdict.noted("baseline-stopped"):  # Its calls would have taken longer still.
+            gain, found = f"At least {gain}", replace(found, high=math.inf)
         return f"{gain} {_BETTER[verdict.objective]} your current settings ({found.interval}): {{}}"
     if verdict.outcome == "keep":
         return f"the best alternative was {gain} ({found.interval})"

@@ -31,6 +31,7 @@ from cputune.worker import profiled, readback
 from cputune.worker.faults import fault_of
 from cputune.worker.imports import ImportLog
 from cputune.worker.interrupt import Interruptible
+from cputune.worker.temporary import temporary_folders
 from cputune.worker.timing import SliceSpec, take_slice, timing_of
 from cputune.worker.usage import Usage, descendants, peak_bytes, reset_peak
 from cputune.workloads.base import Workload
@@ -211,7 +212,7 @@ def serve(descriptor: int, is_fork: bool = False) -> None:
     os.set_inheritable(descriptor, False)
     if sys.platform == "linux":  # a helper whose parent ends stays in this worker's tree
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    methods = Requests(is_fork)
+    methods, inherited = Requests(is_fork), temporary_folders()
     # Plain pickles, as importing multiprocessing would add a tenth to a worker's start.
     with open(descriptor, "rb") as requests, open(descriptor, "wb", closefd=False) as replies:
         try:
@@ -221,7 +222,8 @@ def serve(descriptor: int, is_fork: bool = False) -> None:
                     reply = getattr(methods, request)(*arguments)
                 except BaseException as error:
                     reply = fault_of(error, of_extension=not methods.runs_users_code)
-                replies.write(pickle.dumps((reply, [child.pid for child in descendants()])))
+                family = [child.pid for child in descendants()]
+                replies.write(pickle.dumps((reply, family, temporary_folders() - inherited)))
                 replies.flush()
         except ConnectionError:
             pass

@@ -118,6 +118,8 @@ def test_an_erratic_baseline_is_cut_short_and_its_gain_is_not_overstated():
     verdict = simulate({"ARM": ["a"]}, lambda c: 1.0 if c else next(baseline_s)).verdict
     assert verdict.improved
     assert 6 <= round(verdict.speedup) <= 200
+    assert verdict.headline.startswith("At least ")
+    assert " or more): " in verdict.headline
     assert verdict.noted("baseline-stopped")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import time
 
 import pytest
@@ -89,6 +90,20 @@ def call(_): assert sum(len(gc.get_objects(age)) for age in (0, 1)) < 50_000
 """)
     workload = ct.function(job["call"], setup=job["setup"])
     assert set(race_only(workload, threads=[1]).frame.status) == {"ok"}
+
+
+def test_a_workers_temporary_folders_are_removed_and_the_callers_is_not(tmp_path):
+    job = cell("""
+import os, tempfile
+def setup(): return tempfile.TemporaryDirectory(dir=os.path.dirname(callers.name))
+def call(own): assert os.path.isdir(own.name) and os.path.isdir(callers.name)
+""")
+    (folder := tmp_path / "folders").mkdir()
+    job["callers"] = tempfile.TemporaryDirectory(dir=folder)
+    with job["callers"] as name:
+        result = race_only(ct.function(job["call"], setup=job["setup"]), threads=[1])
+        assert set(result.frame.status) == {"ok"}
+        assert list(map(str, folder.iterdir())) == [name]
 
 
 def test_a_pool_that_the_template_loaded_takes_the_rows_size(two_cpus):

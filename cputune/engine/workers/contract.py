@@ -35,7 +35,7 @@ class Lost(WorkerFailure):
     """A long call was stopped after `seconds`, since it could no longer be the fastest."""
 
     def __init__(self, seconds: float) -> None:
-        reason = f"a call was stopped after {duration(seconds)}, as it had lost (see timeout=)"
+        reason = f"a call was stopped after {duration(seconds)}, far behind the best (see timeout=)"
         super().__init__("too-slow", reason)
         self.seconds = seconds
 

@@ -3,6 +3,7 @@
 import math
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import time
@@ -57,6 +58,8 @@ class Process:
         self._replies = self._socket.makefile("rb")
         os.set_blocking(self._output.fileno(), False)
         self._family: list[psutil.Process] = []
+        self._folders: set[str] = set()
+        """Temporary folders that it would have removed at exit."""
         self._tail = b""
         self.printed_bytes = 0
         self._reply: object = None
@@ -138,6 +141,8 @@ class Process:
         self._replies.close()
         self._socket.close()
         self._output.close()
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def descriptors(self) -> list[int]:
         printing = [] if self._output.closed else [self._output.fileno()]
@@ -158,7 +163,7 @@ class Process:
         self._drain()
         try:
             if readable([self._socket.fileno()], 0):
-                self._reply, family = pickle.load(self._replies)
+                self._reply, family, self._folders = pickle.load(self._replies)
                 self.busy = False
                 self._adopt(family)
                 if isinstance(reply := self._reply, Fault):
