@@ -123,6 +123,12 @@ def test_an_erratic_baseline_is_cut_short_and_its_gain_is_not_overstated():
     assert verdict.noted("baseline-stopped")
 
 
+@pytest.mark.parametrize("first_s", [12, 16, 20, 24, 28])
+def test_one_erratic_call_in_confirmation_leaves_time_for_the_next_pair(first_s):
+    baseline_s = itertools.chain([first_s], itertools.repeat(200))
+    assert simulate({"ARM": ["a"]}, lambda c: 1.0 if c else next(baseline_s)).verdict.improved
+
+
 def test_a_near_tie_is_not_confirmed_while_rows_that_fit_are_untried():
     result = simulate(ROWS, arms(1e-3, a=0.98e-3, j=0.3e-3), start_s=9)
     assert result.best == {"ARM": "j"}

@@ -84,10 +84,11 @@ class CallExperiment(Experiment):
         return math.sqrt(2 * bias**2 + noise / self.confirming_rounds(index))
 
     def pairs(self, index: int) -> Pairs:
-        if (FEWEST_PAIRS + 1) * self._pair_s(index) > self.budget.left:
-            self.bench.long_calls.skip_baseline_warm_up(
-                index, self.budget.left / (FEWEST_PAIRS + 1)
-            )
+        long_calls, affordable_s = self.bench.long_calls, self.budget.left / (FEWEST_PAIRS + 1)
+        if (spare_s := affordable_s - self._pair_s(index)) < 0:
+            long_calls.skip_baseline_warm_up(index, affordable_s)
+        else:
+            long_calls.limit_baseline(spare_s)
         return _CallPairs(self, index)
 
     def outside_load(self) -> float:

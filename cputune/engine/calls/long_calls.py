@@ -29,8 +29,8 @@ class LongCalls:
     """Whether a row's cost is the duration of its call, and not a figure that it reports."""
     without_warm_up: set[int] = field(default_factory=set)
     """The rows whose first call in a new process counts as a slice."""
-    baseline_stop_s: float | None = None
-    """When the baseline's calls are stopped, once the budget is short."""
+    baseline_stop_s: float = math.inf
+    """When the baseline's calls are stopped in confirmation, if they may be."""
     baseline_was_cut: bool = False
     """Its first call never ended. That may have been warm-up, so only first calls are compared."""
     _baseline_s: float = field(init=False)
@@ -75,6 +75,10 @@ class LongCalls:
             return False
         return FAR_AHEAD * self._item_s(challenger) < self._baseline_item_s
 
+    def limit_baseline(self, spare_s: float) -> None:
+        """An erratic call may overrun its time in the race, but only by what a pair can spare."""
+        self.baseline_stop_s = min(BASELINE_PATIENCE * self._baseline_s, self._baseline_s + spare_s)
+
     def skip_baseline_warm_up(self, challenger: int, pair_s: float) -> None:
         """Time the baseline's first calls, and stop them so that a pair takes about `pair_s`.
 
@@ -107,5 +111,5 @@ class LongCalls:
         """In confirmation, when the baseline's call is stopped and counted as having ended."""
         is_timed = not is_first or BASELINE in self.without_warm_up
         if is_timed and self._may_stop_baseline(challenger):
-            return self.baseline_stop_s or BASELINE_PATIENCE * self._baseline_s
+            return self.baseline_stop_s
         return math.inf
