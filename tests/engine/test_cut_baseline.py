@@ -16,7 +16,7 @@ JOB = """
 import hashlib, os, threading, time
 def work():
     import numpy
-    is_fixed = "OPENBLAS_NUM_THREADS" in os.environ
+    is_fixed = os.environ.get("OPENBLAS_NUM_THREADS") == "1"
     end = time.monotonic() + ({fixed_s} if is_fixed else {seconds})
     def spin(data=bytes(2**20)):
         while time.monotonic() < end:
