@@ -95,12 +95,15 @@ class Requests:
         reset_peak()  # Unpickling holds tensors twice for a moment, which a program does not.
         self.runs_users_code = self._workload.runs_users_code
 
-    def convert(self, order: Setup) -> Prepared:
+    def prepare_conversion(self, order: Setup) -> Prepared:
         gc.set_threshold(SETUP_GC_THRESHOLD)
         self._load(order)
         assert isinstance(self._workload, Convertible)
-        self._workload.convert(order.options)
+        self._converter = self._workload.converter(order.options)
         return Prepared(has_teardown=False)
+
+    def convert(self) -> None:
+        self._converter()
 
     def prepare(self, order: Setup) -> Prepared:
         usual = gc.get_threshold()

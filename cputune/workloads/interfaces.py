@@ -1,6 +1,7 @@
 """What only some kinds of workload can do. Each of those inherits these beside Workload."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 
 from cputune.records.header import Conversion
@@ -36,11 +37,14 @@ class Convertible(ABC):
 
     @abstractmethod
     def conversion(self, options: Options) -> Conversion | None:
-        """What `convert` must make before a worker with these options can start."""
+        """What a `converter` must make before a worker with these options can start."""
 
     @abstractmethod
-    def convert(self, options: Options) -> None:
-        """Runs once for each conversion, in a worker of its own. Raises UnsupportedError."""
+    def converter(self, options: Options) -> Callable[[], None]:
+        """Set the workload up in a worker of its own, and return the function that converts it.
+
+        Only the set-up has a time limit. Either step may raise UnsupportedError.
+        """
 
 
 class Batched(ABC):

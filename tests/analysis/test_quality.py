@@ -39,6 +39,7 @@ class Model(ct.Workload, Graded, Convertible):
     def with_quality(self): return self
     def is_lossy(self, configuration): return "precision" in configuration
     def conversion(self, options): return Conversion(options["precision"]) if options else None
+    def converter(self, options): return lambda: self.convert(options)
     def convert(self, options):
         if options["precision"] == "int4": raise ct.UnsupportedError("no such kernel")
         pathlib.Path(os.environ["CPUTUNE_SCRATCH"], options["precision"]).touch(exist_ok=False)
@@ -59,6 +60,29 @@ def test_a_floor_decides_which_precisions_may_win_and_the_loss_is_stated():
     assert list(result.frame.quality[1:3]) == pytest.approx([1.01**-0.5, 0.5**0.5])
     for text in (str(result.verdict), result.to_env()):
         assert "worst cosine to the baseline 0.99503, against a floor of 0.99" in text
+
+
+LOCKING = """
+import fcntl
+class Locking(Model):
+    def lock(self):
+        self.file = open(pathlib.Path(os.environ["CPUTUNE_SCRATCH"], "lock"), "w")
+        fcntl.flock(self.file, fcntl.LOCK_EX)
+    def converter(self, options): return self.lock() or super().converter(options)
+    def prepare(self, options): return self.lock() or super().prepare(options)
+class Patient(Model):
+    def convert(self, options): time.sleep(2), super().convert(options)
+"""
+
+
+@pytest.mark.long
+def test_the_time_limit_holds_for_a_converters_set_up_and_not_for_its_work():
+    defined = cell(MODEL + LOCKING)
+    options = {"precision": ["bfloat16"], "quality": ct.cosine(0.99), "timeout": 1.5}
+    row = race_only(defined["Locking"](), **options).frame.loc[1]
+    assert row.status == "timeout"
+    assert "waits for a lock" in row.reason
+    assert race_only(defined["Patient"](), **options).frame.status[1] == "ok"
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """The real workers of one sweep, from launch to clean-up."""
 
-import math
 import os
 import resource
 import subprocess
@@ -166,17 +165,21 @@ class ProcessLauncher:
         threads = max(int(min(self._machine.capacity, self._machine.cores)) // 2, 1)
         variables = {} if is_timed else dict.fromkeys(PYTORCH.thread_variables, str(threads))
         launch = Launch(variables, options=order.launches[0].options)
-        order = order._replace(launches=(launch,), start_timeout_s=math.inf)
-        spawn = partial(self._spawn, request="convert")
+        order = order._replace(launches=(launch,))
+        spawn = partial(self._spawn, request="prepare_conversion")
         worker = self._loader.convert(order, spawn, None if is_timed else ahead)
+        self.end([worker])
         try:
             worker.check()
         except WorkerFailure as failure:
-            if not (worker.is_fork and failure.status == "failed"):
-                raise
+            if not (worker.is_fork and failure.status in ("failed", "timeout")):
+                raise self._explained(failure) from None
             self.convert(order._replace(may_fork=False), is_timed)
-        finally:
-            self.end([worker])
+
+    def _explained(self, failure: WorkerFailure) -> WorkerFailure:
+        if failure.status == "timeout" and self._live and self._workload.suspends:
+            failure.reason += f"; {HOLDING}"
+        return failure
 
     def start_first(self, order: Order, for_templates: bool) -> ProcessWorker | WorkerFailure:
         """The baseline's first worker. Templates import what it does, as it goes."""
@@ -209,9 +212,7 @@ class ProcessLauncher:
                     results += self.start([order])  # It may not have survived its long wait.
                     continue
                 failure.of_fork = worker.is_fork
-                if failure.status == "timeout" and self._live and self._workload.suspends:
-                    failure.reason += f"; {HOLDING}"
-                results.append(failure)
+                results.append(self._explained(failure))
         return results
 
     def end(self, workers: Iterable[Worker]) -> None:

@@ -4,6 +4,7 @@ The CPUs that the ordered workers leave go first to workers that will be ordered
 templates. All of that has ended, or is suspended, before anything is timed.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -129,6 +130,11 @@ class Loader:
         self._await_templates([order], ())
         self._ordered = (worker := spawn(order)).processes
         meanwhile = partial(self._use_idle_cpus, ahead or (), fills_waits=False)
-        wait(self._ordered, self._budget, _deadline([order]), None if ahead is None else meanwhile)
+        watch = None if ahead is None else meanwhile
+        wait(self._ordered, self._budget, _deadline([order]), watch)
+        for process in self._ordered:
+            if not process.failure:
+                process.ask("convert")
+        wait(self._ordered, self._budget, Deadline(math.inf, "a conversion"), watch)
         self._finish(())
         return worker

@@ -3,8 +3,9 @@
 import copy
 import os
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -105,8 +106,10 @@ class ModelWorkload(Workload, Graded, Convertible):
             name += f" with {variant}"
         return Conversion(name, self.adapter.converting_s(rows[0][0]), self.adapter.times_engines)
 
-    def convert(self, options: Options) -> None:
-        holder = self.holder(options)  # It comes first, as it may decide which adapter applies.
+    def converter(self, options: Options) -> Callable[[], None]:
+        return partial(self._convert, self.holder(options), options)
+
+    def _convert(self, holder: Any, options: Options) -> None:
         rows = [{BACKEND.name: b, PRECISION.name: p} for b, p in self._converted_with(options)]
         try:
             self.adapter.convert(holder, self.run, rows, self._scratch(options))
