@@ -58,6 +58,22 @@ def test_only_the_survivor_and_the_baseline_are_confirmed_and_losers_leave_early
     assert rounds[1] == 2
 
 
+def test_rows_that_trail_the_baseline_leave_the_race_although_they_tie_with_each_other():
+    result = simulate(EIGHT, lambda c: 2e-3 if c else 1e-3, Noise(jitter=0.05))
+    rounds = Counter(s.candidate for s in result.run.all(Slice) if s.stage == "race")
+    assert result.verdict.outcome == "keep"
+    assert sorted(rounds.values())[-3] == 2
+
+
+def test_noisy_slices_get_more_rounds_only_where_the_answer_is_close():
+    def rounds_in_a_pair(cost):
+        result = simulate({"ARM": ["a"]}, lambda c: cost if c else 1e-3, Noise(jitter=0.2))
+        slices = [s for s in result.run.all(Slice) if s.stage == "confirm" and s.candidate]
+        return len(slices) / result.verdict.estimate.samples
+
+    assert rounds_in_a_pair(1.3e-3) < rounds_in_a_pair(0.95e-3) / 2
+
+
 def test_among_ties_fewer_changes_then_fewer_cpus_win():
     grid = {"threads": [4, 2], "affinity": ["cores", "none"]}
     result = simulate(grid, lambda c: 1e-3 * (1 - 0.001 * c["threads"]) if c else 2e-3)

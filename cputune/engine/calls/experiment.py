@@ -8,7 +8,7 @@ from statistics import fmean, median
 
 from cputune.analysis.costs import plain_cost, process_costs
 from cputune.analysis.limits import broken_limits
-from cputune.analysis.standings import USUAL_BIAS, groups_in, standings_of
+from cputune.analysis.standings import groups_in, standings_of
 from cputune.engine.calls.bench import Bench
 from cputune.engine.calls.pace import CLEAR_ROUNDS
 from cputune.engine.selection import policy

@@ -81,21 +81,26 @@ def _slice_error(cost: ProcessCost) -> float:
     return math.sqrt(cost.scatter / max(cost.slices - 1, 1) / cost.slices)
 
 
+def _trails(own: ProcessCost, other: ProcessCost) -> bool:
+    behind = min(own.mean - other.mean, own.typical - other.typical)
+    error = math.hypot(_slice_error(own), _slice_error(other))
+    doubt = min(SURE * error, HOPELESS) if own.slices >= TELLING_SLICES else HOPELESS
+    return behind > PROCESS_NOISE + doubt
+
+
 def judge_round(costs: Mapping[int, ProcessCost], live: Collection[int]) -> tuple[list[int], bool]:
     """Who may stop racing, and whether more rounds would tell nothing about the rest."""
     challengers = [i for i in live if i != BASELINE and i in costs]
     if not challengers:
         return [], True
     leader = min((costs[index] for index in challengers), key=lambda cost: cost.mean)
+    pacemakers = [leader, costs[BASELINE]] if BASELINE in costs else [leader]
     losers, settled = [], True
-    for index in challengers:
+    for index in (index for index in challengers if costs[index] is not leader):
         own = costs[index]
-        behind = min(own.mean - leader.mean, own.typical - leader.typical)
-        error = math.hypot(_slice_error(own), _slice_error(leader))
-        doubt = min(SURE * error, HOPELESS) if own.slices >= TELLING_SLICES else HOPELESS
-        if behind > PROCESS_NOISE + doubt:
+        if any(_trails(own, other) for other in pacemakers):
             losers.append(index)
-        elif own is not leader and max(_slice_error(own), _slice_error(leader)) > PRECISE:
+        elif max(_slice_error(own), _slice_error(leader)) > PRECISE:
             settled = False
     # The order among rows that all lose to the baseline changes no answer.
     all_lose = BASELINE in costs and leader.typical > costs[BASELINE].mean + PROCESS_NOISE
@@ -159,3 +164,15 @@ def is_near_baseline(standings: Standings, index: int) -> bool:
     """Whether it is still in doubt that the row gains anything, or loses."""
     distance = abs(standings[index].gain - math.log(KEEP_BELOW))
     return distance < 2 * SURE * standings.error(index, BASELINE)
+
+
+def tolerable_noise(standings: Standings, indices: Collection[int]) -> float:
+    """How much noise a fresh process's slices may leave, without putting the answer in doubt.
+
+    Less than a process's bias is never needed. Rows that gain must be told from each other, but
+    any others only from a gain that is worth having.
+    """
+    gains = [standings[i].gain for i in indices if i != BASELINE and i in standings]
+    distance = max(gains, default=0.0) - math.log(KEEP_BELOW)
+    is_among_gains = distance > 0 and not (len(gains) == 1 and BASELINE in indices)
+    return max(standings.bias, USUAL_BIAS, 0.0 if is_among_gains else abs(distance) / (2 * SURE))
