@@ -92,6 +92,8 @@ def basis(summary: Summary, row: Row) -> str:
     if row.confirmed and (verdict := summary.verdict).outcome in ("inconclusive", "unconfirmed"):
         pairs = {index: estimate.samples for index, estimate in verdict.finalists.items()}
         text = counted(pairs.get(row.index, max(pairs.values(), default=0)), "pair")
+    if row.baseline and summary.verdict.noted("baseline-stopped"):
+        text += ", with calls stopped early"
     return text if row.quality is None else f"{text}, quality {quality_text(row.quality)}"
 
 

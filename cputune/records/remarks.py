@@ -128,6 +128,8 @@ _WORDING: dict[str, Callable[..., str]] = {
     # What was left undone
     "untried": lambda tried, total: (
         f"only {tried:,} of {total:,} configurations {'was' if tried == 1 else 'were'} tried"
+        if tried
+        else f"no configuration was tried, out of {total:,}"
     ),
     "rivals": _rivals,
     "not-applied": lambda settings, cause, others: (

@@ -37,6 +37,7 @@ def job(monkeypatch):
     """Its first call is cut after 1.8 s. One thread makes it take `fixed_s`."""
     monkeypatch.setattr("cputune.engine.calls.baseline.CUT_SHARE", 0.015)
     monkeypatch.setattr("cputune.engine.calls.baseline.LONG_FIRST_SHARE", 0.005)
+    monkeypatch.setattr("cputune.engine.calls.bench.REPEAT_SHARE", 0.005)
     monkeypatch.setattr("cputune.settings.defaults.installed_allocators", list)
 
     def make(seconds=3600, per_cpu=3, fixed_s=0.02):
@@ -64,6 +65,15 @@ def test_the_answer_is_never_keep_for_a_baseline_that_was_not_timed_to_its_end(j
 
 
 @pytest.mark.long
+def test_a_sweep_whose_baseline_was_cut_can_be_resumed(job):
+    stopped = race_only(job())
+    assert not stopped.verdict.improved
+    result = stopped.resume()
+    assert result.best["threads"] == 1
+    assert len(result.verdict.noted("output-not-checked")) == 1
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(("per_cpu", "axes"), [(0, {}), (3, {"threads": [1]})])
 def test_a_call_that_is_only_long_or_has_named_rows_runs_to_its_end(job, per_cpu, axes):
     result = race_only(job(seconds=2.2, per_cpu=per_cpu), **axes)
@@ -75,6 +85,7 @@ def test_a_call_that_outlasts_the_budget_is_advised_a_larger_one(job):
     verdict = ct.sweep(job(per_cpu=0), budget=1).verdict
     assert verdict.noted("baseline-too-slow")
     assert "resume(budget=5)" in str(verdict)
+    assert "only 0" not in str(verdict)
 
 
 def test_a_call_counts_as_cut_whatever_its_code_makes_of_the_interruption(monkeypatch):

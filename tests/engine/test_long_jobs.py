@@ -115,7 +115,9 @@ def test_when_every_row_has_lost_the_answer_is_keep():
 
 def test_an_erratic_baseline_is_cut_short_and_its_gain_is_not_overstated():
     baseline_s = itertools.chain([6], itertools.repeat(200))
-    verdict = simulate({"ARM": ["a"]}, lambda c: 1.0 if c else next(baseline_s)).verdict
+    result = simulate({"ARM": ["a"]}, lambda c: 1.0 if c else next(baseline_s))
+    verdict = result.verdict
+    assert "with calls stopped early" in str(result)
     assert verdict.improved
     assert 6 <= round(verdict.speedup) <= 200
     assert verdict.headline.startswith("At least ")
@@ -127,6 +129,16 @@ def test_an_erratic_baseline_is_cut_short_and_its_gain_is_not_overstated():
 def test_one_erratic_call_in_confirmation_leaves_time_for_the_next_pair(first_s):
     baseline_s = itertools.chain([first_s], itertools.repeat(200))
     assert simulate({"ARM": ["a"]}, lambda c: 1.0 if c else next(baseline_s)).verdict.improved
+
+
+def test_an_erratic_baseline_is_cut_short_after_a_resume_too():
+    first = simulate({"ARM": ["a"]}, arms(6, a=1), stop_at=14.5)
+    assert first.verdict.leader == 1
+    first.run.add(Resumed("later", keeps_pairs=True))
+    baseline_s = itertools.chain([6], itertools.repeat(200))
+    second = simulate({"ARM": ["a"]}, lambda c: 1.0 if c else next(baseline_s), run=first.run)
+    assert second.verdict.improved
+    assert second.verdict.noted("baseline-stopped")
 
 
 def test_a_near_tie_is_not_confirmed_while_rows_that_fit_are_untried():

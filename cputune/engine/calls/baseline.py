@@ -15,7 +15,6 @@ from cputune.records.header import BASELINE
 from cputune.records.remarks import Remark
 from cputune.records.replies import Output
 from cputune.settings.launch import Launch
-from cputune.units import duration
 from cputune.workloads.data.values import Leaf
 from cputune.workloads.function.workload import Function
 
@@ -92,9 +91,6 @@ def output_check(first: Output, reference: list[Leaf] | None, request: Request) 
     if not first.was_cut:
         return OutputCheck(first, reference, request.tolerance, request.quality)
     check = OutputCheck(None)
-    cause = (
-        "a call with your current settings ran far more threads than CPUs, "
-        f"and was stopped after {duration(first.seconds)}"
-    )
+    cause = "a call with your current settings ran far more threads than CPUs, and was stopped"
     check.caveat = Remark("output-not-checked", {"cause": cause})
     return check

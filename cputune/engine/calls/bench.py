@@ -134,7 +134,7 @@ class Bench:
 
         `made` is the timing of calls that the worker has made already, to use in place of new ones.
         """
-        if not (made or number) and index in self.long_calls.without_warm_up and stage != "race":
+        if not (made or number) and self.long_calls.skips_warm_up(index) and stage != "race":
             made = worker.first_timing
         timing, earlier = self._timing(index, worker, stage, made), self._disturbed[index]
         for _ in range(REPEATS):

@@ -118,7 +118,7 @@ class CallExperiment(Experiment):
         """For a heat of fresh processes."""
         pace, standings = self.bench.pace, self.standings
         noise = max((standings[i].slice_noise for i in indices if i in standings), default=0.0)
-        noisy = (noise / max(standings.bias, USUAL_BIAS)) ** 2
+        noisy = (noise / policy.tolerable_noise(standings, indices)) ** 2
         return min(pace.fresh_rounds(self.run.candidates[i], clear, noisy) for i in indices)
 
     def _is_clear(self, index: int) -> bool:
@@ -144,7 +144,7 @@ class CallExperiment(Experiment):
         if pace.warms_up:
             first_s[index] = first_s[BASELINE] + pace.call_s.get(index, 0.0) - pace.call_s[BASELINE]
         warming_s = sum(
-            max(first_s.get(i, 0.0), 0.0) for i in pair if i not in bench.long_calls.without_warm_up
+            max(first_s.get(i, 0.0), 0.0) for i in pair if not bench.long_calls.skips_warm_up(i)
         )
         timing_s = self.confirming_rounds(index) * sum(bench.round_s([i], "confirm") for i in pair)
         return pace.setup_s * 2 / min(bench.launcher.width, 2) + warming_s + timing_s

@@ -27,16 +27,22 @@ class LongCalls:
     pace: Pace
     is_clocked: bool
     """Whether a row's cost is the duration of its call, and not a figure that it reports."""
-    without_warm_up: set[int] = field(default_factory=set)
-    """The rows whose first call in a new process counts as a slice."""
     baseline_stop_s: float = math.inf
     """When the baseline's calls are stopped in confirmation, if they may be."""
     baseline_was_cut: bool = False
     """Its first call never ended. That may have been warm-up, so only first calls are compared."""
+    _without_warm_up: set[int] = field(init=False, default_factory=set)
     _baseline_s: float = field(init=False)
 
     def __post_init__(self) -> None:
         self._baseline_s = self.pace.call_s[BASELINE]
+        if self.is_clocked:  # A resumed sweep knows how long the calls of its earlier rows take.
+            for index, (*_, last) in self.run.scored().items():
+                self.pace.call_s.setdefault(index, last.timing.elapsed_s / last.timing.calls)
+
+    def skips_warm_up(self, index: int) -> bool:
+        """Whether the row's first call in a new process counts as a slice."""
+        return self.baseline_was_cut or index in self._without_warm_up
 
     @property
     def is_long_job(self) -> bool:
@@ -49,9 +55,9 @@ class LongCalls:
         if second_s:
             is_steady = first_s <= NO_WARM_UP * second_s
         else:
-            is_steady = index == BASELINE or BASELINE in self.without_warm_up
-        if is_steady or self.baseline_was_cut:
-            self.without_warm_up.add(index)
+            is_steady = index == BASELINE or self.skips_warm_up(BASELINE)
+        if is_steady:
+            self._without_warm_up.add(index)
 
     def _time_decides(self) -> bool:
         header = self.run.header
@@ -87,10 +93,10 @@ class LongCalls:
         """
         if self._may_stop_baseline(challenger):
             own_s = self.pace.call_s[challenger]
-            calls = 1 if challenger in self.without_warm_up else 2
+            calls = 1 if self.skips_warm_up(challenger) else 2
             fitting_s = pair_s - calls * own_s - 2 * self.pace.setup_s
             self.baseline_stop_s = min(self._baseline_s, max(fitting_s, ENOUGH_BEHIND * own_s))
-            self.without_warm_up.add(BASELINE)
+            self._without_warm_up.add(BASELINE)
 
     def lost_after_s(self, index: int, *, is_first: bool) -> float:
         """In the race, how long a challenger's call may take."""
@@ -109,7 +115,7 @@ class LongCalls:
 
     def baseline_limit_s(self, challenger: int, *, is_first: bool) -> float:
         """In confirmation, when the baseline's call is stopped and counted as having ended."""
-        is_timed = not is_first or BASELINE in self.without_warm_up
+        is_timed = not is_first or self.skips_warm_up(BASELINE)
         if is_timed and self._may_stop_baseline(challenger):
             return self.baseline_stop_s
         return math.inf

@@ -59,7 +59,7 @@ class LongRace(Race):
         waiting = max(min(PROMISING - self._tried - 1, len(self._admission.waiting)), 0)
         has_time = first and bench.budget.left - first.elapsed_s > waiting * self._least_s()
         # A row may warm up where the baseline does not, but hardly for longer than a set-up takes.
-        is_telling = BASELINE in bench.long_calls.without_warm_up and (
+        is_telling = bench.long_calls.skips_warm_up(BASELINE) and (
             bench.pace.call_s[BASELINE] > TELLING_SETUPS * bench.pace.setup_s
         )
         needs_second = bench.pace.warms_up and has_time and not is_telling
