@@ -86,7 +86,7 @@ class Evidence:
         self._times: dict[int, dict[tuple[int, int], float]] = {}
         for heat, slices in result.run.heats("race").items():
             for piece in slices:
-                seconds = piece.timing.elapsed_s / piece.timing.calls
+                seconds = piece.timing.call_s
                 self._times.setdefault(piece.candidate, {})[heat, piece.round] = seconds
         # Later rows are the search's own ideas, not the lesson's experiment.
         challengers = result.summary.rows[1 : len(result.run.header.candidates)]

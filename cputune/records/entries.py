@@ -42,6 +42,11 @@ class Timing:
     disturbed: float = 0.0
     """The share of the turn that the worker lost to other programs, or to the host."""
 
+    @property
+    def call_s(self) -> float:
+        """The mean time of one call."""
+        return self.elapsed_s / self.calls
+
     def cost(self, objective: Objective) -> float | None:
         """Seconds, so lower is better for every objective. All but p99 are per item."""
         if objective == "p99":

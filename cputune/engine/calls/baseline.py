@@ -59,7 +59,7 @@ def meet_baseline(launcher: ProcessLauncher, pace: Pace, request: Request) -> Pr
         is_cheap = LONG_CALL_S < watched.elapsed_s < REPEAT_SHARE * pace.budget_s
         worker.watched = worker.take(WATCHED_SLICE, order.start_timeout_s) if is_cheap else watched
     if worker.watched:  # the first call may have been mostly imports
-        call_s = worker.watched.elapsed_s / worker.watched.calls
+        call_s = worker.watched.call_s
     pace.call_s[BASELINE] = call_s
     if pace.objective == "p99":
         pace.fit_p99()
@@ -83,7 +83,7 @@ def outlasts_limit(baseline: ProcessWorker, pace: Pace) -> bool:
     except Lost:
         baseline.watched = baseline.first_timing
         return True
-    pace.call_s[BASELINE] = baseline.watched.elapsed_s / baseline.watched.calls
+    pace.call_s[BASELINE] = baseline.watched.call_s
     return False
 
 

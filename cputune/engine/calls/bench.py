@@ -108,7 +108,7 @@ class Bench:
         self.budget.check()
         candidate = self.run.candidates[index]
         if made:
-            self.pace.call_s[index] = made.elapsed_s / made.calls
+            self.pace.call_s[index] = made.call_s
             return made
         spec, started = self.pace.slice_spec(index, candidate, stage), self.budget.now()
         # With a lead-in, a slice has two calls or more.

@@ -38,7 +38,7 @@ class LongCalls:
         self._baseline_s = self.pace.call_s[BASELINE]
         if self.is_clocked:  # A resumed sweep knows how long the calls of its earlier rows take.
             for index, (*_, last) in self.run.scored().items():
-                self.pace.call_s.setdefault(index, last.timing.elapsed_s / last.timing.calls)
+                self.pace.call_s.setdefault(index, last.timing.call_s)
 
     def skips_warm_up(self, index: int) -> bool:
         """Whether the row's first call in a new process counts as a slice."""

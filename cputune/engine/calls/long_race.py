@@ -69,7 +69,7 @@ class LongRace(Race):
         try:
             timing = bench.take(index, worker, "race", heat, 0, made).timing
             if first and bench.pace.warms_up:
-                second_s = None if made is first else timing.elapsed_s / timing.calls
+                second_s = None if made is first else timing.call_s
                 bench.long_calls.compare_first(index, first.elapsed_s, second_s)
         except WorkerFailure as failure:
             bench.fail(index, failure)

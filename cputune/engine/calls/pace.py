@@ -100,7 +100,7 @@ class Pace:
     def fresh_rounds(self, candidate: Candidate, clear: bool = False, noisy: float = 0.0) -> int:
         """Several rounds cancel drift within a heat. A `clear` difference needs no more.
 
-        After `noisy` rounds, the slices' noise would be low enough.
+        After `noisy` rounds, the slices' noise would no longer put the answer in doubt.
         """
         slice_s = self.duration_s(BASELINE, self.slice_spec(BASELINE, candidate, "confirm"))
         fewest = (

@@ -169,8 +169,8 @@ def is_near_baseline(standings: Standings, index: int) -> bool:
 def tolerable_noise(standings: Standings, indices: Collection[int]) -> float:
     """How much noise a fresh process's slices may leave, without putting the answer in doubt.
 
-    Less than a process's bias is never needed. Rows that gain must be told from each other, but
-    any others only from a gain that is worth having.
+    Noise never has to be below a process's bias, and rows that compete for the gain need it that
+    low. Otherwise, the further the best row is from a gain worth having, the more is tolerable.
     """
     gains = [standings[i].gain for i in indices if i != BASELINE and i in standings]
     distance = max(gains, default=0.0) - math.log(KEEP_BELOW)
